@@ -1,0 +1,114 @@
+#include "array/array.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/check.h"
+
+namespace halftape {
+
+Array::Array(std::shared_ptr<Storage> storage, const Shape& shape, const Strides& strides, DType dtype)
+    : storage_(std::move(storage)), shape_(shape), strides_(strides), dtype_(dtype) {
+  check(dtype != DType::f64 || device().is_cpu(), "f64 tensors exist on the CPU only, not on ", device());
+}
+
+Array Array::empty(const Shape& shape, DType dtype, Device device, MemoryCategory category) {
+  std::int64_t bytes = 0;
+  check(!__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes), "shape: ", shape, " of ", dtype,
+        " has more bytes than fit in 64 bits");
+  return {std::make_shared<Storage>(bytes, device, category), shape, row_major_strides(shape), dtype};
+}
+
+Buffer Array::buffer() const {
+  std::byte* base = defined() ? storage_->use() : nullptr;
+  return Buffer{base, dtype_} + (base != nullptr ? offset_ : 0);
+}
+
+bool Array::is_contiguous() const {
+  std::int64_t expected = 1;
+  for (int i = rank() - 1; i >= 0; --i) {
+    if (shape_[i] != 1 && strides_[i] != expected) return numel() == 0;
+    expected *= shape_[i];
+  }
+  return true;
+}
+
+bool Array::is_exclusive() const {
+  return storage_.use_count() == 1 && is_contiguous() &&
+         static_cast<std::size_t>(numel()) * size_of(dtype_) == storage_->owned_bytes();
+}
+
+bool Array::overlaps_itself() const {
+  for (int i = 0; i < rank(); ++i) {
+    if (shape_[i] > 1 && strides_[i] == 0) return true;
+  }
+  return false;
+}
+
+std::optional<Array> Array::try_reshape(const Shape& shape) const {
+  Array view = *this;
+  view.shape_ = shape;
+  view.strides_ = row_major_strides(shape);
+  if (is_contiguous()) return view;
+
+  // From the inside out, old dimensions join a run of evenly spaced elements, and new ones are cut from it.
+  int next_old = rank() - 1;
+  std::int64_t run_length = 1;
+  std::int64_t run_stride = 1;
+  for (int i = shape.size() - 1; i >= 0; --i) {
+    for (; run_length % shape[i] != 0; --next_old) {
+      if (run_length == 1) run_stride = strides_[next_old];
+      if (shape_[next_old] != 1 && strides_[next_old] != run_length * run_stride) return std::nullopt;
+      run_length *= shape_[next_old];
+    }
+    view.strides_[i] = run_stride;
+    run_stride *= shape[i];
+    run_length /= shape[i];
+  }
+  return view;
+}
+
+Array Array::transposed(int a, int b) const {
+  if (a < 0) a += rank();
+  if (b < 0) b += rank();
+  Array view = *this;
+  std::swap(view.shape_[a], view.shape_[b]);
+  std::swap(view.strides_[a], view.strides_[b]);
+  return view;
+}
+
+Array Array::permuted(const Dims& order) const {
+  Array view = *this;
+  for (int i = 0; i < rank(); ++i) {
+    view.shape_[i] = size(static_cast<int>(order[i]));
+    view.strides_[i] = stride(static_cast<int>(order[i]));
+  }
+  return view;
+}
+
+Array Array::sliced(int dim, std::int64_t begin, std::int64_t end, std::int64_t step) const {
+  Array view = *this;
+  view.shape_[dim] = end > begin ? (end - begin - 1) / step + 1 : 0;
+  if (view.shape_[dim] > 0) view.offset_ += begin * strides_[dim];
+  if (view.shape_[dim] > 1) view.strides_[dim] *= step;
+  return view;
+}
+
+Array Array::selected(int dim, std::int64_t index) const {
+  Array view = sliced(dim, index, index + 1);
+  view.shape_.erase(dim);
+  view.strides_.erase(dim);
+  return view;
+}
+
+Array Array::expanded(const Shape& shape) const {
+  Array view = *this;
+  view.shape_ = view.strides_ = shape;
+  const int added = shape.size() - rank();
+  for (int i = 0; i < shape.size(); ++i) {
+    view.strides_[i] = i >= added && shape_[i - added] == shape[i] ? strides_[i - added] : 0;
+  }
+  return view;
+}
+
+}  // namespace halftape

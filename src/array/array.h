@@ -1,0 +1,65 @@
+#pragma once
+
+#include <halftape/dtype.h>
+#include <halftape/shape.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "array/buffer.h"
+#include "array/storage.h"
+#include "core/shape.h"
+
+namespace halftape {
+
+/// A strided view of storage that knows nothing of gradients. Its methods trust their arguments: ops check
+/// those once, above.
+class Array {
+ public:
+  Array() = default;
+  Array(std::shared_ptr<Storage> storage, const Shape& shape, const Strides& strides, DType dtype);
+  /// Row-major and uninitialised.
+  static Array empty(const Shape& shape, DType dtype, Device device,
+                     MemoryCategory category = MemoryCategory::activations);
+
+  bool defined() const { return storage_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  const Strides& strides() const { return strides_; }
+  int rank() const { return shape_.size(); }
+  std::int64_t size(int dim) const { return shape_[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t stride(int dim) const { return strides_[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t offset() const { return offset_; }
+  std::int64_t numel() const { return shape_.numel(); }
+  DType dtype() const { return dtype_; }
+  Device device() const { return storage_->device(); }
+  Storage& storage() const { return *storage_; }
+  const std::shared_ptr<Storage>& shared_storage() const { return storage_; }
+
+  /// Null for an undefined array.
+  Buffer buffer() const;
+
+  bool is_contiguous() const;
+  /// Whether this is all of a pool allocation that nothing else can see, so that it may be overwritten.
+  bool is_exclusive() const;
+  /// Whether several of its elements are one element of the storage.
+  bool overlaps_itself() const;
+
+  /// Nothing if the strides allow no view of that shape.
+  std::optional<Array> try_reshape(const Shape& shape) const;
+  Array transposed(int a = -2, int b = -1) const;
+  Array permuted(const Dims& order) const;
+  Array sliced(int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
+  /// Drops a dimension by picking one index of it.
+  Array selected(int dim, std::int64_t index) const;
+  Array expanded(const Shape& shape) const;
+
+ private:
+  std::shared_ptr<Storage> storage_;
+  Shape shape_;
+  Strides strides_;
+  std::int64_t offset_ = 0;
+  DType dtype_ = DType::f32;
+};
+
+}  // namespace halftape

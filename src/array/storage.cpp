@@ -1,0 +1,62 @@
+#include "array/storage.h"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <utility>
+
+namespace halftape {
+namespace {
+
+std::atomic<std::uint64_t> storages_made = 0;
+/// Threads may read one tensor on streams of their own.
+std::mutex other_streams_mutex;
+
+}  // namespace
+
+Storage::Storage(std::size_t bytes, Device device, MemoryCategory category)
+    : device_(device), id_(storages_made++) {
+  if (bytes > 0) allocation_ = Pool::of(device).allocate(bytes, category, current_stream(device));
+  data_ = allocation_.data;
+}
+
+Storage::Storage(void* data, Device device, std::function<void(void*)> deleter)
+    : device_(device),
+      data_(static_cast<std::byte*>(data)),
+      deleter_(std::move(deleter)),
+      id_(storages_made++) {}
+
+Storage::~Storage() {
+  if (deleter_) deleter_(data_);
+  if (owned_bytes() == 0) return;
+  try {
+    // Only the segment's stream will reuse the memory, so that stream waits for the other readers.
+    for (const Stream& stream : other_streams_) allocation_.segment->stream().wait(stream);
+  } catch (const Error&) {
+    // The context is lost, so nothing is running on it.
+  }
+  Pool::of(device_).deallocate(allocation_);
+}
+
+void Storage::set_category(MemoryCategory category) {
+  if (category != allocation_.category) Pool::of(device_).recategorize(allocation_, category);
+}
+
+void Storage::record_stream(const Stream& stream) {
+  if (owned_bytes() == 0 || stream == allocation_.segment->stream()) return;
+  const std::lock_guard lock(other_streams_mutex);
+  if (std::find(other_streams_.begin(), other_streams_.end(), stream) == other_streams_.end()) {
+    other_streams_.push_back(stream);
+  }
+}
+
+std::uint64_t Storage::next_id() { return storages_made; }
+
+void Storage::extend_lineage(std::uint64_t cause) { lineage_ = hash_combine(lineage_, cause); }
+
+void Storage::mark_written(std::uint64_t cause) {
+  ++version_;
+  extend_lineage(cause);
+}
+
+}  // namespace halftape

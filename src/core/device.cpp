@@ -1,0 +1,85 @@
+#include <halftape/device.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <ostream>
+
+#include "core/check.h"
+#include "core/gpu.h"
+#include "core/state.h"
+
+namespace halftape {
+
+Device Device::cuda(int index) {
+  check(index >= 0 && index < max_cuda_devices, "device: a CUDA index must be from 0 to ",
+        max_cuda_devices - 1, ", got ", index);
+  Device device;
+  device.index_ = index;
+  return device;
+}
+
+Device Device::parse(std::string_view text) {
+  std::string name(text);
+  std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (name == "auto") return default_device();
+  if (name == "cpu") return cpu();
+  if (name == "cuda") return cuda();
+  if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
+    int index = 0;
+    const char* last = name.data() + name.size();
+    const auto [end, error] = std::from_chars(name.data() + prefix.size(), last, index);
+    if (error == std::errc() && end == last) return cuda(index);
+  }
+  fail("device: expected auto, cpu, cuda or cuda:N, got '", text, "'");
+}
+
+std::string to_string(Device device) { return device.is_cpu() ? "cpu" : concat("cuda:", device.index()); }
+std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
+
+DeviceProperties device_properties(Device device) {
+  return device.is_cuda() ? gpu::properties(device) : DeviceProperties{"CPU", omp_get_max_threads()};
+}
+
+int cuda_device_count() { return gpu::availability().device_count; }
+std::string cuda_unavailable_reason() { return gpu::availability().reason; }
+Device default_device() { return cuda_device_count() > 0 ? Device::cuda() : Device::cpu(); }
+
+Stream Stream::create(Device device) {
+  Stream stream(device);
+  if (device.is_cuda()) stream.handle_ = gpu::create_stream(device);
+  return stream;
+}
+
+Stream Stream::borrow(Device device, void* cuda_stream) {
+  check(device.is_cuda(), "Stream::borrow: expected a CUDA device, got ", device);
+  Stream stream(device);
+  stream.handle_ = std::shared_ptr<void>(std::shared_ptr<void>(), cuda_stream);  // Points without owning.
+  return stream;
+}
+
+void Stream::synchronize() const {
+  if (device_.is_cpu()) return;
+  gpu::synchronize(*this);
+  BadIndex* record = gpu::bad_index_record(device_);
+  if (record->source != BadIndex::none) std::exchange(*record, {}).raise();
+}
+
+void Stream::wait(const Stream& other) const {
+  if (other.device_.is_cpu() || other == *this) return;
+  if (device_.is_cpu()) return other.synchronize();
+  gpu::wait(*this, other);
+}
+
+Stream current_stream(Device device) { return execution_state().streams.on(device).value_or(Stream(device)); }
+
+void synchronize(Device device) { current_stream(device).synchronize(); }
+
+StreamGuard::StreamGuard(const Stream& stream) : previous_(current_stream(stream.device())) {
+  execution_state().streams.on(stream.device()) = stream;
+}
+
+StreamGuard::~StreamGuard() { execution_state().streams.on(previous_.device()) = std::move(previous_); }
+
+}  // namespace halftape

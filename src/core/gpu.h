@@ -1,0 +1,39 @@
+#pragma once
+
+#include <halftape/device.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "core/bad_index.h"
+
+// What the lower layers need of the CUDA runtime, without its headers. gpu_cuda.cpp implements it, or
+// gpu_absent.cpp in a build with no toolkit.
+
+namespace halftape::gpu {
+
+struct Availability {
+  int device_count = 0;
+  std::string reason;  ///< Why there is none.
+};
+
+const Availability& availability();
+const DeviceProperties& properties(Device device);
+
+/// Null when the device is full.
+void* allocate(Device device, std::size_t bytes);
+void deallocate(Device device, void* pointer) noexcept;
+std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device);
+/// In any direction, in stream order. A source on the host may be reused as soon as this returns.
+void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream);
+
+std::shared_ptr<void> create_stream(Device device);
+void synchronize(const Stream& stream);
+void wait(const Stream& waiter, const Stream& other);
+
+/// The device's record, in host memory that its kernels can reach, so that checking it costs no copy.
+BadIndex* bad_index_record(Device device);
+
+}  // namespace halftape::gpu

@@ -1,0 +1,26 @@
+#include "core/check.h"
+#include "core/gpu.h"
+
+namespace halftape::gpu {
+namespace {
+
+[[noreturn]] void refuse(Device device) { fail(device, " is not available: ", availability().reason); }
+
+}  // namespace
+
+const Availability& availability() {
+  static const Availability none{0, "halftape was built without CUDA"};
+  return none;
+}
+
+const DeviceProperties& properties(Device device) { refuse(device); }
+void* allocate(Device device, std::size_t) { refuse(device); }
+void deallocate(Device, void*) noexcept {}
+std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device) { refuse(device); }
+void copy(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
+std::shared_ptr<void> create_stream(Device device) { refuse(device); }
+void synchronize(const Stream& stream) { refuse(stream.device()); }
+void wait(const Stream& waiter, const Stream&) { refuse(waiter.device()); }
+BadIndex* bad_index_record(Device device) { refuse(device); }
+
+}  // namespace halftape::gpu

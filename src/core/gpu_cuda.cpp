@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <mutex>
+#include <new>
+
+#include "core/check.h"
+#include "core/cuda_check.h"
+#include "core/gpu.h"
+#include "core/state.h"
+
+namespace halftape::gpu {
+namespace {
+
+constexpr int oldest_capability = 75;
+
+Availability probe() {
+  int driver = 0;
+  int count = 0;
+  cudaDriverGetVersion(&driver);
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return {std::min(count, max_cuda_devices), ""};
+  cudaGetLastError();
+  if (driver == 0) return {0, "no NVIDIA driver is installed"};
+  return {0, cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
+}
+
+void require_present(Device device) {
+  const auto& [count, reason] = availability();
+  check(count > 0, device, " is not available: ", reason);
+  check(device.index() < count, device, " is not available: the last CUDA device here is cuda:", count - 1);
+}
+
+/// A value made on first use for each device. Unlike `std::call_once`, it is safe to throw from `make`.
+template <class T>
+class OncePerDevice {
+ public:
+  template <class Make>
+  const T& get(Device device, const Make& make) {
+    const std::lock_guard lock(mutex_);
+    std::optional<T>& value = values_.on(device);
+    if (!value) value = make();
+    return *value;
+  }
+
+ private:
+  std::mutex mutex_;
+  PerDevice<std::optional<T>> values_{};
+};
+
+}  // namespace
+
+void check_cuda(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  fail("CUDA failed in ", what, ": ", cudaGetErrorString(status));
+}
+
+CurrentDevice::CurrentDevice(Device device) : wanted_(device.index()) {
+  require_present(device);
+  check_cuda(cudaGetDevice(&previous_), "cudaGetDevice");
+  if (previous_ != wanted_) check_cuda(cudaSetDevice(wanted_), "cudaSetDevice");
+}
+
+CurrentDevice::~CurrentDevice() {
+  if (previous_ != wanted_) cudaSetDevice(previous_);
+}
+
+const Availability& availability() {
+  static const auto* const found = new Availability(probe());  // Static tensors are freed after statics.
+  return *found;
+}
+
+const DeviceProperties& properties(Device device) {
+  static OncePerDevice<DeviceProperties> known;
+  return known.get(device, [&] {
+    require_present(device);
+    cudaDeviceProp reported{};
+    check_cuda(cudaGetDeviceProperties(&reported, device.index()), "cudaGetDeviceProperties");
+    const int capability = 10 * reported.major + reported.minor;
+    check(capability >= oldest_capability, device, " (", reported.name, ") has compute capability ",
+          reported.major, '.', reported.minor, ", but halftape needs 7.5 or later");
+    return DeviceProperties{reported.name, reported.multiProcessorCount, capability, capability >= 80};
+  });
+}
+
+void* allocate(Device device, std::size_t bytes) {
+  const CurrentDevice current(device);
+  void* pointer = nullptr;
+  const cudaError_t status = cudaMalloc(&pointer, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check_cuda(status, "cudaMalloc");
+  return pointer;
+}
+
+void deallocate(Device device, void* pointer) noexcept {
+  try {
+    const CurrentDevice current(device);
+    check_cuda(cudaFree(pointer), "cudaFree");
+  } catch (const Error&) {
+    // The runtime is unloading or the context is lost, and the memory goes with it.
+  }
+}
+
+std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device) {
+  const CurrentDevice current(device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return {free, total};
+}
+
+void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
+  const CurrentDevice current(stream.device());
+  check_cuda(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, native(stream)), "a copy");
+  // Pageable memory has been staged by now, but pinned memory is read only when the copy runs.
+  cudaPointerAttributes attributes{};
+  check_cuda(cudaPointerGetAttributes(&attributes, source), "a copy");
+  if (attributes.type == cudaMemoryTypeHost) synchronize(stream);
+}
+
+std::shared_ptr<void> create_stream(Device device) {
+  const CurrentDevice current(device);
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+void synchronize(const Stream& stream) {
+  const CurrentDevice current(stream.device());
+  check_cuda(cudaStreamSynchronize(native(stream)), "work queued on a stream");
+}
+
+void wait(const Stream& waiter, const Stream& other) {
+  const CurrentDevice recording(other.device());
+  Event done(cudaEventDisableTiming);
+  done.record(other);
+  const CurrentDevice waiting(waiter.device());
+  check_cuda(cudaStreamWaitEvent(native(waiter), done.get(), 0), "waiting for a stream");
+}
+
+BadIndex* bad_index_record(Device device) {
+  static OncePerDevice<BadIndex*> records;
+  return records.get(device, [&] {
+    const CurrentDevice current(device);
+    void* memory = nullptr;
+    check_cuda(cudaHostAlloc(&memory, sizeof(BadIndex), cudaHostAllocMapped), "cudaHostAlloc");
+    return new (memory) BadIndex;
+  });
+}
+
+}  // namespace halftape::gpu

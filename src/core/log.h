@@ -1,0 +1,9 @@
+#pragma once
+
+#include <halftape/log.h>
+
+namespace halftape {
+
+void write_log(LogLevel level, std::string_view message);
+
+}  // namespace halftape

@@ -1,0 +1,19 @@
+#include "core/state.h"
+
+namespace halftape {
+
+ExecutionState& execution_state() {
+  thread_local ExecutionState state;
+  return state;
+}
+
+RandomState draw_random() {
+  RandomState& random = execution_state().random;
+  return {random.seed, random.position++};
+}
+
+void manual_seed(std::uint64_t seed) { set_random_state({.seed = seed}); }
+RandomState random_state() { return execution_state().random; }
+void set_random_state(RandomState state) { execution_state().random = state; }
+
+}  // namespace halftape

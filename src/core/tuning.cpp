@@ -1,0 +1,29 @@
+#include <halftape/tuning.h>
+
+#include <atomic>
+
+namespace halftape {
+namespace {
+
+std::atomic<bool> tf32_allowed = false;
+std::atomic<bool> autotune_enabled = false;
+std::atomic<bool> determinism_required = true;
+
+}  // namespace
+
+void set_allow_tf32(bool allow) { tf32_allowed = allow; }
+bool allow_tf32() { return tf32_allowed; }
+
+void set_matmul_autotune(bool enable) { autotune_enabled = enable; }
+bool matmul_autotune() { return autotune_enabled; }
+
+void set_deterministic(bool enable) { determinism_required = enable; }
+bool deterministic() { return determinism_required; }
+
+void optimize_memory_efficient_ops() {
+  set_allow_tf32(true);
+  set_matmul_autotune(true);
+  set_deterministic(false);
+}
+
+}  // namespace halftape

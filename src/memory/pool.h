@@ -1,0 +1,86 @@
+#pragma once
+
+#include <halftape/memory.h>
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "memory/segment.h"
+
+namespace halftape {
+
+struct Allocation {
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  std::size_t padded_bytes = 0;
+  MemoryCategory category = MemoryCategory::activations;
+  Segment* segment = nullptr;
+  /// Set when caching is off, and the segment is this allocation's alone.
+  std::unique_ptr<Segment> own_segment;
+};
+
+struct Peak {
+  std::size_t bytes = 0;
+  MemoryBreakdown breakdown;
+};
+
+/// The caching allocator of one device, the same code for the CPU and CUDA.
+///
+/// A request goes to the oldest segment that can take it. Segments made later never change that choice, so
+/// once a step has run from some state, repeating it takes nothing new from the resource. No choice depends
+/// on an address or on how far the device has got.
+class Pool {
+ public:
+  static Pool& of(Device device);
+  explicit Pool(Device device);
+
+  /// For use on `stream`; `bytes` is not 0.
+  Allocation allocate(std::size_t bytes, MemoryCategory category, const Stream& stream);
+  void deallocate(Allocation& allocation) noexcept;
+  void recategorize(Allocation& allocation, MemoryCategory category);
+
+  void release_cache();
+  void set_limit(std::optional<std::size_t> bytes);
+  bool set_caching(bool enable);
+  void set_resource(std::shared_ptr<MemoryResource> resource);
+  std::shared_ptr<MemoryResource> resource() const;
+
+  MemoryStats stats() const;
+  void reset_peak();
+
+  /// Follows the peak of live bytes for as long as it lives, apart from any other watch.
+  class PeakWatch {
+   public:
+    explicit PeakWatch(Pool& pool);
+    ~PeakWatch();
+    PeakWatch(const PeakWatch&) = delete;
+    PeakWatch& operator=(const PeakWatch&) = delete;
+    Peak peak() const;
+
+   private:
+    Pool& pool_;
+    std::list<Peak>::iterator entry_;
+  };
+
+ private:
+  Segment* find_segment(std::size_t bytes, const Stream& stream) const;
+  std::unique_ptr<Segment> reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
+  std::unique_ptr<Segment> try_reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
+  void release_unused_segments();
+  void count_allocation(const Allocation& allocation);
+
+  Device device_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<MemoryResource> resource_;
+  std::vector<std::unique_ptr<Segment>> segments_;  // Oldest first.
+  std::optional<std::size_t> limit_;
+  bool caching_;
+  MemoryStats stats_;
+  std::list<Peak> watched_peaks_;
+};
+
+}  // namespace halftape
