@@ -1,0 +1,10 @@
+add_library(halftape_kernels OBJECT
+  attention.cu embedding.cu layer_norm.cu map.cu optimizer.cu random.cu reduce.cu softmax.cu)
+halftape_use_internals(halftape_kernels)
+set_target_properties(halftape_kernels PROPERTIES
+  CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"
+  CUDA_RUNTIME_LIBRARY Shared
+  POSITION_INDEPENDENT_CODE ON
+  COMPILE_WARNING_AS_ERROR "${HALFTAPE_WERROR}")
+# CMake 3.25.1 refuses CUDA_STANDARD 20. Relaxed constexpr lets kernels use std::array and the jobs' helpers.
+target_compile_options(halftape_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)

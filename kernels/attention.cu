@@ -1,0 +1,236 @@
+#include "kernels/attention_tiles.cuh"
+
+// Tiled attention on plain CUDA cores, which never stores the scores. A block owns some queries and streams
+// the keys past them; for the keys' gradients it is the other way round. Each output has one owner, so
+// there are no atomics and the order of every sum is fixed.
+
+namespace halftape::kernels {
+namespace {
+
+using namespace tiles;
+
+/// The rules for one head's scores.
+struct Head {
+  __device__ Head(const AttentionJob& attention, std::int64_t head)
+      : job(attention),
+        index(head),
+        mask(attention.mask.buffer ? attention.matrix(attention.mask, head) : Matrix{}) {}
+
+  __device__ Matrix of(const Heads& heads) const { return job.matrix(heads, index); }
+  __device__ std::int64_t position(std::int64_t query) const { return index * job.queries + query; }
+
+  __device__ bool sees(std::int64_t query, std::int64_t key) const {
+    return query < job.queries && key < job.visible_keys(query + 1);
+  }
+
+  __device__ float score(float dot, std::int64_t query, std::int64_t key) const {
+    const float scaled = dot * static_cast<float>(job.scale);
+    return mask.buffer ? AttentionJob::masked(scaled, mask, query, key) : scaled;
+  }
+
+  __device__ float keep_factor(std::int64_t query, std::int64_t key) const {
+    if (job.dropout.p == 0) return 1;
+    const math::RandomBits bits = job.dropout_bits(index, query, key);
+    const std::int64_t word = key % 4;
+    return job.dropout.factor<float>(word == 0   ? bits[0]
+                                     : word == 1 ? bits[1]
+                                     : word == 2 ? bits[2]
+                                                 : bits[3]);
+  }
+
+  struct Gradient {
+    float kept_weight = 0;
+    float of_dot = 0;
+  };
+
+  /// `expected` is the weighted mean of `grad_weight` over the query's keys.
+  __device__ Gradient gradient(float dot, float grad_weight, float expected, std::int64_t query,
+                               std::int64_t key) const {
+    const float* statistics = job.statistics.as<float>() + 2 * position(query);
+    const float weight = expf(score(dot, query, key) - statistics[0]) * statistics[1];
+    const float keep = keep_factor(query, key);
+    return {weight * keep, weight * (grad_weight * keep - expected) * static_cast<float>(job.scale)};
+  }
+
+  const AttentionJob& job;
+  std::int64_t index;
+  Matrix mask;
+};
+
+/// Calls `body(head, first owned row)` for each of this block's tasks.
+template <class Body>
+__device__ __forceinline__ void for_each_task(const AttentionJob& job, std::int64_t rows, const Body& body) {
+  const std::int64_t per_head = ceil_div(rows, owned_rows);
+  for (std::int64_t task = block_index(); task < job.batch * job.heads * per_head; task += block_count()) {
+    __syncthreads();  // Slower warps may still be reading the last task's tiles.
+    body(Head(job, task / per_head), task % per_head * owned_rows);
+  }
+}
+
+template <int Slices>
+struct ForwardTiles {
+  Owned<Slices> query;
+  Streamed<Slices> key;
+  Streamed<Slices> value;
+};
+
+template <int Slices>
+__global__ void __launch_bounds__(warps* warp_size) attention(const __grid_constant__ AttentionJob job) {
+  auto& shared = *reinterpret_cast<ForwardTiles<Slices>*>(dynamic_shared());
+  for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
+    shared.query.fill(head.of(job.query), first, job.queries, job.key_size);
+    Sums<Slices> out;
+    PerRow peaks = make_pack<rows_per_warp>([](int) { return -math::infinity<float>; });
+    PerRow lane_totals{};
+    for (std::int64_t keys = 0; keys < job.visible_keys(first + owned_rows); keys += streamed_rows) {
+      shared.key.fill(head.of(job.key), keys, job.keys, job.key_size);
+      shared.value.fill(head.of(job.value), keys, job.keys, job.value_size);
+      __syncthreads();
+      PerRow weights = dots(shared.query, shared.key, job.key_size);
+#pragma unroll
+      for (int r = 0; r < rows_per_warp; ++r) {
+        // Online softmax: when a row's peak rises, what it has summed so far shrinks to match.
+        const std::int64_t query = first + owned_row(r);
+        const std::int64_t key = keys + lane();
+        const float score =
+            head.sees(query, key) ? head.score(weights[r], query, key) : -math::infinity<float>;
+        const float peak = Max{}(peaks[r], warp_reduce(score, Max{}));
+        const float shrink = expf(peaks[r] - math::softmax_shift(peak));
+        const float weight = expf(score - math::softmax_shift(peak));
+        peaks[r] = peak;
+        lane_totals[r] = lane_totals[r] * shrink + weight;
+        weights[r] = weight * head.keep_factor(query, key);
+        out.scale(r, shrink);
+      }
+      out.add(weights, shared.value);
+      __syncthreads();
+    }
+#pragma unroll
+    for (int r = 0; r < rows_per_warp; ++r) {
+      const float total = warp_reduce(lane_totals[r], Sum{});
+      const float inverse_total = total == 0 ? 0 : 1 / total;
+      out.scale(r, inverse_total);
+      if (lane() != 0 || first + owned_row(r) >= job.queries) continue;
+      float* statistics = job.statistics.as<float>() + 2 * head.position(first + owned_row(r));
+      statistics[0] = math::softmax_shift(peaks[r]);
+      statistics[1] = inverse_total;
+    }
+    out.write(head.of(job.out), first, job.queries, job.value_size);
+  });
+}
+
+/// A side is queries with the output's gradient, or keys with their values.
+template <int Slices>
+struct BackwardTiles {
+  Owned<Slices> owned_for_scores;
+  Owned<Slices> owned_for_values;
+  Streamed<Slices> streamed_for_scores;
+  Streamed<Slices> streamed_for_values;
+};
+
+/// Also leaves in `expected` each query's output dotted with its gradient, for the keys' kernel.
+template <int Slices>
+__global__ void __launch_bounds__(warps* warp_size)
+    attention_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
+  auto& shared = *reinterpret_cast<BackwardTiles<Slices>*>(dynamic_shared());
+  for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
+    shared.owned_for_scores.fill(head.of(job.query), first, job.queries, job.key_size);
+    shared.owned_for_values.fill(head.of(job.grad_out), first, job.queries, job.value_size);
+    __syncthreads();
+    const Matrix out = head.of(job.out);
+    const PerRow row_expected = make_pack<rows_per_warp>([&](int r) {
+      const std::int64_t query = first + owned_row(r);
+      float sum = 0;
+      for (int column = lane(); query < job.queries && column < job.value_size; column += warp_size) {
+        sum += shared.owned_for_values.at(owned_row(r), column) *
+               load_one<float>(out.buffer, query * out.row_stride + column);
+      }
+      sum = warp_reduce(sum, Sum{});
+      if (lane() == 0 && query < job.queries) expected[head.position(query)] = sum;
+      return sum;
+    });
+
+    Sums<Slices> grad_query;
+    for (std::int64_t keys = 0; keys < job.visible_keys(first + owned_rows); keys += streamed_rows) {
+      shared.streamed_for_scores.fill(head.of(job.key), keys, job.keys, job.key_size);
+      shared.streamed_for_values.fill(head.of(job.value), keys, job.keys, job.value_size);
+      __syncthreads();
+      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
+      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
+      const PerRow grad_dots = make_pack<rows_per_warp>([&](int r) {
+        const std::int64_t query = first + owned_row(r);
+        if (!head.sees(query, keys + lane())) return 0.0f;
+        return head.gradient(scores[r], grad_weights[r], row_expected[r], query, keys + lane()).of_dot;
+      });
+      grad_query.add(grad_dots, shared.streamed_for_scores);
+      __syncthreads();
+    }
+    grad_query.write(head.of(job.grad_query), first, job.queries, job.key_size);
+  });
+}
+
+template <int Slices>
+__global__ void __launch_bounds__(warps* warp_size)
+    attention_key_gradient(const __grid_constant__ AttentionGradJob job, const float* expected) {
+  auto& shared = *reinterpret_cast<BackwardTiles<Slices>*>(dynamic_shared());
+  for_each_task(job, job.keys, [&](const Head& head, std::int64_t first) {
+    shared.owned_for_scores.fill(head.of(job.key), first, job.keys, job.key_size);
+    shared.owned_for_values.fill(head.of(job.value), first, job.keys, job.value_size);
+    Sums<Slices> grad_key;
+    Sums<Slices> grad_value;
+    for (std::int64_t queries = job.causal ? first : 0; queries < job.queries; queries += streamed_rows) {
+      shared.streamed_for_scores.fill(head.of(job.query), queries, job.queries, job.key_size);
+      shared.streamed_for_values.fill(head.of(job.grad_out), queries, job.queries, job.value_size);
+      __syncthreads();
+      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
+      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
+      const std::int64_t query = queries + lane();
+      const auto gradients = make_pack<rows_per_warp>([&](int r) {
+        const std::int64_t key = first + owned_row(r);
+        if (!head.sees(query, key)) return Head::Gradient{};
+        return head.gradient(scores[r], grad_weights[r], expected[head.position(query)], query, key);
+      });
+      grad_key.add(make_pack<rows_per_warp>([&](int r) { return gradients[r].of_dot; }),
+                   shared.streamed_for_scores);
+      grad_value.add(make_pack<rows_per_warp>([&](int r) { return gradients[r].kept_weight; }),
+                     shared.streamed_for_values);
+      __syncthreads();
+    }
+    grad_key.write(head.of(job.grad_key), first, job.keys, job.key_size);
+    grad_value.write(head.of(job.grad_value), first, job.keys, job.value_size);
+  });
+}
+
+Grid grid_for(const AttentionJob& job, std::int64_t rows, std::size_t shared_bytes) {
+  return {job.batch * job.heads * ceil_div(rows, owned_rows), warps * warp_size, shared_bytes};
+}
+
+template <class Body>
+void with_slices(const AttentionJob& job, const Body& body) {
+  const std::int64_t size = std::max(job.key_size, job.value_size);
+  if (size <= 32) return body(std::integral_constant<int, 1>{});
+  if (size <= 64) return body(std::integral_constant<int, 2>{});
+  if (size <= 128) return body(std::integral_constant<int, 4>{});
+  body(std::integral_constant<int, 8>{});
+}
+
+}  // namespace
+
+void launch(const Queue& queue, const AttentionJob& job) {
+  with_slices(job, [&]<int Slices>(std::integral_constant<int, Slices>) {
+    start("attention", attention<Slices>, queue, grid_for(job, job.queries, sizeof(ForwardTiles<Slices>)),
+          job);
+  });
+}
+
+void launch(const Queue& queue, const AttentionGradJob& job, float* expected) {
+  with_slices(job, [&]<int Slices>(std::integral_constant<int, Slices>) {
+    constexpr std::size_t shared_bytes = sizeof(BackwardTiles<Slices>);
+    start("attention's gradient", attention_query_gradient<Slices>, queue,
+          grid_for(job, job.queries, shared_bytes), job, expected);
+    start("attention's gradient", attention_key_gradient<Slices>, queue,
+          grid_for(job, job.keys, shared_bytes), job, expected);
+  });
+}
+
+}  // namespace halftape::kernels

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backend/jobs.h"
+#include "backend/optimizer_jobs.h"
+#include "core/bad_index.h"
+
+// Each function queues a job's kernels on the current device. None allocates or waits.
+
+namespace halftape::kernels {
+
+struct Queue {
+  void* stream = nullptr;
+  int multiprocessors = 1;
+  BadIndex* bad_index = nullptr;
+};
+
+/// The outputs that one block of a column reduction covers.
+inline constexpr int reduce_block_columns = 128;
+
+void launch(const Queue& queue, const MapJob& job);
+/// Cuts the length into `pieces`, and writes [outer, pieces, inner].
+void launch(const Queue& queue, const ReduceJob& job, std::int64_t pieces);
+void launch(const Queue& queue, const RandomJob& job);
+void launch(const Queue& queue, const EmbeddingJob& job);
+void launch(const Queue& queue, const EmbeddingGradJob& job, bool in_order);
+void launch(const Queue& queue, const LayerNormJob& job);
+void launch(const Queue& queue, const LayerNormGradJob& job);
+void launch(const Queue& queue, const SoftmaxJob& job);
+void launch(const Queue& queue, const SoftmaxGradJob& job);
+void launch(const Queue& queue, const CrossEntropyJob& job);
+/// For head sizes up to 256.
+void launch(const Queue& queue, const AttentionJob& job);
+/// `expected` is workspace for one float per query.
+void launch(const Queue& queue, const AttentionGradJob& job, float* expected);
+void launch(const Queue& queue, const SquareSumJob& job);
+void launch(const Queue& queue, const DecideJob& job);
+void launch(const Queue& queue, const UpdateJob& job);
+void launch(const Queue& queue, const LossScaleJob& job);
+
+}  // namespace halftape::kernels

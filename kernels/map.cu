@@ -1,0 +1,91 @@
+#include <variant>
+
+#include "kernels/launch.cuh"
+#include "kernels/pack.cuh"
+
+// Every elementwise op, cast, fill and strided copy. A thread takes one pack of the innermost dimension.
+
+namespace halftape::kernels {
+namespace {
+
+using Layout = MapJob::Layout;
+
+/// Where a pack starts in each input and, last, in the output.
+struct Place {
+  std::array<std::int64_t, 4> offsets{};
+  std::int64_t count = 0;
+};
+
+template <int Width, int Arity>
+__device__ __forceinline__ Place locate(const Layout& layout, std::int64_t pack, std::int64_t packs_per_row) {
+  Place place;
+  const auto advance = [&](int dim, std::int64_t index) {
+#pragma unroll
+    for (int i = 0; i < Arity; ++i) place.offsets[i] += index * layout.inputs[i].strides[dim];
+    place.offsets[3] += index * layout.out.strides[dim];
+  };
+  // The usual flat map needs no division.
+  std::int64_t row = layout.rank == 1 ? 0 : pack / packs_per_row;
+  const std::int64_t column = (pack - row * packs_per_row) * Width;
+  place.count = layout.sizes[0] - column;
+  advance(0, column);
+#pragma unroll 1
+  for (int dim = 1; row != 0; ++dim) {
+    const std::int64_t rest = dim + 1 == layout.rank ? 0 : row / layout.sizes[dim];
+    advance(dim, row - rest * layout.sizes[dim]);
+    row = rest;
+  }
+  return place;
+}
+
+template <int Width, class T>
+__device__ __forceinline__ Pack<Width, T> fetch(const MapJob::Operand& operand, std::int64_t at,
+                                                std::int64_t count) {
+  if (operand.buffer && operand.strides[0] != 0)
+    return load<Width, T>(operand.buffer, at, count, 0, operand.strides[0]);
+  const T value = operand.buffer ? load_one<T>(operand.buffer, at) : operand.constant<T>();
+  return make_pack<Width>([&](int) { return value; });
+}
+
+template <class Fn, class T, int Width>
+__global__ void map(const __grid_constant__ Layout layout, std::int64_t packs_per_row) {
+  for (std::int64_t pack = thread_index(); pack < layout.rows * packs_per_row; pack += thread_count()) {
+    const Place place = locate<Width, Fn::arity>(layout, pack, packs_per_row);
+    std::array<Pack<Width, T>, 3> in{};
+#pragma unroll
+    for (int i = 0; i < Fn::arity; ++i)
+      in[i] = fetch<Width, T>(layout.inputs[i], place.offsets[i], place.count);
+    const auto out = make_pack<Width>([&](int i) { return fn::apply<Fn>(in[0][i], in[1][i], in[2][i]); });
+    store(out, layout.out.buffer, place.offsets[3], place.count, layout.out.strides[0]);
+  }
+}
+
+template <class Fn, class T, int Width>
+void start_map(const Queue& queue, const Layout& layout) {
+  const std::int64_t packs_per_row = ceil_div(layout.sizes[0], Width);
+  start("an elementwise op", map<Fn, T, Width>, queue, thread_for_each(layout.rows * packs_per_row), layout,
+        packs_per_row);
+}
+
+bool streams_only_halves(const Layout& layout) {
+  return is_half(layout.out.buffer.dtype) &&
+         std::ranges::all_of(layout.inputs, [](const MapJob::Operand& input) {
+           return input.strides[0] == 0 || is_half(input.buffer.dtype);
+         });
+}
+
+}  // namespace
+
+void launch(const Queue& queue, const MapJob& job) {
+  std::visit(
+      [&]<class Fn>(Fn) {
+        if constexpr (Fn::takes_integers) {
+          if (job.compute == DType::i64) return start_map<Fn, std::int64_t, 1>(queue, job.layout);
+        }
+        if (streams_only_halves(job.layout)) return start_map<Fn, float, 8>(queue, job.layout);
+        start_map<Fn, float, 4>(queue, job.layout);
+      },
+      job.functor);
+}
+
+}  // namespace halftape::kernels

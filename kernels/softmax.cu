@@ -1,0 +1,128 @@
+#include "kernels/collective.cuh"
+#include "kernels/pack.cuh"
+
+// Softmax and cross-entropy. A block takes a row.
+
+namespace halftape::kernels {
+namespace {
+
+/// Calls `body(column, elements left)` for each of this thread's packs.
+template <int Width, class Body>
+__device__ __forceinline__ void for_each_pack(std::int64_t width, const Body& body) {
+  for (std::int64_t column = Width * thread_in_block(); column < width; column += Width * block_size()) {
+    body(column, width - column);
+  }
+}
+
+struct SoftmaxSums {
+  float shift;
+  float total;
+};
+
+/// In one walk: each thread rescales its sum whenever its own peak rises.
+template <int Width>
+__device__ __forceinline__ SoftmaxSums softmax_sums(Buffer in, std::int64_t first, std::int64_t width) {
+  float peak = -math::infinity<float>;
+  float total = 0;
+  for_each_pack<Width>(width, [&](std::int64_t column, std::int64_t count) {
+    const Pack<Width> values = load<Width>(in, first + column, count, -math::infinity<float>);
+    const float next_peak = Max{}(peak, fold(values, Max{}));
+    const float shift = math::softmax_shift(next_peak);
+    total = total * expf(peak - shift) +
+            fold(make_pack<Width>([&](int i) { return expf(values[i] - shift); }), Sum{});
+    peak = next_peak;
+  });
+  const float shift = math::softmax_shift(block_reduce(peak, Max{}));
+  return {shift, block_reduce(total * expf(peak - shift), Sum{})};
+}
+
+template <int Width>
+__global__ void softmax(const SoftmaxJob job) {
+  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
+    const std::int64_t first = row * job.width;
+    const SoftmaxSums sums = softmax_sums<Width>(job.in, first, job.width);
+    const float log_total = logf(sums.total);
+    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> in = load<Width>(job.in, first + column, count);
+      const Pack<Width> out = make_pack<Width>([&](int i) {
+        return job.log ? in[i] - sums.shift - log_total : expf(in[i] - sums.shift) / sums.total;
+      });
+      store(out, job.out, first + column, count);
+    });
+  }
+}
+
+template <int Width>
+__global__ void softmax_gradient(const SoftmaxGradJob job) {
+  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
+    const std::int64_t first = row * job.width;
+    float total = 0;
+    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> y = load<Width>(job.y, first + column, count);
+      const Pack<Width> grad = load<Width>(job.grad, first + column, count);
+      total += fold(make_pack<Width>([&](int i) { return job.log ? grad[i] : grad[i] * y[i]; }), Sum{});
+    });
+    total = block_reduce(total, Sum{});
+    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> y = load<Width>(job.y, first + column, count);
+      const Pack<Width> grad = load<Width>(job.grad, first + column, count);
+      const Pack<Width> out = make_pack<Width>(
+          [&](int i) { return job.log ? grad[i] - expf(y[i]) * total : y[i] * (grad[i] - total); });
+      store(out, job.grad_x, first + column, count);
+    });
+  }
+}
+
+template <int Width>
+__global__ void cross_entropy(const CrossEntropyJob job, BadIndex* bad_index) {
+  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
+    const std::int64_t first = row * job.row_stride;
+    const std::int64_t target = job.targets.as<std::int64_t>()[row];
+    const bool ignored = target == job.ignore_index;
+    if (ignored || target < 0 || target >= job.classes) {
+      if (thread_in_block() == 0 && !ignored) report(bad_index, BadIndex::cross_entropy, target, job.classes);
+      if (thread_in_block() == 0 && job.losses) job.losses.as<float>()[row] = 0;
+      for_each_pack<Width>(job.gradient ? job.classes : 0, [&](std::int64_t column, std::int64_t count) {
+        store(Pack<Width>{}, job.gradient, first + column, count);
+      });
+      continue;
+    }
+
+    // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
+    const float target_logit = load_one<float>(job.logits, first + target);
+    const SoftmaxSums sums = softmax_sums<Width>(job.logits, first, job.classes);
+    if (thread_in_block() == 0 && job.losses)
+      job.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
+    if (!job.gradient) continue;
+
+    const float weight =
+        job.factor * (job.row_weights ? job.row_weights.as<float>()[row * job.row_weight_stride] : 1);
+    const float inverse_total = 1 / sums.total;
+    for_each_pack<Width>(job.classes, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> logits = load<Width>(job.logits, first + column, count);
+      const Pack<Width> gradient = make_pack<Width>([&](int i) {
+        return (expf(logits[i] - sums.shift) * inverse_total - (column + i == target ? 1.0f : 0.0f)) * weight;
+      });
+      store(gradient, job.gradient, first + column, count);
+    });
+  }
+}
+
+}  // namespace
+
+void launch(const Queue& queue, const SoftmaxJob& job) {
+  const bool halves = is_half(job.in.dtype) && is_half(job.out.dtype);
+  start("softmax", halves ? softmax<8> : softmax<4>, queue, block_for_each_row(job.rows, job.width), job);
+}
+
+void launch(const Queue& queue, const SoftmaxGradJob& job) {
+  start("softmax's gradient", is_half(job.y.dtype) ? softmax_gradient<8> : softmax_gradient<4>, queue,
+        block_for_each_row(job.rows, job.width), job);
+}
+
+void launch(const Queue& queue, const CrossEntropyJob& job) {
+  start("cross_entropy", is_half(job.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue,
+        block_for_each_row(job.rows, std::max<std::int64_t>(job.classes, 1)), job, queue.bad_index);
+}
+
+}  // namespace halftape::kernels

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "array/array.h"
+#include "backend/jobs.h"
+
+// Arithmetic on whole arrays, off the tape: what ops and their gradients are written in.
+
+namespace halftape::arrays {
+
+/// An array, which must outlive this, or a number.
+struct MapInput {
+  MapInput(const Array& source) : array(&source) {}
+  MapInput(Scalar number) : scalar(number) {}
+  template <class T>
+  requires std::is_arithmetic_v<T> MapInput(T number) : scalar(number) {}
+
+  const Array* array = nullptr;
+  Scalar scalar;
+};
+
+using MapInputs = std::initializer_list<MapInput>;
+
+/// The inputs broadcast to `out`, and may be `out` itself.
+void map_into(const Array& out, fn::Functor functor, MapInputs inputs);
+/// Into a new array, of the shape that the inputs broadcast to. At least one of them is an array.
+Array map(fn::Functor functor, DType dtype, MapInputs inputs);
+
+void fill(const Array& out, Scalar value);
+Array full(const Shape& shape, Scalar value, DType dtype, Device device,
+           MemoryCategory category = MemoryCategory::activations);
+/// Converts and broadcasts, on one device.
+void copy(const Array& out, const Array& source);
+/// A row-major copy in `dtype`.
+Array clone(const Array& source, DType dtype, MemoryCategory category = MemoryCategory::activations);
+
+// These return `source` itself when it is already what is asked for.
+Array cast(const Array& source, DType dtype);
+Array contiguous(const Array& source);
+Array contiguous(const Array& source, DType dtype);
+Array reshape(const Array& source, const Shape& shape);
+/// From a GPU to the CPU, this waits for the device.
+Array to_device(const Array& source, Device device, MemoryCategory category = MemoryCategory::activations);
+
+/// `spare` itself if nothing else can see it and it has that type; else a new array of its shape.
+Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category = MemoryCategory::activations);
+
+/// Reduces `dims`, which are distinct and ascending, to size 1.
+Array reduce(ReduceJob::Kind kind, const Array& source, const Dims& dims, DType dtype, double scale = 1,
+             MemoryCategory category = MemoryCategory::activations);
+/// Undoes a broadcast from `shape`.
+Array sum_to(const Array& source, const Shape& shape, DType dtype,
+             MemoryCategory category = MemoryCategory::activations);
+
+struct GemmOptions {
+  Array bias = {};
+  bool accumulate = false;
+};
+
+/// out = a b, for matrices or equal batches of them. See `GemmJob` for the types.
+void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options = {});
+
+}  // namespace halftape::arrays

@@ -1,0 +1,66 @@
+#include <cstring>
+
+#include "backend/arrays.h"
+#include "core/gpu.h"
+
+namespace halftape::arrays {
+namespace {
+
+/// Between contiguous arrays of one shape and type, on any devices.
+void copy_bytes(const Array& out, const Array& source) {
+  const std::size_t bytes = out.numel() * size_of(out.dtype());
+  if (bytes == 0) return;
+  if (out.device().is_cpu() && source.device().is_cpu()) {
+    std::memmove(out.buffer().data, source.buffer().data, bytes);
+    return;
+  }
+  const Stream reader = current_stream(source.device());
+  const Stream writer = current_stream(out.device());
+  if (source.device().is_cpu()) return gpu::copy(out.buffer().data, source.buffer().data, bytes, writer);
+  reader.wait(writer);
+  gpu::copy(out.buffer().data, source.buffer().data, bytes, reader);
+  writer.wait(reader);
+}
+
+}  // namespace
+
+void copy(const Array& out, const Array& source) {
+  const bool alike = out.dtype() == source.dtype() && out.shape() == source.shape();
+  if (alike && out.is_contiguous() && source.is_contiguous()) return copy_bytes(out, source);
+  map_into(out, fn::Identity{}, {source});
+}
+
+Array clone(const Array& source, DType dtype, MemoryCategory category) {
+  Array out = Array::empty(source.shape(), dtype, source.device(), category);
+  copy(out, source);
+  return out;
+}
+
+Array cast(const Array& source, DType dtype) {
+  return source.dtype() == dtype ? source : clone(source, dtype);
+}
+
+Array contiguous(const Array& source) { return contiguous(source, source.dtype()); }
+
+Array contiguous(const Array& source, DType dtype) {
+  return source.dtype() == dtype && source.is_contiguous() ? source : clone(source, dtype);
+}
+
+Array reshape(const Array& source, const Shape& shape) {
+  if (std::optional<Array> view = source.try_reshape(shape)) return *std::move(view);
+  return *contiguous(source).try_reshape(shape);
+}
+
+Array to_device(const Array& source, Device device, MemoryCategory category) {
+  if (source.device() == device) return source;
+  Array out = Array::empty(source.shape(), source.dtype(), device, category);
+  copy_bytes(out, contiguous(source));
+  return out;
+}
+
+Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category) {
+  if (spare.dtype() == dtype && spare.is_exclusive()) return spare;
+  return Array::empty(spare.shape(), dtype, spare.device(), category);
+}
+
+}  // namespace halftape::arrays

@@ -1,0 +1,81 @@
+#include <cmath>
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/parallel.h"
+#include "backend/cpu/rows.h"
+
+namespace halftape::cpu {
+namespace {
+
+template <class T>
+void normalize_row(const LayerNormJob& job, std::int64_t row, T* scratch) {
+  const std::int64_t width = job.width;
+  Row<T> values(scratch, width);
+  T* spare = scratch + width;
+  load(job.x + row * width, width, values.data());
+  if (job.residual) {
+    values += view_row(job.residual, row, width, spare);
+    store_row(values, job.sum, row);
+    load(job.sum + row * width, width, values.data());  // Backward will see the rounded sum.
+  }
+
+  // Centring first keeps the variance of large values that lie close together.
+  const auto mean = static_cast<T>(accurate_sum(values) / static_cast<double>(width));
+  values -= mean;
+  const auto inverse_std = static_cast<T>(1 / std::sqrt(accurate_sum(values.square()) / width + job.eps));
+  job.statistics.as<T>()[2 * row] = mean;
+  job.statistics.as<T>()[2 * row + 1] = inverse_std;
+
+  values *= inverse_std;
+  if (job.weight) values *= view_row(job.weight, 0, width, spare);
+  if (job.bias) values += view_row(job.bias, 0, width, spare);
+  store_row(values, job.out, row);
+}
+
+template <class T>
+void backward_group(const LayerNormGradJob& job, std::int64_t group, T* scratch) {
+  const std::int64_t width = job.width;
+  Row<T> normalized(scratch, width);
+  Row<T> grad(scratch + width, width);
+  T* spare = scratch + 2 * width;
+  const auto partial = [&](Buffer partials) { return Row<T>(partials.as<T>() + group * width, width); };
+  if (job.weight_partials) partial(job.weight_partials).setZero();
+  if (job.bias_partials) partial(job.bias_partials).setZero();
+
+  const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
+  for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
+    const T inverse_std = job.statistics.as<T>()[2 * row + 1];
+    normalized = (view_row(job.x, row, width, spare) - job.statistics.as<T>()[2 * row]) * inverse_std;
+    load(job.grad + row * width, width, grad.data());
+    if (job.weight_partials) partial(job.weight_partials) += grad * normalized;
+    if (job.bias_partials) partial(job.bias_partials) += grad;
+    if (!job.grad_x) continue;
+
+    if (job.weight) grad *= view_row(job.weight, 0, width, spare);
+    const T mean = grad.mean();
+    const T projection = (grad * normalized).mean();
+    grad = (grad - mean - normalized * projection) * inverse_std;
+    if (job.grad_of_sum) grad += view_row(job.grad_of_sum, row, width, spare);
+    store_row(grad, job.grad_x, row);
+    if (job.grad_x_copy) store_row(grad, job.grad_x_copy, row);
+  }
+}
+
+}  // namespace
+
+void run(const LayerNormJob& job) {
+  with_real_type(job.statistics.dtype, [&]<class T>(T) {
+    parallel_for_with_scratch<T>(job.rows, job.width, 2 * job.width,
+                                 [&](std::int64_t row, T* scratch) { normalize_row(job, row, scratch); });
+  });
+}
+
+void run(const LayerNormGradJob& job) {
+  with_real_type(job.statistics.dtype, [&]<class T>(T) {
+    parallel_for_with_scratch<T>(
+        job.groups, job.rows_per_group * job.width, 3 * job.width,
+        [&](std::int64_t group, T* scratch) { backward_group(job, group, scratch); });
+  });
+}
+
+}  // namespace halftape::cpu

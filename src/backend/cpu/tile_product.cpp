@@ -1,0 +1,207 @@
+#include "backend/cpu/tile_product.h"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <array>
+
+#include "backend/cpu/convert.h"
+#include "core/shape.h"
+
+// Eigen's own product would pack already converted tiles a second time, in memory that the pool cannot
+// count. So this is the classic blocked product, written over Eigen's portable vector packets: a tile of B
+// is packed to stay in the second-level cache, and a few rows of the result stay in registers.
+
+namespace halftape::cpu {
+namespace {
+
+namespace simd = Eigen::internal;
+
+template <class T>
+using Packet = typename simd::packet_traits<T>::type;
+template <class T>
+constexpr int lanes = simd::packet_traits<T>::size;
+
+constexpr std::int64_t max_depth = 256;
+constexpr std::int64_t max_lanes = 16;
+constexpr int register_rows = 6;
+/// With 6 rows of sums, as many packets across as leave a register for each of B's and one for A.
+constexpr int register_packets = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32 ? 4 : 2;
+template <class T>
+constexpr std::int64_t panel_width = register_packets* lanes<T>;
+
+static_assert(band_rows % register_rows == 0 && tile_columns % panel_width<float> == 0);
+
+template <class T>
+struct Band {
+  const T* values;
+  std::int64_t row_stride;
+  std::int64_t depth_stride;
+};
+
+/// sums [6, Packets] (+)= a [6, depth] * panel [depth, Packets]. Rows past `rows` repeat the last one.
+template <class T, int Packets>
+void multiply_in_registers(const Band<T>& a, std::int64_t rows, const T* panel, std::int64_t depth, T* sums,
+                           std::int64_t sums_stride, bool add) {
+  std::array<std::array<Packet<T>, Packets>, register_rows> total;
+  std::array<const T*, register_rows> row;
+#pragma GCC unroll 6
+  for (int i = 0; i < register_rows; ++i) {
+    row[i] = a.values + std::min<std::int64_t>(i, rows - 1) * a.row_stride;
+#pragma GCC unroll 4
+    for (int j = 0; j < Packets; ++j) {
+      total[i][j] =
+          add ? simd::ploadu<Packet<T>>(sums + i * sums_stride + j * lanes<T>) : simd::pset1<Packet<T>>(0);
+    }
+  }
+  const std::int64_t step = a.depth_stride;
+  for (std::int64_t k = 0, at = 0; k < depth; ++k, at += step, panel += panel_width<T>) {
+    std::array<Packet<T>, Packets> b;
+#pragma GCC unroll 4
+    for (int j = 0; j < Packets; ++j) b[j] = simd::pload<Packet<T>>(panel + j * lanes<T>);
+#pragma GCC unroll 6
+    for (int i = 0; i < register_rows; ++i) {
+      const Packet<T> value = simd::pset1<Packet<T>>(row[i][at]);
+#pragma GCC unroll 4
+      for (int j = 0; j < Packets; ++j) total[i][j] = simd::pmadd(value, b[j], total[i][j]);
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < register_rows; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < Packets; ++j) simd::pstoreu(sums + i * sums_stride + j * lanes<T>, total[i][j]);
+  }
+}
+
+/// Where element (k, column) of a tile of B lies once packed into panels.
+template <class T>
+std::int64_t packed_at(std::int64_t k, std::int64_t column, std::int64_t depth) {
+  return (column / panel_width<T> * depth + k) * panel_width<T> + column % panel_width<T>;
+}
+
+template <class T>
+void pack_rows(const Matrix& b, std::int64_t depth, std::int64_t columns, T* packed) {
+  alignas(64) std::array<T, tile_columns> line;
+  std::fill(line.begin() + columns, line.begin() + round_up(columns, lanes<T>), T(0));
+  for (std::int64_t k = 0; k < depth; ++k) {
+    load(b.at(k, 0).buffer, columns, line.data());
+    for (std::int64_t j = 0; j < columns; j += lanes<T>) {
+      simd::pstore(packed + packed_at<T>(k, j, depth), simd::pload<Packet<T>>(&line[j]));
+    }
+  }
+}
+
+/// For a B whose columns are contiguous: transposes squares of packets in registers.
+template <class T>
+void pack_columns(const Matrix& b, std::int64_t depth, std::int64_t columns, T* packed) {
+  alignas(64) std::array<std::array<T, max_depth>, lanes<T>> lines;
+  for (std::int64_t j = 0; j < columns; j += lanes<T>) {
+    for (int lane = 0; lane < lanes<T>; ++lane) {
+      const std::int64_t loaded = j + lane < columns ? depth : 0;
+      if (loaded > 0) load(b.at(0, j + lane).buffer, loaded, lines[lane].data());
+      std::fill(lines[lane].begin() + loaded, lines[lane].begin() + round_up(depth, lanes<T>), T(0));
+    }
+    for (std::int64_t k = 0; k < depth; k += lanes<T>) {
+      simd::PacketBlock<Packet<T>, lanes<T>> square;
+      for (int lane = 0; lane < lanes<T>; ++lane)
+        square.packet[lane] = simd::pload<Packet<T>>(&lines[lane][k]);
+      simd::ptranspose(square);
+      for (int lane = 0; lane < lanes<T> && k + lane < depth; ++lane) {
+        simd::pstore(packed + packed_at<T>(k + lane, j, depth), square.packet[lane]);
+      }
+    }
+  }
+}
+
+/// A is only ever broadcast from, so either orientation will do, and rows of `T` are used where they lie.
+template <class T>
+Band<T> stage_band(const Matrix& a, std::int64_t rows, std::int64_t depth, T* scratch) {
+  if (a.column_stride != 1) {
+    for (std::int64_t k = 0; k < depth; ++k) load(a.at(0, k).buffer, rows, scratch + k * band_rows);
+    return {scratch, 1, band_rows};
+  }
+  if (a.buffer.dtype == dtype_of<T>()) return {a.buffer.as<T>(), a.row_stride, 1};
+  for (std::int64_t i = 0; i < rows; ++i) load(a.at(i, 0).buffer, depth, scratch + i * depth);
+  return {scratch, depth, 1};
+}
+
+template <class T>
+void multiply_band(Band<T> a, std::int64_t rows, const T* packed, std::int64_t depth,
+                   std::int64_t padded_columns, T* sums, bool add) {
+  constexpr std::array kernels{multiply_in_registers<T, 1>, multiply_in_registers<T, 2>,
+                               multiply_in_registers<T, 3>, multiply_in_registers<T, 4>};
+  const T* first = a.values;
+  for (std::int64_t i = 0; i < rows; i += register_rows) {
+    a.values = first + i * a.row_stride;
+    for (std::int64_t j = 0; j < padded_columns; j += panel_width<T>) {
+      const std::int64_t packets = std::min(panel_width<T>, padded_columns - j) / lanes<T>;
+      kernels[packets - 1](a, rows - i, packed + j * depth, depth, sums + i * padded_columns + j,
+                           padded_columns, add);
+    }
+  }
+}
+
+/// Adds the bias or what `out` held, and rounds once.
+template <class T>
+void store_band(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
+                std::int64_t sums_stride) {
+  alignas(64) std::array<T, tile_columns> scratch;
+  const T* addend = job.bias ? view(job.bias, job.n, scratch.data()) : nullptr;
+  for (std::int64_t i = 0; i < rows; ++i, sums += sums_stride) {
+    const Buffer out = job.out.at(first_row + i, 0).buffer;
+    if (job.accumulate) addend = view(out, job.n, scratch.data());
+    if (addend != nullptr) std::transform(sums, sums + job.n, addend, sums, std::plus<>());
+    store(sums, job.n, out);
+  }
+}
+
+struct ScratchLayout {
+  ScratchLayout(std::int64_t m, std::int64_t n, std::int64_t k)
+      : columns(round_up(std::min(n, tile_columns), register_packets * max_lanes)),
+        band(std::min(k, max_depth) * columns),
+        sums(band + std::min(k, max_depth) * band_rows),
+        // Sums outlive their band only when the depth takes several passes.
+        size(sums + (k > max_depth ? round_up(m, band_rows) : band_rows) * columns) {}
+
+  std::int64_t columns;
+  std::int64_t band;
+  std::int64_t sums;
+  std::int64_t size;
+};
+
+/// For at most `tile_columns` columns.
+template <class T>
+void multiply_tile(const GemmJob& job, T* scratch) {
+  const ScratchLayout layout(job.m, job.n, job.k);
+  const std::int64_t padded_columns = round_up(job.n, lanes<T>);
+  const std::int64_t passes = ceil_div(job.k, max_depth);
+  const std::int64_t pass_depth = round_up(ceil_div(job.k, passes), max_lanes);
+  for (std::int64_t k = 0; k < job.k; k += pass_depth) {
+    const std::int64_t depth = std::min(pass_depth, job.k - k);
+    (job.b.column_stride == 1 ? pack_rows<T> : pack_columns<T>)(job.b.at(k, 0), depth, job.n, scratch);
+    for (std::int64_t i = 0; i < job.m; i += band_rows) {
+      const std::int64_t rows = std::min(band_rows, job.m - i);
+      T* sums = scratch + layout.sums + (passes > 1 ? i * padded_columns : 0);
+      const Band<T> band = stage_band(job.a.at(i, k), rows, depth, scratch + layout.band);
+      multiply_band(band, rows, scratch, depth, padded_columns, sums, k > 0);
+      if (k + depth == job.k) store_band(job, i, rows, sums, padded_columns);
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t tile_product_scratch(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return ScratchLayout(m, n, k).size;
+}
+
+template <class T>
+void tile_product(const GemmJob& job, T* scratch) {
+  for (std::int64_t j = 0; j < job.n; j += tile_columns) {
+    multiply_tile(job.block(0, job.m, j, std::min(tile_columns, job.n - j)), scratch);
+  }
+}
+
+template void tile_product(const GemmJob&, float*);
+template void tile_product(const GemmJob&, double*);
+
+}  // namespace halftape::cpu

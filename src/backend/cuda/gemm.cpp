@@ -1,0 +1,116 @@
+#include <halftape/tuning.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "array/array.h"
+#include "backend/cuda/cuda.h"
+#include "backend/cuda/lt_product.h"
+#include "core/check.h"
+#include "core/cuda_check.h"
+
+namespace halftape::cuda {
+namespace {
+
+constexpr std::int64_t max_lt_batch = 65535;
+constexpr int candidates_to_time = 8;
+constexpr int timed_runs = 3;
+
+using Choice = std::optional<cublasLtMatmulAlgo_t>;
+
+class ChoiceCache {
+ public:
+  std::optional<Choice> find(const LtProduct::Key& key) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = choices_.find(key);
+    return found != choices_.end() ? std::make_optional(found->second) : std::nullopt;
+  }
+
+  /// If two threads chose at once the first wins, so that a shape always gives the same bits.
+  Choice remember(const LtProduct::Key& key, const Choice& choice) {
+    const std::lock_guard lock(mutex_);
+    return choices_.try_emplace(key, choice).first->second;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<LtProduct::Key, Choice> choices_;
+};
+
+/// Runs each candidate into the product's own output, so timing takes no memory beyond the workspace.
+Choice fastest(const LtProduct& product, void* workspace, const Stream& stream) {
+  gpu::Event start(cudaEventDefault);
+  gpu::Event stop(cudaEventDefault);
+  Choice best;
+  float best_ms = std::numeric_limits<float>::infinity();
+  for (const cublasLtMatmulAlgo_t& algorithm : product.candidates(candidates_to_time)) {
+    product.submit(algorithm, false, workspace, stream);  // The first run loads the kernel.
+    start.record(stream);
+    for (int i = 0; i < timed_runs; ++i) product.submit(algorithm, false, workspace, stream);
+    stop.record(stream);
+    float ms = 0;
+    gpu::check_cuda(cudaEventSynchronize(stop.get()), "timing a matmul");
+    gpu::check_cuda(cudaEventElapsedTime(&ms, start.get(), stop.get()), "timing a matmul");
+    if (ms < best_ms) std::tie(best, best_ms) = std::pair(algorithm, ms);
+  }
+  return best;
+}
+
+Choice choose(const LtProduct& product, bool may_overwrite_output, void* workspace, const Stream& stream) {
+  static ChoiceCache timed;
+  static ChoiceCache guessed;
+  if (matmul_autotune()) {
+    if (const auto known = timed.find(product.key())) return *known;
+    if (may_overwrite_output) return timed.remember(product.key(), fastest(product, workspace, stream));
+  }
+  if (const auto known = guessed.find(product.key())) return *known;
+  const auto first = product.candidates(1);
+  return guessed.remember(product.key(), first.empty() ? Choice() : first[0]);
+}
+
+/// With no epilogue the bias goes into the output first and the product adds to it, which still rounds once.
+void spread_bias(Device device, const GemmJob& job) {
+  MapJob copy{fn::Identity{}, DType::f32, {}};
+  copy.layout.rank = 3;
+  copy.layout.sizes = {job.n, job.m, job.batch};
+  copy.layout.rows = job.m * job.batch;
+  copy.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
+  copy.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
+  run(device, copy);
+}
+
+void multiply(Device device, const GemmJob& job, void* workspace) {
+  const Stream stream = current_stream(device);
+  const bool tf32 = allow_tf32() && job.a.buffer.dtype == DType::f32;
+  if (job.bias && reinterpret_cast<std::uintptr_t>(job.bias.data) % 16 == 0) {
+    const LtProduct fused(device, job, tf32);
+    if (const Choice algorithm = choose(fused, true, workspace, stream)) {
+      return fused.submit(*algorithm, false, workspace, stream);
+    }
+  }
+  GemmJob unbiased = job;
+  unbiased.bias = {};
+  const LtProduct product(device, unbiased, tf32);
+  const Choice algorithm = choose(product, !job.accumulate, workspace, stream);
+  check(algorithm.has_value(), "matmul: cuBLASLt has no algorithm for ", Shape{job.m, job.k}, " times ",
+        Shape{job.k, job.n}, " in ", job.a.buffer.dtype);
+  if (job.bias) spread_bias(device, job);
+  product.submit(*algorithm, job.accumulate || job.bias, workspace, stream);
+}
+
+}  // namespace
+
+void run(Device device, const GemmJob& job) {
+  const gpu::CurrentDevice current(device);
+  const Array workspace = Array::empty({lt_workspace_bytes}, DType::u8, device, MemoryCategory::workspace);
+  for (std::int64_t first = 0; first < job.batch; first += max_lt_batch) {
+    GemmJob part = job.block(0, job.m, 0, job.n, first);
+    part.batch = std::min(max_lt_batch, job.batch - first);
+    multiply(device, part, workspace.buffer().data);
+  }
+}
+
+}  // namespace halftape::cuda

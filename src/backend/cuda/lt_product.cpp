@@ -1,0 +1,137 @@
+#include "backend/cuda/lt_product.h"
+
+#include <mutex>
+#include <numeric>
+
+#include "core/check.h"
+#include "core/cuda_check.h"
+#include "core/state.h"
+
+namespace halftape::cuda {
+namespace {
+
+void check_cublas(cublasStatus_t status, const char* what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  cudaGetLastError();
+  fail("cuBLASLt failed in ", what, ": ", cublasLtGetStatusString(status));
+}
+
+/// Threads share it. It is never destroyed, because at exit the context may already be gone.
+cublasLtHandle_t handle_for(Device device) {
+  static std::mutex mutex;
+  static PerDevice<cublasLtHandle_t> handles{};
+  const std::lock_guard lock(mutex);
+  if (handles.on(device) == nullptr) check_cublas(cublasLtCreate(&handles.on(device)), "cublasLtCreate");
+  return handles.on(device);
+}
+
+template <class Object, class Attribute, class Value>
+void set(cublasStatus_t (*setter)(Object, Attribute, const void*, std::size_t), Object object,
+         Attribute attribute, const Value& value) {
+  check_cublas(setter(object, attribute, &value, sizeof(Value)), "setting an attribute");
+}
+
+cudaDataType_t cuda_type(DType dtype) {
+  return dtype == DType::f16 ? CUDA_R_16F : dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
+bool rows_are_contiguous(const Matrix& matrix) { return matrix.column_stride == 1; }
+
+/// Of every matrix in the batch.
+std::uint32_t alignment(const Matrix& matrix) {
+  const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(matrix.buffer.data) |
+                              matrix.batch_stride * size_of(matrix.buffer.dtype);
+  return static_cast<std::uint32_t>(std::gcd(bits, std::uintptr_t{256}));
+}
+
+LtProduct::Key::value_type key_of(const Matrix& matrix) {
+  return {static_cast<std::int64_t>(matrix.buffer.dtype), matrix.row_stride, matrix.column_stride,
+          matrix.batch_stride, alignment(matrix)};
+}
+
+}  // namespace
+
+LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
+    : job_(job),
+      handle_(handle_for(device)),
+      key_{{{device.index(), job.bias ? 1 : 0, tf32 ? 1 : 0},
+            {job.m, job.n, job.k, job.batch},
+            key_of(job.a),
+            key_of(job.b),
+            key_of(job.out)}},
+      left_(describe(job.b, job.k, job.n)),
+      right_(describe(job.a, job.m, job.k)),
+      out_(describe(job.out, job.m, job.n)) {
+  cublasLtMatmulDesc_t operation = nullptr;
+  check_cublas(cublasLtMatmulDescCreate(&operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                                        CUDA_R_32F),
+               "describing a product");
+  operation_.reset(operation);
+  const auto op = [](const Matrix& matrix) {
+    return rows_are_contiguous(matrix) ? CUBLAS_OP_N : CUBLAS_OP_T;
+  };
+  set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(job.b));
+  set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(job.a));
+  if (job.bias) {
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, job.bias.data);
+  }
+}
+
+LtProduct::Owned<cublasLtMatrixLayout_t> LtProduct::describe(const Matrix& matrix, std::int64_t rows,
+                                                             std::int64_t columns) const {
+  const bool by_rows = rows_are_contiguous(matrix);
+  cublasLtMatrixLayout_t layout = nullptr;
+  check_cublas(cublasLtMatrixLayoutCreate(&layout, cuda_type(matrix.buffer.dtype), by_rows ? columns : rows,
+                                          by_rows ? rows : columns,
+                                          by_rows ? matrix.row_stride : matrix.column_stride),
+               "describing a matrix");
+  Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
+  if (job_.batch > 1) {
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<std::int32_t>(job_.batch));
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        matrix.batch_stride);
+  }
+  return owned;
+}
+
+std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
+  cublasLtMatmulPreference_t preference = nullptr;
+  check_cublas(cublasLtMatmulPreferenceCreate(&preference), "creating a preference");
+  const Owned<cublasLtMatmulPreference_t> owned(preference, cublasLtMatmulPreferenceDestroy);
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{lt_workspace_bytes});
+  // Other schemes round the partial sums of a split k to the output's type.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(job_.b));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(job_.a));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(job_.out));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(job_.out));
+
+  std::vector<cublasLtMatmulHeuristicResult_t> results(most);
+  int count = 0;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), left_.get(), right_.get(), out_.get(),
+                                     out_.get(), preference, most, results.data(), &count);
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
+    if (results[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(results[i].algo);
+  }
+  return algorithms;
+}
+
+void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, bool accumulate, void* workspace,
+                       const Stream& stream) const {
+  const float alpha = 1;
+  const float beta = accumulate ? 1 : 0;
+  void* out = job_.out.buffer.data;
+  check_cublas(cublasLtMatmul(handle_, operation_.get(), &alpha, job_.b.buffer.data, left_.get(),
+                              job_.a.buffer.data, right_.get(), &beta, out, out_.get(), out, out_.get(),
+                              &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
+               "a matmul");
+}
+
+}  // namespace halftape::cuda

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cublasLt.h>
+#include <halftape/device.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "backend/jobs.h"
+
+namespace halftape::cuda {
+
+/// What every product is offered, whatever it needs, so that memory does not depend on the algorithm.
+inline constexpr std::size_t lt_workspace_bytes = std::size_t{32} << 20;
+
+/// One `GemmJob` in cuBLASLt's terms. Those are column-major, so it is posed as out^T = b^T a^T, which also
+/// lays the bias along the side where the epilogue wants it.
+class LtProduct {
+ public:
+  /// Everything that decides which algorithms apply.
+  using Key = std::array<std::array<std::int64_t, 5>, 5>;
+
+  /// The device must be current.
+  LtProduct(Device device, const GemmJob& job, bool tf32);
+
+  const Key& key() const { return key_; }
+  /// The best guesses first; none if cuBLASLt cannot do it.
+  std::vector<cublasLtMatmulAlgo_t> candidates(int most) const;
+  void submit(const cublasLtMatmulAlgo_t& algorithm, bool accumulate, void* workspace,
+              const Stream& stream) const;
+
+ private:
+  template <class Handle>
+  using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+  Owned<cublasLtMatrixLayout_t> describe(const Matrix& matrix, std::int64_t rows, std::int64_t columns) const;
+
+  GemmJob job_;
+  cublasLtHandle_t handle_;
+  Key key_;
+  Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublasLtMatmulDescDestroy};
+  Owned<cublasLtMatrixLayout_t> left_;
+  Owned<cublasLtMatrixLayout_t> right_;
+  Owned<cublasLtMatrixLayout_t> out_;
+};
+
+}  // namespace halftape::cuda

@@ -1,0 +1,59 @@
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/gpu.h"
+
+namespace halftape::arrays {
+namespace {
+
+/// Nothing unless the rows or the columns are contiguous and apart, as BLAS wants them.
+std::optional<Matrix> as_matrix(const Array& array) {
+  const std::int64_t rows = array.size(-2);
+  const std::int64_t columns = array.size(-1);
+  const std::int64_t batch_stride = array.rank() == 3 && array.size(0) > 1 ? array.stride(0) : 0;
+  // The stride of a dimension of size 1 means nothing, so it is replaced by one that is valid.
+  const std::int64_t row_stride = rows == 1 ? columns : array.stride(-2);
+  if ((columns == 1 || array.stride(-1) == 1) && row_stride >= columns) {
+    return Matrix{array.buffer(), row_stride, 1, batch_stride};
+  }
+  const std::int64_t column_stride = columns == 1 ? rows : array.stride(-1);
+  if ((rows == 1 || array.stride(-2) == 1) && column_stride >= rows) {
+    return Matrix{array.buffer(), 1, column_stride, batch_stride};
+  }
+  return std::nullopt;
+}
+
+/// Before compute capability 8.0 cuBLAS has no BF16 product. Widening is exact, so the result is the same.
+void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
+  const auto widened = [](const Array& array) { return clone(array, DType::f32, MemoryCategory::workspace); };
+  const Array sums = out.dtype() == DType::f32 ? out : widened(out);
+  gemm(sums, widened(a), widened(b), {options.bias.defined() ? widened(options.bias) : Array(), options.accumulate});
+  if (out.dtype() != DType::f32) copy(out, sums);
+}
+
+}  // namespace
+
+void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
+  if (out.numel() == 0) return;
+  if (a.size(-1) == 0) {
+    if (options.bias.defined()) return copy(out, options.bias);
+    if (!options.accumulate) fill(out, 0);
+    return;
+  }
+  if (a.dtype() == DType::bf16 && out.device().is_cuda() && !gpu::properties(out.device()).supports_bf16) {
+    return gemm_widened(out, a, b, options);
+  }
+  const Array left = as_matrix(a) ? a : contiguous(a);
+  const Array right = as_matrix(b) ? b : contiguous(b);
+  const Array bias = options.bias.defined() ? contiguous(options.bias) : Array();
+  run(out.device(), GemmJob{.a = *as_matrix(left),
+                            .b = *as_matrix(right),
+                            .out = *as_matrix(out),
+                            .m = out.size(-2),
+                            .n = out.size(-1),
+                            .k = a.size(-1),
+                            .batch = out.rank() == 3 ? out.size(0) : 1,
+                            .bias = bias.buffer(),
+                            .accumulate = options.accumulate});
+}
+
+}  // namespace halftape::arrays

@@ -1,0 +1,265 @@
+#pragma once
+
+#include <halftape/dtype.h>
+#include <halftape/shape.h>
+
+#include <array>
+#include <cstdint>
+
+#include "array/buffer.h"
+#include "backend/math/functors.h"
+#include "backend/math/philox.h"
+
+// The primitives that each back end implements, as plain data that a kernel can take by value. Buffers are
+// row-major unless a job gives strides, may each have a type of their own, and are optional where a comment
+// says so. Statistics and partial sums have the `compute_dtype`. Indices and targets are i64.
+
+namespace halftape {
+
+/// out = functor(inputs...). Dimensions are listed innermost first.
+struct MapJob {
+  using Extents = std::array<std::int64_t, max_rank>;
+
+  struct Operand {
+    Buffer buffer;
+    Scalar scalar;  ///< The value where there is no buffer.
+    Extents strides{};
+
+    template <class T>
+    constexpr T constant() const {
+      if constexpr (std::is_floating_point_v<T>)
+        return static_cast<T>(scalar.real());
+      else
+        return scalar.integer();
+    }
+  };
+
+  struct Layout {
+    int rank = 0;
+    Extents sizes{};
+    std::int64_t rows = 1;  ///< The product of all sizes but the first.
+    Operand out;
+    std::array<Operand, 3> inputs;
+  };
+
+  fn::Functor functor;
+  DType compute = DType::f32;
+  Layout layout;
+};
+
+/// Reduces the middle of [outer, length, inner].
+struct ReduceJob {
+  enum class Kind { sum, max, argmax };
+
+  Kind kind = Kind::sum;
+  Buffer in;
+  Buffer out;
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+  double scale = 1;  ///< Applied to a floating sum before it is rounded.
+};
+
+/// One of its strides is 1, and the other spans at least a whole row or column.
+struct Matrix {
+  Buffer buffer;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 1;
+  std::int64_t batch_stride = 0;
+
+  constexpr Matrix transposed() const { return {buffer, column_stride, row_stride, batch_stride}; }
+  constexpr Matrix at(std::int64_t row, std::int64_t column, std::int64_t batch = 0) const {
+    return {buffer + (row * row_stride + column * column_stride + batch * batch_stride), row_stride,
+            column_stride, batch_stride};
+  }
+};
+
+/// out [m, n] = a [m, k] b [k, n], with no size 0. `a` and `b` have one type; `out` has that or its compute
+/// type, and contiguous rows.
+struct GemmJob {
+  Matrix a;
+  Matrix b;
+  Matrix out;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::int64_t batch = 1;
+  Buffer bias = {};         ///< Optional: [n], of the type of `out`.
+  bool accumulate = false;  ///< Adds to `out`. Never with a bias.
+
+  /// The product that gives a block of one matrix of `out`.
+  constexpr GemmJob block(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
+                          std::int64_t matrix = 0) const {
+    return {a.at(row, 0, matrix),
+            b.at(0, column, matrix),
+            out.at(row, column, matrix),
+            rows,
+            columns,
+            k,
+            1,
+            bias ? bias + column : bias,
+            accumulate};
+  }
+};
+
+struct RandomJob {
+  enum class Kind { uniform, normal, dropout };
+
+  Kind kind = Kind::uniform;
+  math::DropoutDraw draw;
+  Buffer in;  ///< For dropout.
+  Buffer out;
+  std::int64_t count = 0;
+
+  /// Elements 4 * block to 4 * block + 3; for dropout, the factors on them.
+  template <class T>
+  HT_HOST_DEVICE std::array<T, 4> values(std::int64_t block) const {
+    const math::RandomBits bits = math::philox(draw.random, block);
+    if (kind == Kind::dropout) {
+      return {draw.factor<T>(bits[0]), draw.factor<T>(bits[1]), draw.factor<T>(bits[2]),
+              draw.factor<T>(bits[3])};
+    }
+    if (kind == Kind::normal) {
+      const auto first = math::normal_pair(bits[0], bits[1]);
+      const auto second = math::normal_pair(bits[2], bits[3]);
+      return {first[0], first[1], second[0], second[1]};
+    }
+    // No finer than the type can hold, or rounding could give 1.
+    const int digits = out.dtype == DType::bf16 ? 8 : out.dtype == DType::f16 ? 11 : 24;
+    return {math::uniform(bits[0], digits), math::uniform(bits[1], digits), math::uniform(bits[2], digits),
+            math::uniform(bits[3], digits)};
+  }
+};
+
+struct EmbeddingJob {
+  Buffer table;
+  Buffer indices;
+  Buffer rows;  ///< [count, width]
+  std::int64_t count = 0;
+  std::int64_t table_rows = 0;
+  std::int64_t width = 0;
+};
+
+/// The other way: adds `rows` into `table`, which has the compute type.
+struct EmbeddingGradJob : EmbeddingJob {};
+
+struct LayerNormJob {
+  Buffer x;
+  Buffer residual;  ///< Optional. With it, x + residual is written to `sum`, and that is normalised.
+  Buffer sum;
+  Buffer weight;  ///< Optional.
+  Buffer bias;    ///< Optional.
+  Buffer out;
+  Buffer statistics;  ///< [rows, 2]: the mean, and 1 / standard deviation.
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  double eps = 0;
+};
+
+struct LayerNormGradJob {
+  Buffer x;  ///< What was normalised.
+  Buffer weight;
+  Buffer statistics;
+  Buffer grad;
+  Buffer grad_of_sum;      ///< Optional: added to the result.
+  Buffer grad_x;           ///< Optional.
+  Buffer grad_x_copy;      ///< Optional: the same in another type, for the other side of a residual add.
+  Buffer weight_partials;  ///< Optional: [groups, width], each the sum over `rows_per_group` rows.
+  Buffer bias_partials;    ///< Optional, likewise.
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  std::int64_t rows_per_group = 0;
+  std::int64_t groups = 0;
+};
+
+struct SoftmaxJob {
+  Buffer in;
+  Buffer out;
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  bool log = false;
+};
+
+struct SoftmaxGradJob {
+  Buffer y;
+  Buffer grad;
+  Buffer grad_x;
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  bool log = false;
+};
+
+/// A row with the ignored label has loss 0 and gradient 0.
+struct CrossEntropyJob {
+  Buffer logits;
+  Buffer targets;
+  Buffer losses = {};       ///< Optional: [rows].
+  Buffer gradient = {};     ///< Optional: factor * row weight * (softmax - one-hot). It may be `logits`.
+  Buffer row_weights = {};  ///< Optional, in the compute type.
+  std::int64_t row_weight_stride = 0;
+  float factor = 1;
+  std::int64_t rows = 0;
+  std::int64_t classes = 0;
+  std::int64_t row_stride = 0;  ///< Of `logits` and `gradient`.
+  std::int64_t ignore_index = 0;
+};
+
+/// [batch, heads, rows, columns]. Only a mask may have a column stride other than 1.
+struct Heads {
+  Buffer buffer;
+  std::int64_t batch_stride = 0;
+  std::int64_t head_stride = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t column_stride = 1;
+};
+
+struct AttentionJob {
+  Heads query;
+  Heads key;
+  Heads value;
+  Heads out;
+  Heads mask;         ///< Optional: boolean, or additive in the compute type.
+  Buffer statistics;  ///< [batch, heads, queries, 2]: the softmax's shift, and 1 / its sum (0 with no key).
+  std::int64_t batch = 0;
+  std::int64_t heads = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  std::int64_t key_size = 0;
+  std::int64_t value_size = 0;
+  double scale = 1;
+  bool causal = false;
+  math::DropoutDraw dropout;
+
+  /// A `head` counts through the whole batch.
+  constexpr Matrix matrix(const Heads& all, std::int64_t head) const {
+    return {all.buffer + (head / heads * all.batch_stride + head % heads * all.head_stride), all.row_stride,
+            all.column_stride};
+  }
+
+  /// How many keys the queries before `query_end` can see.
+  constexpr std::int64_t visible_keys(std::int64_t query_end) const {
+    return causal && query_end < keys ? query_end : keys;
+  }
+
+  /// Each row of scores starts a new block of four random numbers.
+  HT_HOST_DEVICE math::RandomBits dropout_bits(std::int64_t head, std::int64_t row,
+                                               std::int64_t column) const {
+    return math::philox(dropout.random, (head * queries + row) * ((keys + 3) / 4) + column / 4);
+  }
+
+  template <class T>
+  HT_HOST_DEVICE static T masked(T score, const Matrix& head_mask, std::int64_t row, std::int64_t column) {
+    const std::int64_t at = row * head_mask.row_stride + column * head_mask.column_stride;
+    if (head_mask.buffer.dtype != DType::boolean) return score + head_mask.buffer.as<T>()[at];
+    return head_mask.buffer.as<std::uint8_t>()[at] != 0 ? score : -math::infinity<T>;
+  }
+};
+
+struct AttentionGradJob : AttentionJob {
+  Heads grad_out;
+  Heads grad_query;
+  Heads grad_key;
+  Heads grad_value;
+};
+
+}  // namespace halftape

@@ -1,0 +1,86 @@
+#include <algorithm>
+
+#include "backend/arrays.h"
+#include "backend/run.h"
+
+namespace halftape::arrays {
+namespace {
+
+/// The stride of `array` along a dimension of the shape it broadcasts to, counted from the innermost.
+std::int64_t broadcast_stride(const Array* array, int from_end) {
+  if (array == nullptr || from_end >= array->rank() || array->size(-1 - from_end) == 1) return 0;
+  return array->stride(-1 - from_end);
+}
+
+/// Merges the dimensions that every operand steps through evenly, so that most maps are one flat run.
+void lay_out(MapJob::Layout& layout, const Array& out, MapInputs inputs) {
+  std::array<std::pair<const Array*, MapJob::Operand*>, 4> all{{{&out, &layout.out}}};
+  std::size_t count = 1;
+  for (const MapInput& input : inputs) {
+    layout.inputs[count - 1].scalar = input.scalar;
+    all[count] = {input.array, &layout.inputs[count - 1]};
+    ++count;
+  }
+  const std::span operands(all.data(), count);
+  for (const auto& [array, operand] : operands) {
+    if (array != nullptr) operand->buffer = array->buffer();
+  }
+
+  for (int from_end = 0; from_end < out.rank(); ++from_end) {
+    const std::int64_t size = out.size(-1 - from_end);
+    if (size == 1) continue;
+    const int last = layout.rank - 1;
+    const auto continues = [&](const auto& entry) {
+      return broadcast_stride(entry.first, from_end) == entry.second->strides[last] * layout.sizes[last];
+    };
+    if (last >= 0 && std::all_of(operands.begin(), operands.end(), continues)) {
+      layout.sizes[last] *= size;
+      continue;
+    }
+    for (const auto& [array, operand] : operands)
+      operand->strides[layout.rank] = broadcast_stride(array, from_end);
+    layout.sizes[layout.rank++] = size;
+  }
+  if (layout.rank == 0) layout.sizes[layout.rank++] = 1;
+  layout.rows = out.numel() / layout.sizes[0];
+}
+
+}  // namespace
+
+void map_into(const Array& out, fn::Functor functor, MapInputs inputs) {
+  if (out.numel() == 0) return;
+  DType widest = out.dtype();
+  for (const MapInput& input : inputs) {
+    widest = promote_types(widest, input.array != nullptr ? input.array->dtype() : input.scalar.dtype());
+  }
+  MapJob job{functor, compute_dtype(widest), {}};
+  lay_out(job.layout, out, inputs);
+  run(out.device(), job);
+}
+
+Array map(fn::Functor functor, DType dtype, MapInputs inputs) {
+  Shape shape;
+  Device device;
+  for (const MapInput& input : inputs) {
+    if (input.array == nullptr) continue;
+    shape = broadcast_shapes("map", shape, input.array->shape());
+    device = input.array->device();
+  }
+  Array out = Array::empty(shape, dtype, device);
+  map_into(out, functor, inputs);
+  return out;
+}
+
+void fill(const Array& out, Scalar value) {
+  const bool truncate =
+      !is_floating(out.dtype()) && out.dtype() != DType::boolean && is_floating(value.dtype());
+  map_into(out, fn::Identity{}, {truncate ? Scalar(math::to_integer(value.real())) : value});
+}
+
+Array full(const Shape& shape, Scalar value, DType dtype, Device device, MemoryCategory category) {
+  Array out = Array::empty(shape, dtype, device, category);
+  fill(out, value);
+  return out;
+}
+
+}  // namespace halftape::arrays
