@@ -1,0 +1,170 @@
+#pragma once
+
+#include <halftape/random.h>
+#include <halftape/tensor.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace halftape {
+
+// Elementwise ops broadcast and promote types as PyTorch does.
+
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b);
+/// True division: integers give `f32`.
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
+Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
+
+Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor lt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor le(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor gt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b);
+
+Tensor neg(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+Tensor relu(const Tensor& x);
+Tensor silu(const Tensor& x);
+
+enum class GeluApproximation { none, tanh };
+Tensor gelu(const Tensor& x, GeluApproximation approximation = GeluApproximation::none);
+
+inline Tensor operator-(const Tensor& x) { return neg(x); }
+inline Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) { return add(a, b); }
+inline Tensor operator-(const TensorOrScalar& a, const TensorOrScalar& b) { return sub(a, b); }
+inline Tensor operator*(const TensorOrScalar& a, const TensorOrScalar& b) { return mul(a, b); }
+inline Tensor operator/(const TensorOrScalar& a, const TensorOrScalar& b) { return div(a, b); }
+inline Tensor operator==(const TensorOrScalar& a, const TensorOrScalar& b) { return eq(a, b); }
+inline Tensor operator!=(const TensorOrScalar& a, const TensorOrScalar& b) { return ne(a, b); }
+inline Tensor operator<(const TensorOrScalar& a, const TensorOrScalar& b) { return lt(a, b); }
+inline Tensor operator<=(const TensorOrScalar& a, const TensorOrScalar& b) { return le(a, b); }
+inline Tensor operator>(const TensorOrScalar& a, const TensorOrScalar& b) { return gt(a, b); }
+inline Tensor operator>=(const TensorOrScalar& a, const TensorOrScalar& b) { return ge(a, b); }
+
+// Reductions add in FP32 or wider, and round once. An empty list of dimensions means all of them.
+
+Tensor sum(const Tensor& x, std::optional<DType> dtype = {});
+Tensor sum(const Tensor& x, int dim, bool keepdim = false, std::optional<DType> dtype = {});
+Tensor sum(const Tensor& x, const Dims& dims, bool keepdim = false, std::optional<DType> dtype = {});
+Tensor mean(const Tensor& x);
+Tensor mean(const Tensor& x, int dim, bool keepdim = false);
+Tensor mean(const Tensor& x, const Dims& dims, bool keepdim = false);
+
+struct MaxResult {
+  Tensor values;
+  Tensor indices;
+};
+
+/// Ties share the gradient evenly.
+Tensor max(const Tensor& x);
+/// The first of several ties wins, and gets the gradient. NaN is larger than every number.
+MaxResult max(const Tensor& x, int dim, bool keepdim = false);
+/// An index into the flattened tensor.
+Tensor argmax(const Tensor& x);
+Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
+
+// Views share storage with `x`.
+
+/// One size may be -1. It copies only when the strides allow no view.
+Tensor reshape(const Tensor& x, const Shape& shape);
+Tensor transpose(const Tensor& x, int a, int b);
+Tensor permute(const Tensor& x, const Dims& order);
+/// As `x[begin:end:step]` in Python: negative bounds count from the end, and all are clamped.
+Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std::int64_t step = 1);
+Tensor expand(const Tensor& x, const Shape& shape);
+Tensor squeeze(const Tensor& x, int dim);
+Tensor unsqueeze(const Tensor& x, int dim);
+
+Tensor cat(const Tensors& tensors, int dim = 0);
+
+/// PyTorch's rules: vectors, matrices, and batches that broadcast.
+Tensor matmul(const Tensor& a, const Tensor& b);
+/// `x [..., in]` times the transpose of `weight [out, in]`, plus `bias [out]`.
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+/// The rows of `weight [count, width]` that `indices` (`i64`, `i32` or `u8`) name.
+Tensor embedding(const Tensor& indices, const Tensor& weight);
+
+Tensor softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});
+Tensor log_softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});
+/// Keeps no mask: backward draws the same random numbers again.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  /// The result's type. Asking for the type of the matmul that follows saves a pass and an FP32 copy.
+  std::optional<DType> dtype = {};
+};
+
+/// Normalises over the trailing dimensions, which must be `normalized_shape`.
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, const LayerNormOptions& options = {});
+
+struct AddLayerNormResult {
+  Tensor sum;
+  Tensor normalized;
+};
+
+/// `x + residual` and its layer norm, in one pass.
+AddLayerNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
+                                  const Tensor& weight = {}, const Tensor& bias = {},
+                                  const LayerNormOptions& options = {});
+
+struct AttentionOptions {
+  /// Broadcasts to `[..., queries, keys]`. Boolean: true where a query may attend. Floating: added to the
+  /// scores; it gets no gradient. A query with no key left gives zeros.
+  Tensor attn_mask = {};
+  double dropout_p = 0;
+  /// Query i sees keys 0 to i. It may be combined with a mask.
+  bool is_causal = false;
+  /// By default 1 / sqrt(head size).
+  std::optional<double> scale = {};
+};
+
+/// `softmax(scale * query key^T) value` for `[..., length, head size]` inputs, never storing the scores.
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options = {});
+
+// Losses are FP32 whatever their inputs (FP64 for FP64 inputs).
+
+enum class Reduction { none, mean, sum };
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean);
+
+inline constexpr std::int64_t default_ignore_index = -100;
+
+struct CrossEntropyOptions {
+  std::int64_t ignore_index = default_ignore_index;
+  /// The mean is over the targets that count, and is 0 when none does.
+  Reduction reduction = Reduction::mean;
+};
+
+/// `logits [..., classes]` against integer `targets [...]`. The classes are always the last dimension.
+Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options = {});
+
+/// How many targets are not `ignore_index`, as an `i64` on their device.
+Tensor count_targets(const Tensor& targets, std::int64_t ignore_index = default_ignore_index);
+
+struct LinearCrossEntropyOptions {
+  Tensor bias = {};
+  std::int64_t ignore_index = default_ignore_index;
+  Reduction reduction = Reduction::mean;
+  /// How many rows of logits exist at once. By default it follows from the number of classes.
+  std::optional<std::int64_t> chunk_rows = {};
+};
+
+/// `cross_entropy(linear(x, weight, bias), targets)` without ever holding all the logits.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                            const LinearCrossEntropyOptions& options = {});
+
+}  // namespace halftape

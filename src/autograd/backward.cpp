@@ -1,0 +1,39 @@
+#include "autograd/backward.h"
+
+#include "autograd/engine.h"
+#include "backend/arrays.h"
+
+namespace halftape {
+
+bool Backward::needs(int input) const { return engine_.wants(node_.inputs[input]); }
+
+MemoryCategory Backward::category(int input) const {
+  return node_.inputs[input].node->leaf ? MemoryCategory::gradients : MemoryCategory::activations;
+}
+
+Array Backward::saved(int index) {
+  std::shared_ptr<SavedTensor>& slot = node_.saved[index];
+  if (!slot) return {};
+  Array value = slot->get(node_.name);
+  if (!engine_.retains_graph()) slot.reset();
+  return value;
+}
+
+void Backward::give(int input, Array gradient) {
+  if (!needs(input)) return;
+  const TensorMeta& meta = this->input(input);
+  if (gradient.shape() != meta.shape || gradient.dtype() != meta.dtype) {
+    gradient = arrays::sum_to(gradient, meta.shape, meta.dtype, category(input));
+  }
+  engine_.deliver(node_.inputs[input], std::move(gradient));
+}
+
+Array Backward::accumulator(int input, DType dtype) {
+  const Leaf* leaf = node_.inputs[input].node->leaf.get();
+  if (!engine_.fills_leaves() || leaf == nullptr || !leaf->grad.defined() || leaf->grad.dtype() != dtype)
+    return {};
+  leaf->grad.storage().mark_written();
+  return leaf->grad;
+}
+
+}  // namespace halftape

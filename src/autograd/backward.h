@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "autograd/node.h"
+
+namespace halftape {
+
+class Engine;
+
+/// What a node's gradient function works with. Inputs and saved tensors have the indices that `Op` gave them.
+class Backward {
+ public:
+  Backward(Engine& engine, Node& node, std::vector<Array> grads)
+      : engine_(engine), node_(node), grads_(std::move(grads)) {}
+
+  /// In the output's shape and type, with any strides; undefined for one of several that got none.
+  Array& grad(int output = 0) { return grads_[output]; }
+  const Node& node() const { return node_; }
+
+  bool needs(int input) const;
+  /// These two are for inputs that are needed.
+  const TensorMeta& input(int input) const { return node_.inputs[input].meta(); }
+  /// The category in which to allocate the input's gradient.
+  MemoryCategory category(int input) const;
+
+  /// Ask once for each: unless the graph is retained the tape lets go of it here, so it is freed, or may be
+  /// overwritten, as soon as the caller is done with it.
+  Array saved(int index);
+
+  /// Passes a gradient on. It is summed over the dimensions that the input was broadcast along, and
+  /// converted.
+  void give(int input, Array gradient);
+  /// The gradient that a leaf input already has, if it has one in `dtype`. Adding to it replaces `give`.
+  Array accumulator(int input, DType dtype);
+
+ private:
+  Engine& engine_;
+  Node& node_;
+  std::vector<Array> grads_;
+};
+
+}  // namespace halftape

@@ -1,0 +1,130 @@
+#include "autograd/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "autograd/backward.h"
+#include "autograd/stream_relay.h"
+#include "backend/arrays.h"
+#include "core/check.h"
+
+namespace halftape {
+namespace {
+
+/// Adds into whichever of the two nothing else can see.
+Array add_gradients(const Array& a, const Array& b) {
+  Array total = a.is_exclusive() ? a : arrays::reuse_or_empty(b, b.dtype());
+  arrays::map_into(total, fn::Add{}, {a, b});
+  return total;
+}
+
+void add_to_leaf(Leaf& leaf, Array gradient) {
+  if (leaf.grad.defined()) {
+    arrays::map_into(leaf.grad, fn::Add{}, {leaf.grad, gradient});
+    leaf.grad.storage().mark_written();
+  } else if (gradient.is_exclusive()) {
+    gradient.storage().set_category(MemoryCategory::gradients);
+    leaf.grad = std::move(gradient);
+  } else {
+    leaf.grad = arrays::clone(gradient, gradient.dtype(), MemoryCategory::gradients);
+  }
+}
+
+}  // namespace
+
+Engine::Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph)
+    : targets_(std::move(targets)), retain_graph_(retain_graph) {
+  find_nodes(outputs);
+  mark_paths_to_targets();
+  check_can_run();
+}
+
+void Engine::find_nodes(const Tensors& outputs) {
+  const auto reach = [&](const Edge& edge) {
+    if (edge.node && position_.try_emplace(edge.node.get()).second) visits_.push_back({edge.node});
+  };
+  for (const Tensor& output : outputs) reach(output.impl().edge);
+  for (std::size_t next = 0; next < visits_.size();)
+    std::ranges::for_each(visits_[next++].node->inputs, reach);
+
+  std::ranges::sort(visits_, std::greater(), [](const Visit& visit) { return visit.node->sequence; });
+  for (std::size_t i = 0; i < visits_.size(); ++i) position_[visits_[i].node.get()] = i;
+}
+
+void Engine::mark_paths_to_targets() {
+  for (const Edge& target : targets_.value_or(std::vector<Edge>())) {
+    if (const auto found = position_.find(target.node.get()); found != position_.end()) {
+      visits_[found->second].is_target = true;
+    }
+  }
+  for (auto visit = visits_.rbegin(); visit != visits_.rend(); ++visit) {
+    const Node& node = *visit->node;
+    if (fills_leaves() && node.leaf) visit->is_target = node.leaf->requires_grad;
+    visit->runs = std::ranges::any_of(node.inputs, [&](const Edge& input) { return wants(input); });
+  }
+}
+
+/// Refuses before any gradient has changed.
+void Engine::check_can_run() const {
+  bool scaled = false;
+  for (const Visit& visit : visits_) {
+    const Node& node = *visit.node;
+    check(!visit.runs || node.gradient, "backward: an earlier pass freed what ", node.name,
+          " saved; give that pass {.retain_graph = true} to walk the graph again");
+    scaled |= node.scales_loss;
+  }
+  const auto unscaled = [](const Visit& visit) { return visit.node->leaf && visit.node->leaf->unscaled; };
+  check(!scaled || !fills_leaves() || std::ranges::none_of(visits_, unscaled),
+        "backward: this would add scaled gradients to ones that LossScaler::unscale has unscaled; "
+        "unscale after the last backward, and call zero_grad before the next");
+}
+
+bool Engine::wants(const Edge& edge) const {
+  if (!edge.node) return false;
+  const Visit& visit = visits_[position_.at(edge.node.get())];
+  return visit.runs || visit.is_target;
+}
+
+void Engine::deliver(const Edge& edge, Array gradient) {
+  if (fills_leaves() && edge.node->leaf) return add_to_leaf(*edge.node->leaf, std::move(gradient));
+  std::vector<Array>& grads = visits_[position_.at(edge.node.get())].grads;
+  grads.resize(edge.node->outputs.size());
+  Array& total = grads[edge.output];
+  total = total.defined() ? add_gradients(total, gradient) : std::move(gradient);
+}
+
+std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (wants(outputs[i].impl().edge)) deliver(outputs[i].impl().edge, std::move(seeds[i]));
+  }
+
+  std::vector<Array> results(targets_ ? targets_->size() : 0);
+  StreamRelay streams;
+  for (Visit& pending : visits_) {
+    const std::shared_ptr<Node> node = std::move(pending.node);
+    std::vector<Array> grads = std::move(pending.grads);
+    for (std::size_t i = 0; pending.is_target && !grads.empty() && i < results.size(); ++i) {
+      if ((*targets_)[i].node == node) results[i] = grads[(*targets_)[i].output];
+    }
+    if (!pending.runs) continue;
+    streams.continue_on(node->stream);
+    run_node(*node, std::move(grads));
+  }
+  return results;
+}
+
+void Engine::run_node(Node& node, std::vector<Array> grads) {
+  // Taken first, so that a node that fails half-way counts as freed.
+  const auto gradient = retain_graph_ ? node.gradient : std::exchange(node.gradient, nullptr);
+  check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
+  if (!grads.empty()) {
+    Backward pass(*this, node, std::move(grads));
+    gradient(pass);
+  }
+  if (!retain_graph_) node.saved.clear();
+  for (const auto& slot : node.saved) {
+    if (slot && slot->can_restore()) slot->clear();
+  }
+}
+
+}  // namespace halftape

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <halftape/autograd.h>
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "autograd/node.h"
+
+namespace halftape {
+
+/// One backward pass. It walks the nodes that the outputs reach, newest first, and frees each as it passes.
+class Engine {
+ public:
+  /// With `targets`, it collects their gradients. Without, it adds to the gradient of every leaf.
+  Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph);
+
+  /// Runs the pass, and returns the targets' gradients.
+  std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds);
+
+  bool retains_graph() const { return retain_graph_; }
+  bool fills_leaves() const { return !targets_; }
+  bool wants(const Edge& edge) const;
+  void deliver(const Edge& edge, Array gradient);
+
+ private:
+  struct Visit {
+    std::shared_ptr<Node> node;
+    std::vector<Array> grads = {};
+    bool is_target = false;
+    /// Whether its gradient function leads to a target.
+    bool runs = false;
+  };
+
+  void find_nodes(const Tensors& outputs);
+  void mark_paths_to_targets();
+  void check_can_run() const;
+  void run_node(Node& node, std::vector<Array> grads);
+
+  std::optional<std::vector<Edge>> targets_;
+  bool retain_graph_;
+  std::vector<Visit> visits_;  // Newest first.
+  std::unordered_map<const Node*, std::size_t> position_;
+};
+
+}  // namespace halftape

@@ -1,0 +1,42 @@
+#include "autograd/node.h"
+
+#include <atomic>
+#include <utility>
+
+namespace halftape {
+namespace {
+
+std::atomic<std::uint64_t> nodes_made = 0;
+
+/// Deleting a node releases its inputs. They queue up here rather than nest on the stack.
+void delete_without_recursion(Node* node) {
+  thread_local Node* queue = nullptr;
+  thread_local bool draining = false;
+  node->next_to_delete = std::exchange(queue, node);
+  if (std::exchange(draining, true)) return;
+  while (queue != nullptr) delete std::exchange(queue, queue->next_to_delete);
+  draining = false;
+}
+
+}  // namespace
+
+std::shared_ptr<Node> Node::make(std::string_view name) {
+  std::shared_ptr<Node> node(new Node, delete_without_recursion);
+  node->name = name;
+  node->sequence = nodes_made++;
+  return node;
+}
+
+bool Edge::requires_grad() const { return node && (!node->leaf || node->leaf->requires_grad); }
+
+const TensorMeta& Edge::meta() const { return node->outputs[output]; }
+
+Tensor make_tensor(Array array, Edge edge) {
+  if (!array.defined()) return {};
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = std::move(array);
+  impl->edge = std::move(edge);
+  return Tensor(std::move(impl));
+}
+
+}  // namespace halftape

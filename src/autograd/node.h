@@ -1,0 +1,81 @@
+#pragma once
+
+#include <halftape/tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "array/array.h"
+#include "autograd/saved.h"
+
+namespace halftape {
+
+class Backward;
+struct Node;
+
+/// What a tensor's gradient must look like.
+struct TensorMeta {
+  Shape shape;
+  DType dtype = DType::f32;
+  Device device;
+
+  static TensorMeta of(const Array& array) { return {array.shape(), array.dtype(), array.device()}; }
+};
+
+/// Where a gradient goes: one output of a node. It keeps no data alive.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;
+
+  bool requires_grad() const;
+  const TensorMeta& meta() const;
+};
+
+/// The end of the tape for a tensor that no op made.
+struct Leaf {
+  bool requires_grad = true;
+  /// Contiguous.
+  Array grad;
+  /// The loss scale has been divided out of `grad`, so no scaled gradient may be added to it.
+  bool unscaled = false;
+};
+
+/// One op on the tape.
+struct Node {
+  /// Dropping the last reference to a long chain of these does not recurse.
+  static std::shared_ptr<Node> make(std::string_view name);
+
+  std::string name;
+  /// Larger than that of any node it depends on.
+  std::uint64_t sequence = 0;
+  std::vector<Edge> inputs;
+  std::vector<TensorMeta> outputs;
+  /// Null where the op turned out not to need the tensor.
+  std::vector<std::shared_ptr<SavedTensor>> saved;
+  /// Captures no tensors. Empty for a leaf, and once a backward pass has freed the node.
+  std::function<void(Backward&)> gradient;
+  Stream stream;
+  std::unique_ptr<Leaf> leaf;
+  bool scales_loss = false;
+
+  Node* next_to_delete = nullptr;
+};
+
+/// What a `Tensor` points to.
+struct TensorImpl {
+  Array array;
+  Edge edge;
+
+  Leaf* leaf() const { return edge.node ? edge.node->leaf.get() : nullptr; }
+};
+
+inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
+inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array(); }
+
+/// An undefined array gives an undefined tensor.
+Tensor make_tensor(Array array, Edge edge = {});
+
+}  // namespace halftape

@@ -1,0 +1,70 @@
+#include "autograd/op.h"
+
+#include <bit>
+
+#include "autograd/checkpoint.h"
+#include "core/check.h"
+#include "core/state.h"
+
+namespace halftape {
+
+Op::Op(std::string_view name, std::size_t input_count)
+    : name_(name),
+      input_count_(input_count),
+      first_new_storage_(Storage::next_id()),
+      lineage_(std::hash<std::string_view>()(name)) {}
+
+Op::Op(std::string_view name, std::initializer_list<std::reference_wrapper<const Tensor>> inputs)
+    : Op(name, inputs.size()) {
+  std::optional<Device> device;
+  std::size_t position = 0;
+  for (const Tensor& input : inputs) {
+    add_input(input, position++);
+    if (!input.defined()) continue;
+    if (!device) device = input.device();
+    check(input.device() == *device, name, ": expected all tensors on one device, got ", *device, " and ",
+          input.device());
+  }
+}
+
+Op Op::over(std::string_view name, const Tensors& inputs) {
+  Op op(name, inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) op.add_input(inputs[i], i);
+  return op;
+}
+
+void Op::add_input(const Tensor& input, std::size_t position) {
+  if (!input.defined()) return;
+  const auto& [array, edge] = input.impl();
+  lineage_ = hash_combine(hash_combine(lineage_, array.storage().lineage()), array.offset());
+  if (!edge.requires_grad() || !execution_state().grad_enabled) return;
+  if (!node_) {
+    node_ = Node::make(name_);
+    node_->inputs.resize(input_count_);
+  }
+  node_->inputs[position] = edge;
+}
+
+void Op::save_if(bool needed, const Array& array) {
+  if (recording())
+    node_->saved.push_back(needed && array.defined() ? save_for_backward(array, lineage_) : nullptr);
+}
+
+void Op::depends_on(double number) {
+  lineage_ = hash_combine(lineage_, std::bit_cast<std::uint64_t>(number));
+}
+
+Tensor Op::add_output(Array output, bool differentiable) {
+  // A view keeps the lineage of the storage that it shares.
+  if (output.storage().id() >= first_new_storage_) output.storage().extend_lineage(lineage_);
+  Edge edge;
+  if (recording()) {
+    if (differentiable && is_floating(output.dtype()))
+      edge = {node_, static_cast<int>(node_->outputs.size())};
+    node_->outputs.push_back(TensorMeta::of(output));
+    if (output.device().is_cuda()) node_->stream = current_stream(output.device());
+  }
+  return make_tensor(std::move(output), std::move(edge));
+}
+
+}  // namespace halftape

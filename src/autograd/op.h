@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "autograd/backward.h"
+#include "autograd/node.h"
+
+namespace halftape {
+
+/// Puts one op on the tape: name the inputs, save what the gradient needs, compute, and finish.
+///
+/// Save before computing where you can. A replay stops at the last save that backward needs, and so skips
+/// the computation that follows it.
+class Op {
+ public:
+  /// Undefined inputs stand for optional ones. The others must share a device.
+  Op(std::string_view name, std::initializer_list<std::reference_wrapper<const Tensor>> inputs);
+  /// For any number of inputs, on any devices.
+  static Op over(std::string_view name, const Tensors& inputs);
+
+  bool recording() const { return node_ != nullptr; }
+  bool needs_grad(int input) const { return recording() && node_->inputs[input].node; }
+
+  /// Each call takes the next index of `Backward::saved`, even if it saves nothing.
+  void save(const Array& array) { save_if(true, array); }
+  void save_if(bool needed, const Array& array);
+  /// Declares a number that the result depends on, so that a replay notices if it has changed.
+  void depends_on(double number);
+
+  template <class Gradient>
+  Tensor finish(Array output, Gradient gradient) {
+    set_gradient(std::move(gradient));
+    return add_output(std::move(output));
+  }
+
+  /// For an op with several outputs or with no gradient, `finish` in parts.
+  template <class Gradient>
+  void set_gradient(Gradient gradient) {
+    if (recording()) node_->gradient = std::move(gradient);
+  }
+  Tensor add_output(Array output, bool differentiable = true);
+
+ private:
+  Op(std::string_view name, std::size_t input_count);
+  void add_input(const Tensor& input, std::size_t position);
+
+  std::string_view name_;
+  std::size_t input_count_;
+  std::uint64_t first_new_storage_;
+  std::uint64_t lineage_;
+  std::shared_ptr<Node> node_;
+};
+
+}  // namespace halftape

@@ -1,0 +1,20 @@
+#include "autograd/saved.h"
+
+#include "core/check.h"
+
+namespace halftape {
+
+void SavedTensor::set(const Array& value) {
+  value_ = value;
+  version_ = value.storage().version();
+}
+
+const Array& SavedTensor::get(std::string_view op) {
+  if (!has_value()) restorer_->restore();
+  const std::uint64_t version = value_.storage().version();
+  check(version == version_, "backward: a ", value_.dtype(), ' ', value_.shape(), " tensor that ", op,
+        " saved has been written in place since (expected version ", version_, ", got ", version, ")");
+  return value_;
+}
+
+}  // namespace halftape

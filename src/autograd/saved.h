@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "array/array.h"
+
+namespace halftape {
+
+/// A way to get a saved tensor back instead of keeping it.
+class Restorer {
+ public:
+  virtual ~Restorer() = default;
+  /// Gives a value to every empty slot that relies on this restorer.
+  virtual void restore() = 0;
+};
+
+/// A slot on the tape for one array that backward needs: either kept, or empty until it is restored.
+class SavedTensor {
+ public:
+  explicit SavedTensor(const Array& value) { set(value); }
+  explicit SavedTensor(std::shared_ptr<Restorer> restorer) : restorer_(std::move(restorer)) {}
+
+  bool has_value() const { return value_.defined(); }
+  void set(const Array& value);
+  /// Restores the value if need be, and checks that nothing has written to it since it was saved.
+  const Array& get(std::string_view op);
+  void clear() { value_ = {}; }
+  bool can_restore() const { return restorer_ != nullptr; }
+
+ private:
+  Array value_;
+  std::uint64_t version_ = 0;
+  std::shared_ptr<Restorer> restorer_;
+};
+
+}  // namespace halftape

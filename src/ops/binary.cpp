@@ -1,0 +1,168 @@
+#include <halftape/ops.h>
+
+#include <utility>
+
+#include "autograd/op.h"
+#include "backend/arrays.h"
+#include "core/check.h"
+#include "ops/dtypes.h"
+
+namespace halftape {
+namespace {
+
+using arrays::MapInput;
+
+MapInput array_or(const Array& array, Scalar scalar) {
+  return array.defined() ? MapInput(array) : MapInput(scalar);
+}
+
+MapInput input_of(const TensorOrScalar& x) {
+  return x.tensor().defined() ? MapInput(array_of(x.tensor())) : MapInput(x.scalar());
+}
+
+Shape shape_of(const TensorOrScalar& x) { return x.tensor().defined() ? x.tensor().shape() : Shape(); }
+
+Device device_of(std::string_view name, const TensorOrScalar& a, const TensorOrScalar& b) {
+  check(a.tensor().defined() || b.tensor().defined(), name, ": expected a tensor, got two scalars");
+  return (a.tensor().defined() ? a : b).tensor().device();
+}
+
+Op binary_op(std::string_view name, const TensorOrScalar& a, const TensorOrScalar& b) {
+  Op op(name, {a.tensor(), b.tensor()});
+  op.depends_on(a.scalar().real());
+  op.depends_on(b.scalar().real());
+  return op;
+}
+
+Array empty_result(std::string_view name, const TensorOrScalar& a, const TensorOrScalar& b, DType dtype) {
+  return Array::empty(broadcast_shapes(name, shape_of(a), shape_of(b)), dtype, device_of(name, a, b));
+}
+
+Array combine(std::string_view name, fn::Functor functor, const TensorOrScalar& a, const TensorOrScalar& b,
+              DType dtype) {
+  Array out = empty_result(name, a, b, dtype);
+  arrays::map_into(out, functor, {input_of(a), input_of(b)});
+  return out;
+}
+
+/// Passes on functor(inputs...). Terms that a broadcast will sum are not rounded to half first.
+void give_map(Backward& pass, int input, fn::Functor functor, arrays::MapInputs inputs) {
+  if (!pass.needs(input)) return;
+  const TensorMeta& meta = pass.input(input);
+  const Shape& shape = pass.grad().shape();
+  Array gradient =
+      Array::empty(shape, shape == meta.shape ? meta.dtype : compute_dtype(meta.dtype), meta.device);
+  arrays::map_into(gradient, functor, inputs);
+  pass.give(input, std::move(gradient));
+}
+
+/// The gradient for one operand of a binary op: a functor of the incoming gradient and of what it `uses`.
+struct Partial {
+  enum class Uses { other, both };
+  fn::Functor functor;
+  Uses uses = Uses::both;
+};
+
+Tensor binary(std::string_view name, const TensorOrScalar& a, const TensorOrScalar& b, DType dtype,
+              fn::Functor forward, Partial of_a, Partial of_b) {
+  Op op = binary_op(name, a, b);
+  op.save_if(op.needs_grad(1) || (op.needs_grad(0) && of_a.uses == Partial::Uses::both),
+             array_or_none(a.tensor()));
+  op.save_if(op.needs_grad(0) || (op.needs_grad(1) && of_b.uses == Partial::Uses::both),
+             array_or_none(b.tensor()));
+  const std::array scalars{a.scalar(), b.scalar()};
+  return op.finish(
+      combine(name, forward, a, b, dtype), [partials = std::array{of_a, of_b}, scalars](Backward& pass) {
+        const std::array saved{pass.saved(0), pass.saved(1)};
+        const std::array operands{array_or(saved[0], scalars[0]), array_or(saved[1], scalars[1])};
+        for (const int i : {0, 1}) {
+          const auto& [functor, uses] = partials[i];
+          if (uses == Partial::Uses::other)
+            give_map(pass, i, functor, {pass.grad(), operands[1 - i]});
+          else
+            give_map(pass, i, functor, {pass.grad(), operands[0], operands[1]});
+        }
+      });
+}
+
+Tensor compare(std::string_view name, fn::Functor functor, const TensorOrScalar& a, const TensorOrScalar& b) {
+  Op op = binary_op(name, a, b);
+  Array out = empty_result(name, a, b, DType::boolean);
+  // Both sides are rounded to their common type first, so that a half tensor that holds 0.1 equals 0.1.
+  const DType common = result_type(a, b);
+  const auto rounded = [&](const TensorOrScalar& x) {
+    if (x.tensor().defined())
+      return is_floating(common) ? arrays::cast(array_of(x.tensor()), common) : array_of(x.tensor());
+    return is_half(common) ? arrays::full({}, x.scalar(), common, out.device()) : Array();
+  };
+  arrays::map_into(out, functor, {array_or(rounded(a), a.scalar()), array_or(rounded(b), b.scalar())});
+  return op.add_output(std::move(out));
+}
+
+}  // namespace
+
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary_op("add", a, b)
+      .finish(combine("add", fn::Add{}, a, b, result_type(a, b)), [](Backward& pass) {
+        if (pass.needs(0) && pass.needs(1)) pass.give(0, pass.grad());
+        pass.give(pass.needs(1) ? 1 : 0, std::move(pass.grad()));
+      });
+}
+
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {
+  const DType dtype = result_type(a, b);
+  check(dtype != DType::boolean, "sub: expected numbers, got booleans; use ne() for exclusive or");
+  return binary_op("sub", a, b).finish(combine("sub", fn::Sub{}, a, b, dtype), [](Backward& pass) {
+    give_map(pass, 1, fn::Mul{}, {pass.grad(), -1});
+    pass.give(0, std::move(pass.grad()));
+  });
+}
+
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b) {
+  const Partial times_other{fn::Mul{}, Partial::Uses::other};
+  return binary("mul", a, b, result_type(a, b), fn::Mul{}, times_other, times_other);
+}
+
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("div", a, b, floating(result_type(a, b)), fn::Div{}, {fn::Div{}, Partial::Uses::other},
+                {fn::DivGradDivisor{}});
+}
+
+Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent) {
+  const DType dtype = fp32_under_autocast(result_type(base, exponent), device_of("pow", base, exponent));
+  return binary("pow", base, exponent, dtype, fn::Pow{}, {fn::PowGradBase{}}, {fn::PowGradExponent{}});
+}
+
+Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("maximum", a, b, result_type(a, b), fn::Maximum{}, {fn::GradIfGreater{}}, {fn::GradIfLess{}});
+}
+
+Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
+  return binary("minimum", a, b, result_type(a, b), fn::Minimum{}, {fn::GradIfLess{}}, {fn::GradIfGreater{}});
+}
+
+Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
+  check(condition.dtype() == DType::boolean, "where: expected a boolean condition, got ", condition.dtype());
+  Op op("where", {a.tensor(), b.tensor(), condition});
+  op.depends_on(a.scalar().real());
+  op.depends_on(b.scalar().real());
+  op.save(array_of(condition));
+  const Shape shape =
+      broadcast_shapes("where", condition.shape(), broadcast_shapes("where", shape_of(a), shape_of(b)));
+  Array out = Array::empty(shape, result_type(a, b), condition.device());
+  arrays::map_into(out, fn::Where{}, {array_of(condition), input_of(a), input_of(b)});
+  return op.finish(std::move(out), [](Backward& pass) {
+    const Array chosen = pass.saved(0);
+    give_map(pass, 0, fn::Where{}, {chosen, pass.grad(), 0});
+    give_map(pass, 1, fn::Where{}, {chosen, 0, pass.grad()});
+  });
+}
+
+Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("eq", fn::Equal{}, a, b); }
+Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("ne", fn::NotEqual{}, a, b); }
+Tensor lt(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("lt", fn::Less{}, a, b); }
+Tensor le(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("le", fn::LessEqual{}, a, b); }
+Tensor gt(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("gt", fn::Less{}, b, a); }
+Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("ge", fn::LessEqual{}, b, a); }
+
+}  // namespace halftape

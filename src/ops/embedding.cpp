@@ -1,0 +1,43 @@
+#include <halftape/ops.h>
+
+#include "autograd/op.h"
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/check.h"
+#include "ops/dtypes.h"
+
+namespace halftape {
+namespace {
+
+template <class Job>
+void run_over(const Array& table, const Array& indices, const Array& rows) {
+  if (rows.numel() == 0) return;
+  run(table.device(), Job{EmbeddingJob{table.buffer(), indices.buffer(), rows.buffer(), indices.numel(),
+                                       table.size(0), table.size(1)}});
+}
+
+}  // namespace
+
+Tensor embedding(const Tensor& indices, const Tensor& weight) {
+  require_indices("embedding", indices.dtype());
+  require_floating("embedding", weight.dtype());
+  check(weight.dim() == 2, "embedding: expected a weight [count, width], got ", weight.shape());
+  Op op("embedding", {weight, indices});
+  const Array ids = arrays::contiguous(array_of(indices), DType::i64);
+  op.save(ids);
+  Array out = Array::empty(concat_shapes(ids.shape(), {weight.size(1)}), weight.dtype(), weight.device());
+  run_over<EmbeddingJob>(arrays::contiguous(array_of(weight)), ids, out);
+
+  return op.finish(std::move(out), [](Backward& pass) {
+    const TensorMeta& meta = pass.input(0);
+    const DType dtype = compute_dtype(meta.dtype);
+    // A tied head has already made this gradient, and a second table of that size would set the peak.
+    Array table = pass.accumulator(0, dtype);
+    const bool is_new = !table.defined();
+    if (is_new) table = arrays::full(meta.shape, 0, dtype, meta.device, pass.category(0));
+    run_over<EmbeddingGradJob>(table, pass.saved(0), arrays::contiguous(pass.grad()));
+    if (is_new) pass.give(0, std::move(table));
+  });
+}
+
+}  // namespace halftape

@@ -1,0 +1,84 @@
+#include <halftape/factories.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "autograd/checkpoint.h"
+#include "autograd/node.h"
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/check.h"
+#include "core/state.h"
+#include "ops/dtypes.h"
+
+namespace halftape {
+namespace {
+
+Tensor new_leaf(Array array, bool requires_grad) {
+  start_lineage(array.storage());
+  return make_tensor(std::move(array)).set_requires_grad(requires_grad);
+}
+
+Tensor draw(std::string_view op, RandomJob::Kind kind, const Shape& shape, const TensorOptions& options) {
+  Tensor out = empty(shape, options);
+  require_floating(op, out.dtype());
+  run(out.device(), RandomJob{kind, {draw_random()}, {}, array_of(out).buffer(), out.numel()});
+  return out;
+}
+
+}  // namespace
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return new_leaf(Array::empty(shape, options.dtype.value_or(DType::f32), options.device),
+                  options.requires_grad);
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0.0, options); }
+Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1.0, options); }
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  return new_leaf(arrays::full(shape, value, options.dtype.value_or(value.dtype()), options.device),
+                  options.requires_grad);
+}
+
+Tensor zeros_like(const Tensor& other) { return zeros(other.shape(), {other.dtype(), other.device()}); }
+Tensor ones_like(const Tensor& other) { return ones(other.shape(), {other.dtype(), other.device()}); }
+
+Tensor arange(std::int64_t count, const TensorOptions& options) {
+  const Array values = Array::empty({count}, DType::i64, Device::cpu());
+  auto* first = values.buffer().as<std::int64_t>();
+  std::iota(first, first + count, std::int64_t{0});
+  return detail::from_host(first, count, DType::i64, {count}, options);
+}
+
+Tensor rand(const Shape& shape, const TensorOptions& options) {
+  return draw("rand", RandomJob::Kind::uniform, shape, options);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options) {
+  return draw("randn", RandomJob::Kind::normal, shape, options);
+}
+
+Tensor detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,
+                         const TensorOptions& options) {
+  check(static_cast<std::int64_t>(count) == shape.numel(), "from_vector: shape ", shape, " takes ",
+        shape.numel(), " values, got ", count);
+  const Tensor borrowed = from_blob(const_cast<void*>(values), shape, {.dtype = dtype});
+  const Array copy = arrays::clone(array_of(borrowed), options.dtype.value_or(dtype));
+  return new_leaf(arrays::to_device(copy, options.device), options.requires_grad);
+}
+
+Tensor from_blob(void* data, const Shape& shape, BlobOptions options) {
+  check(shape.numel() == 0 || data != nullptr, "from_blob: got a null pointer for shape ", shape);
+  check(reinterpret_cast<std::uintptr_t>(data) % size_of(options.dtype) == 0, "from_blob: ", data,
+        " is not aligned for ", options.dtype);
+  const Strides strides = options.strides.value_or(row_major_strides(shape));
+  check(strides.size() == shape.size() &&
+            std::ranges::all_of(strides, [](std::int64_t stride) { return stride >= 0; }),
+        "from_blob: expected a stride of 0 or more for each dimension of ", shape, ", got ", strides);
+  if (options.device.is_cuda()) device_properties(options.device);  // Throws if there is no such device.
+  auto storage = std::make_shared<Storage>(data, options.device, std::move(options.deleter));
+  return new_leaf(Array(std::move(storage), shape, strides, options.dtype), false);
+}
+
+}  // namespace halftape

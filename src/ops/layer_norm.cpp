@@ -1,0 +1,127 @@
+#include <halftape/ops.h>
+
+#include <algorithm>
+
+#include "autograd/op.h"
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/check.h"
+#include "ops/dtypes.h"
+
+namespace halftape {
+namespace {
+
+enum Input { x_input, residual_input, weight_input, bias_input };
+enum Output { normalized_output, sum_output };
+
+Array contiguous_or_none(const Array& array) { return array.defined() ? arrays::contiguous(array) : Array(); }
+
+void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) {
+  const bool has_sum = pass.node().outputs.size() > sum_output;
+  Array grad_of_sum = has_sum ? std::move(pass.grad(sum_output)) : Array();
+  if (!pass.grad(normalized_output).defined()) {
+    for (const Input input : {x_input, residual_input}) pass.give(input, grad_of_sum);
+    return;
+  }
+  grad_of_sum = contiguous_or_none(grad_of_sum);
+  const Array grad = arrays::contiguous(pass.grad(normalized_output));
+  const Array x = pass.saved(0);
+  const Array weight = pass.saved(1);
+  const Array statistics = pass.saved(2);
+
+  constexpr std::int64_t most_groups = 512;
+  const std::int64_t rows_per_group = std::max<std::int64_t>(16, ceil_div(rows, most_groups));
+  const std::int64_t groups = ceil_div(rows, rows_per_group);
+  std::array<Array, 4> grads;
+  for (const Input input : {x_input, residual_input}) {
+    if (!pass.needs(input)) continue;
+    const DType dtype = pass.input(input).dtype;
+    grads[input] = grad_of_sum.defined() ? arrays::reuse_or_empty(grad_of_sum, dtype)
+                                         : Array::empty(x.shape(), dtype, x.device());
+  }
+  for (const Input input : {weight_input, bias_input}) {
+    if (!pass.needs(input)) continue;
+    grads[input] = Array::empty({groups, width}, statistics.dtype(), x.device(), MemoryCategory::workspace);
+  }
+
+  LayerNormGradJob job{x.buffer(),
+                       weight.buffer(),
+                       statistics.buffer(),
+                       grad.buffer(),
+                       grad_of_sum.buffer(),
+                       grads[x_input].buffer(),
+                       grads[residual_input].buffer(),
+                       grads[weight_input].buffer(),
+                       grads[bias_input].buffer(),
+                       rows,
+                       width,
+                       rows_per_group,
+                       groups};
+  if (!job.grad_x) std::swap(job.grad_x, job.grad_x_copy);
+  if (x.numel() > 0) run(x.device(), job);
+  grad_of_sum = {};
+
+  for (const Input input : {weight_input, bias_input}) {
+    if (!pass.needs(input)) continue;
+    grads[input] = arrays::reshape(grads[input], concat_shapes({groups}, pass.input(input).shape));
+  }
+  for (const Input input : {x_input, residual_input, weight_input, bias_input})
+    pass.give(input, std::move(grads[input]));
+}
+
+/// `residual` is undefined, or has the shape of `x`.
+AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tensor& residual,
+                             const Shape& shape, const Tensor& weight, const Tensor& bias,
+                             const LayerNormOptions& options) {
+  const int leading = x.dim() - shape.size();
+  check(!shape.empty() && leading >= 0 && sub_shape(x.shape(), leading, x.dim()) == shape, name,
+        ": expected an input that ends in ", shape, ", got ", x.shape());
+  for (const Tensor& parameter : {weight, bias}) {
+    if (!parameter.defined()) continue;
+    check(parameter.shape() == shape, name, ": expected a weight and bias of shape ", shape, ", got ",
+          parameter.shape());
+  }
+  check(options.eps >= 0, name, ": expected an eps of 0 or more, got ", options.eps);
+  const DType sum_dtype = residual.defined() ? promote_types(x.dtype(), residual.dtype()) : x.dtype();
+  const DType dtype = options.dtype.value_or(fp32_under_autocast(sum_dtype, x.device()));
+  require_floating(name, sum_dtype);
+  require_floating(name, dtype);
+
+  Op op(name, {x, residual, weight, bias});
+  const std::int64_t rows = sub_shape(x.shape(), 0, leading).numel();
+  const std::int64_t width = shape.numel();
+  const Array in = arrays::contiguous(array_of(x));
+  const Array branch = contiguous_or_none(array_or_none(residual));
+  const Array scale = contiguous_or_none(array_or_none(weight));
+  const Array shift = contiguous_or_none(array_or_none(bias));
+  const Array sum = residual.defined() ? Array::empty(x.shape(), sum_dtype, x.device()) : in;
+  const Array out = Array::empty(x.shape(), dtype, x.device());
+  const Array statistics = Array::empty({rows, 2}, compute_dtype(sum_dtype), x.device());
+  if (x.numel() > 0) {
+    run(x.device(), LayerNormJob{in.buffer(), branch.buffer(), sum.buffer(), scale.buffer(), shift.buffer(),
+                                 out.buffer(), statistics.buffer(), rows, width, options.eps});
+  }
+  op.save(sum);
+  op.save(scale);
+  op.save(statistics);
+
+  const Tensor normalized =
+      op.finish(out, [rows, width](Backward& pass) { layer_norm_backward(pass, rows, width); });
+  return {residual.defined() ? op.add_output(sum) : x, normalized};
+}
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
+                  const LayerNormOptions& options) {
+  return normalize("layer_norm", x, {}, normalized_shape, weight, bias, options).normalized;
+}
+
+AddLayerNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
+                                  const Tensor& weight, const Tensor& bias, const LayerNormOptions& options) {
+  if (x.shape() != residual.shape())
+    return normalize("add_layer_norm", x + residual, {}, normalized_shape, weight, bias, options);
+  return normalize("add_layer_norm", x, residual, normalized_shape, weight, bias, options);
+}
+
+}  // namespace halftape

@@ -1,0 +1,140 @@
+#include <halftape/checkpoint.h>
+#include <halftape/ops.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "autograd/autocast.h"
+#include "autograd/op.h"
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/check.h"
+#include "ops/dtypes.h"
+#include "ops/losses.h"
+#include "ops/matmul.h"
+
+// The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
+// is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
+// those.
+
+namespace halftape {
+namespace {
+
+constexpr std::string_view name = "linear_cross_entropy";
+constexpr std::int64_t logits_per_chunk = std::int64_t{1} << 26;
+/// Rows of logits start on 16-byte boundaries whatever the number of classes.
+constexpr std::int64_t row_alignment = 8;
+
+/// The loss scale is not known yet, and 1 / classes is subnormal in FP16. (softmax - one-hot) lies in
+/// [-1, 1], so this fixed factor lifts it without overflow.
+float headroom(DType dtype) { return dtype == DType::f16 ? 0x1p14f : 1.0f; }
+
+std::int64_t default_chunk_rows(std::int64_t classes) {
+  const std::int64_t rows = std::max<std::int64_t>(logits_per_chunk / std::max<std::int64_t>(classes, 1), 1);
+  return static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(rows)));
+}
+
+/// Each row has an upstream gradient of its own, so here the chunks are recomputed in backward instead.
+Tensor per_row_losses(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                      const LinearCrossEntropyOptions& options, std::int64_t chunk_rows) {
+  const auto losses_of = [ignore_index = options.ignore_index](const Tensor& rows, const Tensor& matrix,
+                                                               const Tensor& bias, const Tensor& labels) {
+    return cross_entropy(linear(rows, matrix, bias), labels, {ignore_index, Reduction::none});
+  };
+  const Tensor rows = reshape(x, {targets.numel(), x.size(-1)});
+  const Tensor labels = reshape(targets, {targets.numel()});
+  Tensors chunks;
+  for (std::int64_t first = 0; first < targets.numel() || chunks.empty(); first += chunk_rows) {
+    chunks.push_back(checkpoint(losses_of, slice(rows, 0, first, first + chunk_rows), weight, options.bias,
+                                slice(labels, 0, first, first + chunk_rows)));
+  }
+  return reshape(cat(chunks), targets.shape());
+}
+
+/// The summed loss's gradients times the headroom. Each is undefined if its input needs none.
+struct Gradients {
+  Array x;
+  Array weight;
+  Array bias;
+
+  bool any() const { return x.defined() || weight.defined() || bias.defined(); }
+
+  void add_chunk(const Array& grad_logits, const Array& rows, const Array& matrix, std::int64_t first) const {
+    const arrays::GemmOptions sum{.accumulate = first > 0};
+    if (x.defined()) arrays::gemm(as_rows(x).sliced(0, first, first + rows.size(0)), grad_logits, matrix);
+    if (weight.defined()) arrays::gemm(weight, grad_logits.transposed(), rows, sum);
+    if (bias.defined()) {
+      const Array ones =
+          arrays::full({1, rows.size(0)}, 1, rows.dtype(), rows.device(), MemoryCategory::workspace);
+      arrays::gemm(as_rows(bias), ones, grad_logits, sum);
+    }
+  }
+};
+
+void scale_gradients(Backward& pass, float lifted_by) {
+  const DType dtype = pass.grad().dtype();
+  const Array divisor = arrays::map(fn::Mul{}, dtype, {pass.saved(3), lifted_by});
+  const Array factor = arrays::map(fn::Div{}, dtype, {pass.grad(), divisor});
+  for (int input = 0; input < 3; ++input) {
+    if (!pass.needs(input)) continue;
+    Array unscaled = pass.saved(input);
+    Array gradient = arrays::reuse_or_empty(unscaled, pass.input(input).dtype, pass.category(input));
+    arrays::map_into(gradient, fn::Mul{}, {std::exchange(unscaled, {}), factor});
+    pass.give(input, std::move(gradient));
+  }
+}
+
+}  // namespace
+
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& targets,
+                            const LinearCrossEntropyOptions& options) {
+  const Tensor& bias = options.bias;
+  check_linear_shapes(name, x, weight, bias);
+  const Array labels = flat_targets(name, x, targets);
+  const std::int64_t count = labels.numel();
+  const std::int64_t classes = weight.size(0);
+  std::int64_t chunk_rows = options.chunk_rows.value_or(default_chunk_rows(classes));
+  check(chunk_rows > 0, name, ": expected a positive chunk_rows, got ", chunk_rows);
+  chunk_rows = std::min(chunk_rows, std::max<std::int64_t>(count, 1));
+  if (options.reduction == Reduction::none) return per_row_losses(x, weight, targets, options, chunk_rows);
+
+  Op op(name, {x, weight, bias, targets});
+  const Device device = x.device();
+  const DType dtype = half_under_autocast(name, {x, weight, bias});
+  const DType wide = compute_dtype(dtype);
+  const Array rows = as_rows(operand(x, dtype));
+  const Array matrix = operand(weight, dtype);
+  const arrays::GemmOptions with_bias{.bias = bias.defined() ? operand(bias, dtype) : Array()};
+  Gradients gradients;
+  if (op.needs_grad(0)) gradients.x = Array::empty(x.shape(), wide, device);
+  if (op.needs_grad(1))
+    gradients.weight = Array::empty(weight.shape(), wide, device, MemoryCategory::gradients);
+  if (op.needs_grad(2)) gradients.bias = Array::empty(bias.shape(), wide, device, MemoryCategory::gradients);
+
+  const Array losses = Array::empty({count}, wide, device);
+  const Array chunk =
+      Array::empty({chunk_rows, round_up(classes, row_alignment)}, dtype, device, MemoryCategory::workspace);
+  // No rows still make one chunk, which zeroes the weights' gradients.
+  for (std::int64_t first = 0; first < std::max<std::int64_t>(count, 1); first += chunk_rows) {
+    const std::int64_t last = std::min(first + chunk_rows, count);
+    const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, classes);
+    arrays::gemm(logits, rows.sliced(0, first, last), matrix.transposed(), with_bias);
+    run(device, CrossEntropyJob{.logits = logits.buffer(),
+                                .targets = labels.buffer() + first,
+                                .losses = losses.buffer() + first,
+                                .gradient = gradients.any() ? logits.buffer() : Buffer(),
+                                .factor = headroom(dtype),
+                                .rows = last - first,
+                                .classes = classes,
+                                .row_stride = chunk.size(1),
+                                .ignore_index = options.ignore_index});
+    gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
+  }
+
+  const Array divisor = loss_divisor(labels, options.ignore_index, options.reduction, wide);
+  for (const Array& array : {gradients.x, gradients.weight, gradients.bias, divisor}) op.save(array);
+  return op.finish(reduce_losses(losses, divisor),
+                   [dtype](Backward& pass) { scale_gradients(pass, headroom(dtype)); });
+}
+
+}  // namespace halftape

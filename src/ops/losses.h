@@ -1,0 +1,22 @@
+#pragma once
+
+#include <halftape/ops.h>
+
+#include <string_view>
+
+#include "array/array.h"
+
+// What cross_entropy and linear_cross_entropy share.
+
+namespace halftape {
+
+/// Checks that there is one target for each row of `rows [..., width]`, and returns them flat, as i64.
+Array flat_targets(std::string_view op, const Tensor& rows, const Tensor& targets);
+
+/// What the summed loss is divided by: for the mean, the number of targets that count, but at least 1.
+Array loss_divisor(const Array& targets, std::int64_t ignore_index, Reduction reduction, DType dtype);
+
+/// sum(losses) / divisor
+Array reduce_losses(const Array& losses, const Array& divisor);
+
+}  // namespace halftape

@@ -1,0 +1,127 @@
+#include <halftape/factories.h>
+#include <halftape/ops.h>
+
+#include <bitset>
+
+#include "autograd/op.h"
+#include "backend/arrays.h"
+#include "core/check.h"
+#include "ops/dtypes.h"
+
+namespace halftape {
+namespace {
+
+using Kind = ReduceJob::Kind;
+
+/// Which dimensions of a shape are reduced, and the shapes that follow.
+struct Reduced {
+  /// No `asked` dimensions means all. A tensor with none may be reduced over dimension 0 or -1.
+  Reduced(std::string_view op, const Shape& shape, const Dims& asked, bool keepdim) : kept(shape) {
+    std::bitset<max_rank> chosen;
+    for (const std::int64_t given : asked) {
+      const int dim = wrap_dim(op, given, std::max(shape.size(), 1));
+      check(!chosen[dim], op, ": dimension ", dim, " appears twice in ", asked);
+      chosen.set(dim);
+    }
+    for (int dim = 0; dim < shape.size(); ++dim) {
+      const bool reduced = asked.empty() || chosen[dim];
+      if (reduced) {
+        dims.push_back(dim);
+        count *= std::exchange(kept[dim], 1);
+      }
+      if (!reduced || keepdim) result.push_back(kept[dim]);
+    }
+  }
+
+  Array apply(Kind kind, const Tensor& x, DType dtype, double scale = 1) const {
+    return arrays::reshape(arrays::reduce(kind, array_of(x), dims, dtype, scale), result);
+  }
+
+  Dims dims;
+  Shape kept;  ///< With the reduced sizes set to 1.
+  Shape result;
+  std::int64_t count = 1;
+};
+
+Tensor scaled_sum(std::string_view name, const Tensor& x, const Reduced& reduced, DType dtype, double scale) {
+  Op op(name, {x});
+  return op.finish(reduced.apply(Kind::sum, x, dtype, scale), [kept = reduced.kept, scale](Backward& pass) {
+    const TensorMeta& meta = pass.input(0);
+    const Array grad = arrays::reshape(pass.grad(), kept);
+    const Array each =
+        scale == 1 ? arrays::cast(grad, meta.dtype) : arrays::map(fn::Mul{}, meta.dtype, {grad, scale});
+    pass.give(0, each.expanded(meta.shape));
+  });
+}
+
+Reduced non_empty(std::string_view op, const Tensor& x, const Dims& dims, bool keepdim) {
+  Reduced reduced(op, x.shape(), dims, keepdim);
+  check(reduced.count > 0, op, ": there is no maximum along an empty dimension of ", x.shape());
+  return reduced;
+}
+
+Tensor argmax_over(const Tensor& x, const Dims& dims, bool keepdim) {
+  return Op("argmax", {x})
+      .add_output(non_empty("argmax", x, dims, keepdim).apply(Kind::argmax, x, DType::i64));
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, std::optional<DType> dtype) { return sum(x, Dims(), false, dtype); }
+
+Tensor sum(const Tensor& x, int dim, bool keepdim, std::optional<DType> dtype) {
+  return sum(x, Dims{dim}, keepdim, dtype);
+}
+
+Tensor sum(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
+  const DType out =
+      dtype.value_or(is_floating(x.dtype()) ? fp32_under_autocast(x.dtype(), x.device()) : DType::i64);
+  // As in PyTorch a type applies to the elements, which matters only when it is not just a wider one.
+  const bool widens = is_floating(out) == is_floating(x.dtype()) && promote_types(x.dtype(), out) == out;
+  return scaled_sum("sum", widens ? x : x.to(out), Reduced("sum", x.shape(), dims, keepdim), out, 1);
+}
+
+Tensor mean(const Tensor& x) { return mean(x, Dims()); }
+Tensor mean(const Tensor& x, int dim, bool keepdim) { return mean(x, Dims{dim}, keepdim); }
+
+Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+  require_floating("mean", x.dtype());
+  const Reduced reduced("mean", x.shape(), dims, keepdim);
+  return scaled_sum("mean", x, reduced, x.dtype(), 1 / static_cast<double>(reduced.count));
+}
+
+Tensor max(const Tensor& x) {
+  Op op("max", {x});
+  Array peak = non_empty("max", x, {}, false).apply(Kind::max, x, x.dtype());
+  op.save(array_of(x));
+  op.save(peak);
+  return op.finish(std::move(peak), [](Backward& pass) {
+    const DType dtype = pass.input(0).dtype;
+    const Array ties = arrays::map(fn::Equal{}, DType::boolean, {pass.saved(0), pass.saved(1)});
+    const Array share = arrays::map(fn::Div{}, dtype, {pass.grad(), arrays::sum_to(ties, {}, DType::i64)});
+    pass.give(0, arrays::map(fn::Where{}, dtype, {ties, share, 0}));
+  });
+}
+
+MaxResult max(const Tensor& x, int dim, bool keepdim) {
+  const Reduced reduced = non_empty("max", x, {dim}, keepdim);
+  const Tensor indices = argmax(x, dim, keepdim);
+  Op op("max", {x});
+  op.save(array_of(indices));
+  const Tensor values = op.finish(reduced.apply(Kind::max, x, x.dtype()), [reduced](Backward& pass) {
+    const TensorMeta& meta = pass.input(0);
+    Shape along_dim = meta.shape;
+    for (int i = 0; i < along_dim.size(); ++i) along_dim[i] = i == reduced.dims[0] ? reduced.count : 1;
+    const Array positions =
+        arrays::reshape(array_of(arange(reduced.count, {.device = meta.device})), along_dim);
+    const Array won =
+        arrays::map(fn::Equal{}, DType::boolean, {positions, arrays::reshape(pass.saved(0), reduced.kept)});
+    pass.give(0, arrays::map(fn::Where{}, meta.dtype, {won, arrays::reshape(pass.grad(), reduced.kept), 0}));
+  });
+  return {values, indices};
+}
+
+Tensor argmax(const Tensor& x) { return argmax_over(x, {}, false); }
+Tensor argmax(const Tensor& x, int dim, bool keepdim) { return argmax_over(x, {dim}, keepdim); }
+
+}  // namespace halftape
