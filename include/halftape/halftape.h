@@ -1,0 +1,23 @@
+#pragma once
+
+#include <halftape/autocast.h>
+#include <halftape/autograd.h>
+#include <halftape/checkpoint.h>
+#include <halftape/device.h>
+#include <halftape/dtype.h>
+#include <halftape/error.h>
+#include <halftape/factories.h>
+#include <halftape/log.h>
+#include <halftape/loss_scaler.h>
+#include <halftape/memory.h>
+#include <halftape/memory_monitor.h>
+#include <halftape/nn/layers.h>
+#include <halftape/nn/module.h>
+#include <halftape/nn/sequential.h>
+#include <halftape/nn/transformer.h>
+#include <halftape/ops.h>
+#include <halftape/optim.h>
+#include <halftape/random.h>
+#include <halftape/shape.h>
+#include <halftape/tensor.h>
+#include <halftape/tuning.h>

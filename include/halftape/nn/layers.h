@@ -1,0 +1,93 @@
+#pragma once
+
+#include <halftape/nn/module.h>
+#include <halftape/ops.h>
+
+#include <cstdint>
+
+// Layers start on the CPU in FP32, with PyTorch's initial distributions and parameter names.
+
+namespace halftape::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+class Linear : public Module {
+ public:
+  Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options = {});
+  /// Uses these tensors themselves, which ties them to any other module that has them.
+  explicit Linear(const Tensor& weight, const Tensor& bias = {});
+
+  Tensor forward(const Tensor& x) override;
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+};
+
+class Embedding : public Module {
+ public:
+  Embedding(std::int64_t count, std::int64_t width);
+
+  Tensor forward(const Tensor& indices) override;
+  const Tensor& weight() const { return weight_; }
+
+ private:
+  Tensor weight_;
+};
+
+struct LayerNormModuleOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(const Shape& normalized_shape, LayerNormModuleOptions options = {});
+  explicit LayerNorm(std::int64_t width, LayerNormModuleOptions options = {})
+      : LayerNorm(Shape{width}, options) {}
+
+  Tensor forward(const Tensor& x) override;
+  /// For a result that only matmuls will read: under autocast it is written straight in their type.
+  Tensor forward_for_matmul(const Tensor& x) const;
+  /// `x + residual`, and `forward_for_matmul` of that, in one pass.
+  AddLayerNormResult add_for_matmul(const Tensor& x, const Tensor& residual) const;
+
+  const Tensor& weight() const { return weight_; }
+  const Tensor& bias() const { return bias_; }
+
+ private:
+  Shape shape_;
+  double eps_;
+  Tensor weight_;
+  Tensor bias_;
+};
+
+class Dropout : public Module {
+ public:
+  explicit Dropout(double p = 0.5);
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  double p_;
+};
+
+class ReLU : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return relu(x); }
+};
+
+class GELU : public Module {
+ public:
+  explicit GELU(GeluApproximation approximation = GeluApproximation::none) : approximation_(approximation) {}
+  Tensor forward(const Tensor& x) override { return gelu(x, approximation_); }
+
+ private:
+  GeluApproximation approximation_;
+};
+
+}  // namespace halftape::nn

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <halftape/autocast.h>
+#include <halftape/checkpoint.h>
+#include <halftape/tensor.h>
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace halftape::nn {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// A layer or a model. Derive from it, register its parts in the constructor and override `forward`.
+/// Call it as `module(x)`: calling `forward` directly bypasses checkpointing and mixed precision.
+class Module : public std::enable_shared_from_this<Module> {
+ public:
+  using NamedChildren = std::vector<std::pair<std::string, std::shared_ptr<Module>>>;
+
+  Module();
+  Module(Module&& other) noexcept;
+  Module& operator=(Module&& other) noexcept;
+  virtual ~Module();
+
+  Tensor operator()(const Tensor& x);
+  virtual Tensor forward(const Tensor& x);
+
+  /// Dotted names, parents first. A tied weight is listed once, under its first name.
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+  Tensors parameters() const;
+  Tensors buffers() const;
+  const NamedChildren& named_children() const;
+
+  /// Moves parameters, gradients and buffers. Existing handles and ties stay valid.
+  Module& to(Device device);
+  /// Converts the floating ones. Optimisers need FP32 parameters: train in half precision with `Autocast`.
+  Module& to(DType dtype);
+  Module& train(bool training = true);
+  Module& eval() { return train(false); }
+  /// During a replay, the mode that the forward saw.
+  bool is_training() const;
+  /// Frees the gradients.
+  void zero_grad() const;
+
+  /// Override to offer this module to `apply_gradient_checkpointing`.
+  virtual bool supports_checkpointing() const { return false; }
+  /// What a call runs once this module is checkpointed. By default, all of `forward` as one segment.
+  virtual Tensor checkpoint_forward(const Tensor& x);
+  /// A model's own way to checkpoint a share of itself. By default, see `apply_gradient_checkpointing`.
+  virtual void gradient_checkpointing_enable(double ratio);
+  void set_checkpointed(bool checkpointed);
+  bool is_checkpointed() const;
+
+  /// Whether a call outside any `Autocast` scope opens one. See `enable_mixed_precision`.
+  void set_mixed_precision(bool enabled);
+
+  /// For a closure that `checkpoint` will replay: it keeps a module that a `shared_ptr` owns alive, and
+  /// calling it throws if any other has been destroyed or moved.
+  std::function<void()> keep_for_replay() const;
+
+ protected:
+  /// Each returns its argument, to be kept in a member. To tie weights, register one tensor twice.
+  Tensor register_parameter(const std::string& name, const Tensor& tensor, bool requires_grad = true);
+  Tensor register_buffer(const std::string& name, const Tensor& tensor);
+
+  template <std::derived_from<Module> M>
+  std::shared_ptr<M> register_module(const std::string& name, std::shared_ptr<M> module) {
+    add_child(name, module);
+    return module;
+  }
+
+  template <std::derived_from<Module> M>
+  std::shared_ptr<M> register_module(const std::string& name, M module) {
+    return register_module(name, std::make_shared<M>(std::move(module)));
+  }
+
+  /// Runs an entry point that has other arguments than `forward` the way a call runs `forward`.
+  template <class Fn, class... Inputs>
+  auto call(Fn fn, const Inputs&... inputs) {
+    const std::optional<Autocast> scope = mixed_precision_scope();
+    if (!is_checkpointed()) return fn(inputs...);
+    return checkpoint([fn, alive = keep_for_replay()](auto&... args) { return (alive(), fn(args...)); },
+                      inputs...);
+  }
+
+ private:
+  struct State;
+
+  void add_child(const std::string& name, std::shared_ptr<Module> module);
+  std::optional<Autocast> mixed_precision_scope() const;
+  NamedTensors collect(NamedTensors State::*list) const;
+  State& state() const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace halftape::nn
+
+namespace halftape {
+
+/// Calls the model's `gradient_checkpointing_enable(ratio)`. Unless the model overrides it, that
+/// checkpoints `ratio` (rounded to the nearest count, evenly spread) of the outermost modules that support
+/// it, and no others.
+void apply_gradient_checkpointing(nn::Module& model, double ratio = 0.5);
+
+}  // namespace halftape

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <halftape/nn/module.h>
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+namespace halftape::nn {
+
+/// Modules applied in turn, named "0", "1" and so on. Each may be given as a module to move in, a
+/// `shared_ptr` to one, or a function from tensor to tensor.
+class Sequential : public Module {
+ public:
+  Sequential() = default;
+
+  template <class First, class... Rest>
+  requires(sizeof...(Rest) > 0 || !std::same_as<std::remove_cvref_t<First>, Sequential>)
+      Sequential(First&& first,
+                 Rest&&... rest) {  // NOLINT(bugprone-forwarding-reference-overload): constrained
+    push_back(std::forward<First>(first));
+    (push_back(std::forward<Rest>(rest)), ...);
+  }
+
+  template <class Layer>
+  void push_back(Layer layer) {
+    if constexpr (std::derived_from<Layer, Module>)
+      append(std::make_shared<Layer>(std::move(layer)));
+    else if constexpr (std::convertible_to<Layer, std::shared_ptr<Module>>)
+      append(std::move(layer));
+    else
+      append_function(std::move(layer));
+  }
+
+  std::size_t size() const { return named_children().size(); }
+  Module& operator[](std::size_t index) const;
+  Tensor forward(const Tensor& x) override;
+
+ private:
+  void append(std::shared_ptr<Module> module);
+  void append_function(std::function<Tensor(const Tensor&)> function);
+};
+
+}  // namespace halftape::nn
+
+namespace halftape {
+
+/// Runs `layers` in `segments` even runs and checkpoints all but the last, which backward needs at once.
+Tensor checkpoint_sequential(const nn::Sequential& layers, int segments, const Tensor& x);
+
+}  // namespace halftape

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <halftape/tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace halftape::optim {
+
+/// A factor on every group's learning rate. It is worked out on the device from the number of steps that
+/// were applied, so a skipped step does not advance it. The default is constant.
+struct Schedule {
+  /// Step i, counted from 0, has the factor (i + 1) / warmup_steps.
+  std::int64_t warmup_steps = 0;
+  /// If positive, half a cosine then falls from 1 to `min_factor` at this step, and stays there.
+  std::int64_t total_steps = 0;
+  double min_factor = 0;
+};
+
+Schedule warmup_cosine(std::int64_t warmup_steps, std::int64_t total_steps, double min_factor = 0);
+
+/// Parameters whose settings differ from the optimiser's.
+struct ParamGroup {
+  Tensors params = {};
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
+};
+
+/// Tensors on the parameters' device, so that a step never waits for it.
+struct StepResult {
+  Tensor skipped;    ///< boolean
+  Tensor grad_norm;  ///< f32: unscaled, before clipping
+};
+
+struct OptimizerState;
+
+/// Updates FP32 parameters on one device, in two passes over them all: one finds the gradients' norm, the
+/// other unscales, clips and updates. The gradients themselves are left as they were.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&& other) noexcept;
+  Optimizer& operator=(Optimizer&& other) noexcept;
+  virtual ~Optimizer();
+
+  /// Parameters with no gradient are left alone.
+  StepResult step();
+  /// Frees the gradients.
+  void zero_grad() const;
+
+  void add_param_group(const ParamGroup& group);
+  Tensors parameters() const;
+  /// Sets the rate before the schedule's factor, for all groups or one.
+  void set_lr(double lr, std::optional<std::size_t> group = {});
+  /// The rate that the next step will use. It waits for the device.
+  double lr(std::size_t group = 0) const;
+  /// The steps applied so far, not counting skipped ones. It waits for the device.
+  std::int64_t step_count() const;
+
+  /// For the library's own use.
+  const std::shared_ptr<OptimizerState>& state() const;
+
+ protected:
+  Optimizer(std::shared_ptr<OptimizerState> state, const std::vector<ParamGroup>& groups);
+
+ private:
+  std::shared_ptr<OptimizerState> state_;
+};
+
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  /// Clips the norm of all gradients together; 0 is off.
+  double max_grad_norm = 0;
+  Schedule schedule = {};
+};
+
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const Tensors& params, const SGDOptions& options = {});
+  explicit SGD(const std::vector<ParamGroup>& groups, const SGDOptions& options = {});
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  /// Clips the norm of all gradients together; 0 is off.
+  double max_grad_norm = 0;
+  Schedule schedule = {};
+};
+
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const Tensors& params, const AdamWOptions& options = {});
+  explicit AdamW(const std::vector<ParamGroup>& groups, const AdamWOptions& options = {});
+};
+
+}  // namespace halftape::optim

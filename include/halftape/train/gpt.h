@@ -1,0 +1,67 @@
+#pragma once
+
+#include <halftape/nn/layers.h>
+#include <halftape/nn/sequential.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace halftape::train {
+
+struct GptConfig {
+  std::int64_t layers = 4;
+  std::int64_t width = 128;
+  std::int64_t heads = 4;
+  std::int64_t max_length = 128;
+  std::int64_t vocab = 256;
+  double dropout = 0;
+};
+
+/// A model's shape, and the batch and learning rate that suit it.
+struct GptPreset {
+  GptConfig config;
+  std::int64_t batch = 0;
+  double lr = 0;
+};
+
+/// `tiny`, `small` or `gpt2`.
+GptPreset gpt_preset(std::string_view name);
+
+struct GenerateOptions {
+  std::int64_t count = 200;
+  /// 0 always takes the likeliest token.
+  double temperature = 0.8;
+  /// How many of the latest tokens each draw sees; by default `max_length`. Give the length trained on.
+  std::optional<std::int64_t> context = {};
+  /// Only tokens below this are drawn.
+  std::optional<std::int64_t> vocab_limit = {};
+};
+
+/// GPT-2: learned positions, pre-norm blocks, tanh GELU, and a head tied to the embedding.
+class Gpt : public nn::Module {
+ public:
+  explicit Gpt(const GptConfig& config);
+
+  const GptConfig& config() const { return config_; }
+  /// Logits [batch, length, vocab] for tokens [batch, length].
+  Tensor forward(const Tensor& tokens) override;
+  /// The cross-entropy of those logits, without ever holding them all.
+  Tensor loss(const Tensor& tokens, const Tensor& targets, Reduction reduction = Reduction::mean);
+  /// Draws the tokens that follow a non-empty prompt, with dropout off.
+  std::vector<std::int64_t> generate(std::vector<std::int64_t> prompt, const GenerateOptions& options = {});
+
+ private:
+  Tensor features(const Tensor& tokens);
+  void initialize();
+
+  GptConfig config_;
+  std::shared_ptr<nn::Embedding> token_embedding_;
+  std::shared_ptr<nn::Embedding> position_embedding_;
+  std::shared_ptr<nn::Sequential> blocks_;
+  std::shared_ptr<nn::LayerNorm> final_norm_;
+};
+
+}  // namespace halftape::train

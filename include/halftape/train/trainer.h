@@ -1,0 +1,65 @@
+#pragma once
+
+#include <halftape/loss_scaler.h>
+#include <halftape/ops.h>
+#include <halftape/optim.h>
+#include <halftape/train/dataset.h>
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+namespace halftape::train {
+
+struct TrainerOptions {
+  /// `f32`, `bf16`, or `f16` with the loss scaler. By default, `default_dtype` of the parameters' device.
+  std::optional<DType> precision = {};
+  LossScalerOptions scaler = {};
+  /// Targets with this label do not count.
+  std::int64_t ignore_index = default_ignore_index;
+  /// After this many skipped steps in a row, `step` throws.
+  int max_skipped_in_a_row = 50;
+};
+
+struct StepReport {
+  float loss = 0;  ///< The mean over every target that counts.
+  float grad_norm = 0;
+  bool skipped = false;
+};
+
+/// The steps of mixed-precision training with gradient accumulation, for any model.
+class Trainer {
+ public:
+  /// Returns the loss summed, not averaged, over a batch's targets.
+  using SummedLoss = std::function<Tensor(const Batch&)>;
+
+  /// `optimizer` must outlive the trainer.
+  Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOptions& options = {});
+
+  /// One update, equal to that of the micro-batches as a single batch. It waits for the device once, to read
+  /// the report. It throws when training has diverged; after any error the gradients are gone.
+  StepReport step(const std::vector<Batch>& micro_batches);
+
+  DType precision() const { return precision_; }
+  const LossScaler& scaler() const { return scaler_; }
+  std::int64_t skipped_steps() const { return skipped_steps_; }
+
+ private:
+  Tensor accumulate_gradients(const std::vector<Batch>& micro_batches);
+  void check_progress(const StepReport& report);
+
+  SummedLoss loss_;
+  optim::Optimizer* optimizer_;
+  TrainerOptions options_;
+  DType precision_;
+  LossScaler scaler_;
+  std::int64_t steps_ = 0;
+  std::int64_t skipped_steps_ = 0;
+  int skipped_in_a_row_ = 0;
+};
+
+/// Two groups: matrices, which decay, and biases and norms, which do not.
+std::vector<optim::ParamGroup> decay_groups(const Tensors& parameters);
+
+}  // namespace halftape::train

@@ -1,0 +1,77 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# Only the CPU back end sees Eigen and the host's vector instructions.
+add_library(halftape_cpu OBJECT
+  backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
+  backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
+  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp)
+halftape_set_options(halftape_cpu)
+halftape_use_internals(halftape_cpu)
+target_link_libraries(halftape_cpu PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+target_compile_definitions(halftape_cpu PRIVATE EIGEN_DONT_PARALLELIZE)
+# The maths flags let loops vectorise, and leave NaN, infinity and the order of sums alone. Integer tensors
+# wrap on overflow. Eigen's packets carry attributes that templates drop, and GCC 12 takes the deliberately
+# undefined registers in its own AVX-512 header for bugs.
+target_compile_options(halftape_cpu PRIVATE
+  -march=${HALFTAPE_CPU_ARCH} -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv -Wno-ignored-attributes
+  "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
+
+add_library(halftape
+  core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/tuning.cpp
+  memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp memory/resources.cpp
+  memory/segment.cpp
+  array/array.cpp array/storage.cpp
+  backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp
+  autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp autograd/function.cpp
+  autograd/grad.cpp autograd/node.cpp autograd/op.cpp autograd/saved.cpp autograd/tensor.cpp
+  ops/attention.cpp ops/binary.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
+  ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
+  ops/matmul.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
+  nn/layers.cpp nn/module.cpp nn/sequential.cpp nn/transformer.cpp
+  optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
+  $<TARGET_OBJECTS:halftape_cpu>)
+add_library(halftape::halftape ALIAS halftape)
+halftape_set_options(halftape)
+halftape_use_internals(halftape)
+target_include_directories(halftape PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
+set_target_properties(halftape halftape_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(HALFTAPE_CUDA)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/kernels kernels)
+  target_sources(halftape PRIVATE
+    core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_product.cpp
+    $<TARGET_OBJECTS:halftape_kernels>)
+  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::cublasLt)
+else()
+  target_sources(halftape PRIVATE core/gpu_absent.cpp)
+endif()
+
+if(NOT HALFTAPE_TRAIN)
+  return()
+endif()
+
+add_library(halftape_train train/dataset.cpp train/gpt.cpp train/trainer.cpp)
+add_library(halftape::train ALIAS halftape_train)
+halftape_set_options(halftape_train)
+halftape_use_internals(halftape_train)
+target_link_libraries(halftape_train PUBLIC halftape)
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+file(GLOB manual CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT default_text.cpp
+  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${manual}" -DOUTPUT=default_text.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake
+  DEPENDS ${manual} ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake
+  VERBATIM)
+
+add_executable(halftape_program
+  cli/info.cpp cli/main.cpp cli/progress_bar.cpp cli/summary.cpp cli/train.cpp cli/train_flags.cpp default_text.cpp)
+set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
+halftape_set_options(halftape_program)
+halftape_use_internals(halftape_program)
+target_compile_definitions(halftape_program PRIVATE HALFTAPE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(halftape_program PRIVATE halftape::train CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+namespace halftape::cli {
+
+void add_train_command(CLI::App& app);
+void add_info_command(CLI::App& app);
+
+}  // namespace halftape::cli

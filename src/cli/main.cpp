@@ -1,0 +1,47 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <exception>
+#include <new>
+
+#include "cli/commands.h"
+
+namespace {
+
+constexpr int input_error = 1;
+constexpr int usage_error = 2;
+
+int report(std::string message, int status) {
+  std::ranges::replace(message, '\n', ' ');
+  fmt::print(stderr, "halftape: {}\n", message);
+  return status;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Train neural networks in little memory", "halftape");
+  app.set_version_flag("--version", HALFTAPE_VERSION);
+  app.require_subcommand(0, 1);
+  halftape::cli::add_train_command(app);
+  halftape::cli::add_info_command(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return report(fmt::format("{} (see --help)", error.what()), usage_error);
+  }
+  return app.get_subcommands().empty() ? report("expected a command, train or info (see --help)", usage_error)
+                                       : 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    return report("out of host memory; try a smaller model or batch", input_error);
+  } catch (const std::exception& error) {
+    return report(error.what(), input_error);
+  }
+}

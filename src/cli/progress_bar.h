@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string_view>
+
+namespace halftape::cli {
+
+/// On stderr. A terminal gets one line that is redrawn; a log gets a line for each tenth of the way.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::int64_t total);
+  /// Ends the line, so that an error starts on its own.
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  void show(std::int64_t done, std::string_view status);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::int64_t total_;
+  bool on_terminal_;
+  bool line_open_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point drawn_;
+};
+
+}  // namespace halftape::cli

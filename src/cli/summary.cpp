@@ -1,0 +1,65 @@
+#include "cli/summary.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <span>
+
+namespace halftape::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// A byte-level model can emit broken UTF-8, which becomes U+FFFD.
+std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+/// It can emit control codes too, which a terminal must not obey.
+std::string printable(std::string bytes) {
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(bytes[i]);
+    const bool c0 = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
+    const bool c1 = byte == 0xC2 && (static_cast<unsigned char>(bytes[i + 1]) & 0xE0) == 0x80;
+    if (c0 || c1) bytes[i] = '\xFF';
+  }
+  return Json::parse(dump(bytes)).get<std::string>();
+}
+
+}  // namespace
+
+void print_text(const TrainSummary& summary) {
+  const auto last = std::span(summary.losses).last(std::min<std::size_t>(summary.losses.size(), 10));
+  fmt::print("\nloss         {:.4f} (mean of the last {}; the first was {:.4f})\n",
+             std::accumulate(last.begin(), last.end(), 0.0) / static_cast<double>(last.size()), last.size(),
+             summary.losses.front());
+  fmt::print("speed        {:.0f} tokens/s ({:.1f} ms a step)\n", summary.tokens_per_s, summary.step_ms);
+  if (summary.skipped_steps > 0)
+    fmt::print("skipped      {} steps whose gradients overflowed\n", summary.skipped_steps);
+  fmt::print("peak memory  {} live, {} reserved\n", format_bytes(summary.memory.peak_bytes),
+             format_bytes(summary.memory.peak_reserved_bytes));
+  for (const MemoryCategory category : memory_categories) {
+    fmt::print("  {:<12}{:>10}\n", to_string(category), format_bytes(summary.memory.at_peak[category]));
+  }
+  if (!summary.sample.empty()) fmt::print("\nsample\n{}\n", printable(summary.sample));
+}
+
+void print_json(const TrainSummary& summary) {
+  Json by_category;
+  for (const MemoryCategory category : memory_categories) {
+    by_category[std::string(to_string(category))] = summary.memory.at_peak[category];
+  }
+  fmt::print("{}\n", dump({{"device", to_string(summary.device)},
+                           {"precision", summary.precision},
+                           {"parameters", summary.parameters},
+                           {"losses", summary.losses},
+                           {"step_ms", summary.step_ms},
+                           {"tokens_per_s", summary.tokens_per_s},
+                           {"peak_bytes", summary.memory.peak_bytes},
+                           {"peak_reserved_bytes", summary.memory.peak_reserved_bytes},
+                           {"peak_bytes_by_category", by_category},
+                           {"skipped_steps", summary.skipped_steps},
+                           {"sample", summary.sample}}));
+}
+
+}  // namespace halftape::cli

@@ -1,0 +1,63 @@
+#include <halftape/nn/layers.h>
+
+#include <cmath>
+
+#include "autograd/node.h"
+#include "core/check.h"
+#include "nn/init.h"
+#include "ops/dropout.h"
+
+namespace halftape::nn {
+namespace {
+
+LayerNormOptions for_matmul(double eps, const Tensor& x) {
+  return {eps, x.dtype() == DType::f64 ? std::nullopt : autocast_dtype(x.device())};
+}
+
+}  // namespace
+
+Linear::Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options) {
+  const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
+  weight_ = register_parameter("weight", uniform_within({out_features, in_features}, bound));
+  if (options.bias) bias_ = register_parameter("bias", uniform_within({out_features}, bound));
+}
+
+Linear::Linear(const Tensor& weight, const Tensor& bias) {
+  check(weight.dim() == 2, "Linear: expected a weight [out, in], got ", weight.shape());
+  // A weight that another module has frozen stays frozen.
+  const auto adopt = [&](const std::string& name, const Tensor& tensor) {
+    return register_parameter(name, tensor, tensor.requires_grad() || tensor.impl().leaf() == nullptr);
+  };
+  weight_ = adopt("weight", weight);
+  if (bias.defined()) bias_ = adopt("bias", bias);
+}
+
+Tensor Linear::forward(const Tensor& x) { return linear(x, weight_, bias_); }
+
+Embedding::Embedding(std::int64_t count, std::int64_t width)
+    : weight_(register_parameter("weight", randn({count, width}))) {}
+
+Tensor Embedding::forward(const Tensor& indices) { return embedding(indices, weight_); }
+
+LayerNorm::LayerNorm(const Shape& normalized_shape, LayerNormModuleOptions options)
+    : shape_(normalized_shape), eps_(options.eps) {
+  if (!options.elementwise_affine) return;
+  weight_ = register_parameter("weight", ones(shape_));
+  if (options.bias) bias_ = register_parameter("bias", zeros(shape_));
+}
+
+Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, shape_, weight_, bias_, {.eps = eps_}); }
+
+Tensor LayerNorm::forward_for_matmul(const Tensor& x) const {
+  return layer_norm(x, shape_, weight_, bias_, for_matmul(eps_, x));
+}
+
+AddLayerNormResult LayerNorm::add_for_matmul(const Tensor& x, const Tensor& residual) const {
+  return add_layer_norm(x, residual, shape_, weight_, bias_, for_matmul(eps_, x));
+}
+
+Dropout::Dropout(double p) : p_(checked_probability("Dropout", p)) {}
+
+Tensor Dropout::forward(const Tensor& x) { return dropout(x, p_, is_training()); }
+
+}  // namespace halftape::nn

@@ -1,0 +1,202 @@
+#include <halftape/nn/module.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "autograd/checkpoint.h"
+#include "autograd/node.h"
+#include "backend/arrays.h"
+#include "core/check.h"
+#include "core/state.h"
+
+namespace halftape::nn {
+namespace {
+
+/// Swaps the values inside a tensor, so that every handle to it follows.
+void relocate(const Tensor& tensor, DType dtype, Device device) {
+  if (tensor.dtype() == dtype && tensor.device() == device) return;
+  const auto moved = [&](const Array& array, MemoryCategory category) {
+    Array result = arrays::to_device(arrays::cast(array, dtype), device, category);
+    result.storage().set_category(category);
+    start_lineage(result.storage());
+    return result;
+  };
+  TensorImpl& impl = tensor.impl();
+  const bool requires_grad = tensor.requires_grad();
+  const Array gradient =
+      tensor.grad().defined() ? moved(impl.leaf()->grad, MemoryCategory::gradients) : Array();
+  // It gets a new leaf: a graph recorded before the move would deliver gradients of the old kind.
+  impl = {moved(impl.array, MemoryCategory::weights), {}};
+  if (gradient.defined()) tensor.set_requires_grad().set_grad(make_tensor(gradient));
+  tensor.set_requires_grad(requires_grad);
+}
+
+Tensors without_names(const NamedTensors& named) {
+  Tensors tensors;
+  for (const auto& entry : named) tensors.push_back(entry.second);
+  return tensors;
+}
+
+void find_checkpoint_candidates(Module& module, std::vector<Module*>& found) {
+  if (!module.supports_checkpointing()) {
+    for (const auto& child : module.named_children()) find_checkpoint_candidates(*child.second, found);
+  } else if (std::ranges::find(found, &module) == found.end()) {
+    found.push_back(&module);
+  }
+}
+
+}  // namespace
+
+struct Module::State {
+  explicit State(const Module* module) : owner(module) {}
+
+  void check_new_name(const std::string& name) const {
+    check(!name.empty() && name.find('.') == std::string::npos, "Module: expected a name with no dot, got '",
+          name, "'");
+    const auto same = [&](const auto& entry) { return entry.first == name; };
+    check(std::ranges::none_of(parameters, same) && std::ranges::none_of(buffers, same) &&
+              std::ranges::none_of(children, same),
+          "Module: the name '", name, "' is already registered");
+  }
+
+  const Module* owner;
+  NamedTensors parameters;
+  NamedTensors buffers;
+  NamedChildren children;
+  ReplayedFlag training{true};
+  ReplayedFlag checkpointed{false};
+  ReplayedFlag mixed_precision{false};
+};
+
+Module::Module() : state_(std::make_shared<State>(this)) {}
+Module::Module(Module&& other) noexcept { *this = std::move(other); }
+Module::~Module() = default;
+
+Module& Module::operator=(Module&& other) noexcept {
+  state_ = std::move(other.state_);
+  if (state_) state_->owner = this;
+  return *this;
+}
+
+Module::State& Module::state() const {
+  check(state_ != nullptr,
+        "Module: this module has been moved from; share it with a std::shared_ptr instead");
+  return *state_;
+}
+
+Tensor Module::operator()(const Tensor& x) {
+  const std::optional<Autocast> scope = mixed_precision_scope();
+  return is_checkpointed() ? checkpoint_forward(x) : forward(x);
+}
+
+Tensor Module::forward(const Tensor&) {
+  fail("Module: this module does not override forward(const Tensor&)");
+}
+
+Tensor Module::register_parameter(const std::string& name, const Tensor& tensor, bool requires_grad) {
+  state().check_new_name(name);
+  check(tensor.is_leaf(), "Module: the parameter '", name, "' is the result of a recorded op; detach() it");
+  array_of(tensor).storage().set_category(MemoryCategory::weights);
+  return state().parameters.emplace_back(name, tensor.set_requires_grad(requires_grad)).second;
+}
+
+Tensor Module::register_buffer(const std::string& name, const Tensor& tensor) {
+  state().check_new_name(name);
+  array_of(tensor).storage().set_category(MemoryCategory::weights);
+  return state().buffers.emplace_back(name, tensor).second;
+}
+
+void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
+  state().check_new_name(name);
+  check(module != nullptr, "Module: the child '", name, "' is null");
+  state().children.emplace_back(name, std::move(module));
+}
+
+NamedTensors Module::collect(NamedTensors State::*list) const {
+  NamedTensors all = state().*list;
+  for (const auto& [prefix, child] : named_children()) {
+    for (const auto& [name, tensor] : child->collect(list)) all.emplace_back(prefix + "." + name, tensor);
+  }
+  std::set<const TensorImpl*> seen;
+  NamedTensors distinct;
+  std::ranges::copy_if(all, std::back_inserter(distinct),
+                       [&](const auto& entry) { return seen.insert(&entry.second.impl()).second; });
+  return distinct;
+}
+
+NamedTensors Module::named_parameters() const { return collect(&State::parameters); }
+NamedTensors Module::named_buffers() const { return collect(&State::buffers); }
+Tensors Module::parameters() const { return without_names(named_parameters()); }
+Tensors Module::buffers() const { return without_names(named_buffers()); }
+const Module::NamedChildren& Module::named_children() const { return state().children; }
+
+Module& Module::to(Device device) {
+  for (const Tensors& tensors : {parameters(), buffers()}) {
+    for (const Tensor& tensor : tensors) relocate(tensor, tensor.dtype(), device);
+  }
+  return *this;
+}
+
+Module& Module::to(DType dtype) {
+  check(is_floating(dtype), "Module::to: expected a floating type, got ", dtype);
+  for (const Tensors& tensors : {parameters(), buffers()}) {
+    for (const Tensor& tensor : tensors) {
+      if (is_floating(tensor.dtype())) relocate(tensor, dtype, tensor.device());
+    }
+  }
+  return *this;
+}
+
+Module& Module::train(bool training) {
+  state().training.set(training);
+  for (const auto& child : named_children()) child.second->train(training);
+  return *this;
+}
+
+bool Module::is_training() const { return state().training.get(); }
+
+void Module::zero_grad() const {
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
+}
+
+void Module::set_mixed_precision(bool enabled) { state().mixed_precision.set(enabled); }
+
+std::optional<Autocast> Module::mixed_precision_scope() const {
+  if (execution_state().autocast.in_scope || !state().mixed_precision.get()) return std::nullopt;
+  return std::optional<Autocast>(std::in_place, AutocastOptions{});
+}
+
+void Module::set_checkpointed(bool checkpointed) { state().checkpointed.set(checkpointed); }
+bool Module::is_checkpointed() const { return state().checkpointed.get(); }
+
+Tensor Module::checkpoint_forward(const Tensor& x) {
+  return checkpoint(
+      [this, alive = keep_for_replay()](const Tensor& input) { return (alive(), forward(input)); }, x);
+}
+
+std::function<void()> Module::keep_for_replay() const {
+  return [module = this, owner = weak_from_this().lock(), weak_state = std::weak_ptr(state_)] {
+    const std::shared_ptr<State> state = weak_state.lock();
+    check(state && state->owner == module,
+          "checkpoint: a module was destroyed or moved between forward and backward");
+  };
+}
+
+void Module::gradient_checkpointing_enable(double ratio) {
+  std::vector<Module*> candidates;
+  find_checkpoint_candidates(*this, candidates);
+  const std::int64_t count = std::ssize(candidates);
+  const std::int64_t chosen = std::llround(ratio * static_cast<double>(count));
+  // Rounding up favours early blocks: backward needs the last one at once, so dropping it saves least.
+  for (std::int64_t i = 0; i < count; ++i) {
+    candidates[i]->set_checkpointed(ceil_div((i + 1) * chosen, count) > ceil_div(i * chosen, count));
+  }
+}
+
+}  // namespace halftape::nn
+
+void halftape::apply_gradient_checkpointing(nn::Module& model, double ratio) {
+  check(ratio >= 0 && ratio <= 1, "apply_gradient_checkpointing: expected a ratio from 0 to 1, got ", ratio);
+  model.gradient_checkpointing_enable(ratio);
+}

@@ -1,0 +1,135 @@
+#include <halftape/loss_scaler.h>
+#include <halftape/ops.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "autograd/node.h"
+#include "backend/arrays.h"
+#include "backend/run.h"
+#include "core/check.h"
+#include "optim/state.h"
+
+namespace halftape {
+
+struct LossScaler::State {
+  /// What one optimiser has been through since the last update.
+  struct Progress {
+    Array overflow;
+    bool stepped = false;
+  };
+
+  /// The state lives where it is first needed, and is copied to any other device that asks.
+  Array scale_on(Device device) {
+    if (!scale.defined()) {
+      clean_steps = arrays::full({}, 0, DType::i64, device, MemoryCategory::optimizer);
+      scale = arrays::full({}, options.init_scale, DType::f32, device, MemoryCategory::optimizer);
+    }
+    return arrays::to_device(scale, device);
+  }
+
+  LossScalerOptions options;
+  Array scale;
+  Array clean_steps;
+  std::map<std::weak_ptr<optim::OptimizerState>, Progress, std::owner_less<>> progress;
+};
+
+LossScaler::LossScaler(const LossScalerOptions& options) : state_(std::make_shared<State>()) {
+  constexpr double smallest = std::numeric_limits<float>::min();
+  constexpr double largest = std::numeric_limits<float>::max();
+  check(options.min_scale >= smallest && options.min_scale <= options.init_scale &&
+            options.init_scale <= largest,
+        "LossScaler: expected 0 < min_scale <= init_scale within FP32's range, got ", options.min_scale,
+        " and ", options.init_scale);
+  check(options.growth_factor > 1, "LossScaler: expected a growth_factor above 1, got ",
+        options.growth_factor);
+  check(options.backoff_factor > 0 && options.backoff_factor < 1,
+        "LossScaler: expected a backoff_factor between 0 and 1, got ", options.backoff_factor);
+  check(options.growth_interval > 0, "LossScaler: expected a positive growth_interval, got ",
+        options.growth_interval);
+  state_->options = options;
+}
+
+const LossScalerOptions& LossScaler::options() const { return state_->options; }
+
+Tensor LossScaler::scale(const Tensor& loss) {
+  if (!options().enabled) return loss;
+  // The first scale, 65536, is already past FP16.
+  Tensor scaled =
+      loss.to(promote_types(loss.dtype(), DType::f32)) * make_tensor(state_->scale_on(loss.device()));
+  if (const auto& node = scaled.impl().edge.node) node->scales_loss = true;
+  return scaled;
+}
+
+void LossScaler::unscale(optim::Optimizer& optimizer) {
+  if (!options().enabled) return;
+  const auto& state = optimizer.state();
+  if (const auto earlier = state_->progress.find(state); earlier != state_->progress.end()) {
+    fail("LossScaler::unscale: this optimiser has already ",
+         earlier->second.stepped ? "stepped" : "been unscaled", " since the last update()");
+  }
+  const Array scale = state_->scale_on(state->device());
+  const Array inverse = arrays::map(fn::Div{}, DType::f32, {1.0, scale});
+  state_->progress[state] = {state->inspect({.loss_scale = scale}).overflow};
+  for (const Tensor& parameter : optimizer.parameters()) {
+    if (!parameter.grad().defined()) continue;
+    parameter.grad().mul_(make_tensor(inverse));
+    parameter.impl().leaf()->unscaled = true;
+  }
+}
+
+optim::StepResult LossScaler::step(optim::Optimizer& optimizer) {
+  if (!options().enabled) return optimizer.step();
+  const auto& state = optimizer.state();
+  optim::Scaling scaling{.loss_scale = state_->scale_on(state->device()), .skip_on_overflow = true};
+  if (const auto earlier = state_->progress.find(state); earlier != state_->progress.end()) {
+    check(!earlier->second.stepped,
+          "LossScaler::step: this optimiser has already stepped since the last update()");
+    scaling.loss_scale = {};
+    scaling.earlier_overflow = earlier->second.overflow;
+  }
+  const optim::Decision decision = state->step(scaling);
+  state_->progress[state] = {decision.overflow, true};
+  return decision.result();
+}
+
+void LossScaler::update() {
+  if (state_->progress.empty()) return;
+  const Device device = state_->scale.device();
+  Array overflow;
+  for (const auto& entry : state_->progress) {
+    const Array found = arrays::to_device(entry.second.overflow, device);
+    overflow = overflow.defined() ? arrays::map(fn::Maximum{}, DType::boolean, {overflow, found}) : found;
+  }
+  run(device,
+      LossScaleJob{state_->scale.buffer().as<float>(), state_->clean_steps.buffer().as<std::int64_t>(),
+                   overflow.buffer().as<bool>(), options().growth_factor, options().backoff_factor,
+                   options().growth_interval, static_cast<float>(options().min_scale)});
+  state_->scale.storage().mark_written();
+
+  for (const auto& entry : std::exchange(state_->progress, {})) {
+    const auto optimizer = entry.first.lock();
+    if (!optimizer) continue;
+    for (const auto& parameter : optimizer->parameters) {
+      if (Leaf* leaf = parameter.tensor.impl().leaf()) leaf->unscaled = false;
+    }
+  }
+}
+
+float LossScaler::get_scale() const {
+  if (!options().enabled) return 1;
+  return state_->scale.defined() ? make_tensor(state_->scale).item<float>()
+                                 : static_cast<float>(options().init_scale);
+}
+
+std::int64_t LossScaler::growth_tracker() const {
+  return state_->scale.defined() ? make_tensor(state_->clean_steps).item<std::int64_t>() : 0;
+}
+
+LossScaler enable_mixed_precision(nn::Module& model, LossScaler scaler) {
+  model.set_mixed_precision(true);
+  return scaler;
+}
+
+}  // namespace halftape

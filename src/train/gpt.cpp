@@ -1,0 +1,122 @@
+#include <halftape/factories.h>
+#include <halftape/nn/transformer.h>
+#include <halftape/train/gpt.h>
+
+#include <cmath>
+
+#include "core/check.h"
+#include "ops/dropout.h"
+
+namespace halftape::train {
+namespace {
+
+/// The Gumbel-max trick: adding this noise to the logits makes their argmax a draw from their softmax.
+std::int64_t draw_token(const Tensor& logits, double temperature) {
+  if (temperature == 0) return argmax(logits).item<std::int64_t>();
+  const Tensor noise = -log(-log(rand(logits.shape(), {.device = logits.device()})));
+  return argmax(logits.to(DType::f32) / temperature + noise).item<std::int64_t>();
+}
+
+/// Puts a module in evaluation mode until the end of the scope.
+class Evaluating {
+ public:
+  explicit Evaluating(nn::Module& module) : module_(module), was_training_(module.is_training()) {
+    module.eval();
+  }
+  ~Evaluating() { module_.train(was_training_); }
+  Evaluating(const Evaluating&) = delete;
+  Evaluating& operator=(const Evaluating&) = delete;
+
+ private:
+  nn::Module& module_;
+  bool was_training_;
+};
+
+}  // namespace
+
+GptPreset gpt_preset(std::string_view name) {
+  if (name == "tiny")
+    return {{.layers = 4, .width = 128, .heads = 4, .max_length = 128, .vocab = 256}, 16, 2e-3};
+  if (name == "small")
+    return {{.layers = 6, .width = 384, .heads = 6, .max_length = 256, .vocab = 256}, 8, 1e-3};
+  if (name == "gpt2")
+    return {{.layers = 12, .width = 768, .heads = 12, .max_length = 1024, .vocab = 50257}, 8, 6e-4};
+  fail("model: expected tiny, small or gpt2, got '", name, "'");
+}
+
+Gpt::Gpt(const GptConfig& config) : config_(config) {
+  check(
+      config.layers >= 0 && config.width > 0 && config.heads > 0 && config.max_length > 0 && config.vocab > 0,
+      "Gpt: expected a positive width, heads, max_length and vocab, and no negative layers");
+  check(config.width % config.heads == 0, "Gpt: the width (", config.width,
+        ") must be a multiple of the heads (", config.heads, ")");
+  token_embedding_ = register_module("wte", nn::Embedding(config.vocab, config.width));
+  position_embedding_ = register_module("wpe", nn::Embedding(config.max_length, config.width));
+  blocks_ = register_module("h", nn::Sequential());
+  const nn::TransformerEncoderLayerOptions block{.dim_feedforward = 4 * config.width,
+                                                 .dropout = checked_probability("Gpt", config.dropout),
+                                                 .activation_dropout = 0,
+                                                 .activation = nn::Activation::gelu_tanh,
+                                                 .norm_first = true,
+                                                 .is_causal = true};
+  for (std::int64_t i = 0; i < config.layers; ++i) {
+    blocks_->push_back(nn::TransformerEncoderLayer(config.width, config.heads, block));
+  }
+  final_norm_ = register_module("ln_f", nn::LayerNorm(config.width));
+  initialize();
+}
+
+/// GPT-2's scheme: what writes to the residual stream starts smaller, the deeper the model.
+void Gpt::initialize() {
+  const NoGrad guard;
+  for (const auto& [name, parameter] : named_parameters()) {
+    if (name.ends_with("bias")) parameter.zero_();
+    if (parameter.dim() < 2) continue;
+    const bool writes_residual = name.ends_with("out_proj.weight") || name.ends_with("linear2.weight");
+    const double deviation =
+        0.02 / (writes_residual ? std::sqrt(2 * static_cast<double>(config_.layers)) : 1);
+    parameter.copy_(randn(parameter.shape())).mul_(deviation);
+  }
+}
+
+Tensor Gpt::features(const Tensor& tokens) {
+  check(tokens.dim() == 2 && tokens.size(1) <= config_.max_length, "Gpt: expected tokens [batch, at most ",
+        config_.max_length, "], got ", tokens.shape());
+  const Tensor positions = slice(position_embedding_->weight(), 0, 0, tokens.size(1));
+  const Tensor embedded = dropout((*token_embedding_)(tokens) + positions, config_.dropout, is_training());
+  return final_norm_->forward_for_matmul((*blocks_)(embedded));
+}
+
+Tensor Gpt::forward(const Tensor& tokens) { return linear(features(tokens), token_embedding_->weight()); }
+
+Tensor Gpt::loss(const Tensor& tokens, const Tensor& targets, Reduction reduction) {
+  return call(
+      [this, reduction](const Tensor& inputs, const Tensor& labels) {
+        return linear_cross_entropy(features(inputs), token_embedding_->weight(), labels,
+                                    {.reduction = reduction});
+      },
+      tokens, targets);
+}
+
+std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> prompt, const GenerateOptions& options) {
+  const std::int64_t vocab = options.vocab_limit.value_or(config_.vocab);
+  const std::int64_t context = options.context.value_or(config_.max_length);
+  check(!prompt.empty(), "generate: expected a prompt of at least one token");
+  check(options.count >= 0 && options.temperature >= 0 && context > 0 && vocab > 0,
+        "generate: expected no negative count or temperature, and a positive context and vocab_limit");
+  const NoGrad guard;
+  const Evaluating evaluating(*this);
+  const Tensor head = slice(token_embedding_->weight(), 0, 0, vocab);
+  const auto next_logits = [this, head](const Tensor& tokens) {
+    return linear(slice(features(tokens), 1, -1, tokens.size(1)), head);
+  };
+  for (std::int64_t i = 0; i < options.count; ++i) {
+    const std::vector window(prompt.end() - std::min<std::int64_t>(std::ssize(prompt), context),
+                             prompt.end());
+    const Tensor tokens = from_vector(window, {1, std::ssize(window)}, {.device = head.device()});
+    prompt.push_back(draw_token(call(next_logits, tokens), options.temperature));
+  }
+  return {prompt.end() - options.count, prompt.end()};
+}
+
+}  // namespace halftape::train

@@ -1,0 +1,93 @@
+#include <halftape/autocast.h>
+#include <halftape/train/trainer.h>
+
+#include <cmath>
+
+#include "core/check.h"
+#include "memory/scope.h"
+
+namespace halftape::train {
+namespace {
+
+LossScalerOptions scaler_for(DType precision, LossScalerOptions options) {
+  check(precision == DType::f32 || is_half(precision), "Trainer: expected f32, bf16 or f16, got ", precision);
+  options.enabled &= precision == DType::f16;
+  return options;
+}
+
+}  // namespace
+
+Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOptions& options)
+    : loss_(std::move(loss)),
+      optimizer_(&optimizer),
+      options_(options),
+      precision_(options.precision.value_or(default_dtype(true, optimizer.parameters().front().device()))),
+      scaler_(scaler_for(precision_, options.scaler)) {}
+
+Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
+  // One divisor for them all: a mean of means would overweight the micro-batches with few targets.
+  Tensor count;
+  for (const Batch& batch : micro_batches) {
+    const Tensor counted = count_targets(batch.targets, options_.ignore_index);
+    count = count.defined() ? count + counted : counted;
+  }
+  count = maximum(count, 1);
+
+  Tensor total;
+  for (const Batch& batch : micro_batches) {
+    Tensor loss;
+    {
+      const MemoryScope scope("forward");
+      const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
+      loss = loss_(batch).to(DType::f32) / count;
+    }
+    const MemoryScope scope("backward");
+    scaler_.scale(loss).backward();
+    total = total.defined() ? total + loss.detach() : loss.detach();
+  }
+  return total;
+}
+
+StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
+  check(!micro_batches.empty(), "Trainer::step: expected at least one micro-batch");
+  Tensors numbers;
+  try {
+    const Tensor loss = accumulate_gradients(micro_batches);
+    const MemoryScope scope("optimizer");
+    const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
+    scaler_.update();
+    numbers = {reshape(loss, {1}), reshape(grad_norm, {1}), reshape(skipped, {1})};
+  } catch (...) {
+    optimizer_->zero_grad();  // Or they would leak into the next step.
+    throw;
+  }
+  optimizer_->zero_grad();
+
+  const std::vector<float> values = cat(numbers).to_vector<float>();
+  const StepReport report{values[0], values[1], values[2] != 0};
+  check_progress(report);
+  return report;
+}
+
+void Trainer::check_progress(const StepReport& report) {
+  ++steps_;
+  skipped_steps_ += report.skipped ? 1 : 0;
+  skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
+  if (report.skipped && skipped_in_a_row_ >= options_.max_skipped_in_a_row) {
+    fail("training diverged: the gradients were infinite or NaN in ", skipped_in_a_row_,
+         " steps in a row, down to a loss scale of ", scaler_.get_scale(),
+         "; try a lower learning rate, or bf16");
+  }
+  check(report.skipped || (std::isfinite(report.loss) && std::isfinite(report.grad_norm)),
+        "training diverged: step ", steps_, " has loss ", report.loss, " and gradient norm ",
+        report.grad_norm, "; try a lower learning rate");
+}
+
+std::vector<optim::ParamGroup> decay_groups(const Tensors& parameters) {
+  std::vector<optim::ParamGroup> groups(2);
+  groups[1].weight_decay = 0;
+  for (const Tensor& parameter : parameters) groups[parameter.dim() >= 2 ? 0 : 1].params.push_back(parameter);
+  return groups;
+}
+
+}  // namespace halftape::train
