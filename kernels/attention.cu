@@ -38,18 +38,11 @@ struct Head {
                                                  : bits[3]);
   }
 
-  struct Gradient {
-    float kept_weight = 0;
-    float of_dot = 0;
-  };
-
-  /// `expected` is the weighted mean of `grad_weight` over the query's keys.
-  __device__ Gradient gradient(float dot, float grad_weight, float expected, std::int64_t query,
-                               std::int64_t key) const {
+  /// The softmax again, from the statistics that the forward kept.
+  __device__ float weight(float dot, std::int64_t query, std::int64_t key) const {
+    if (!sees(query, key)) return 0;
     const float* statistics = job.statistics.as<float>() + 2 * position(query);
-    const float weight = expf(score(dot, query, key) - statistics[0]) * statistics[1];
-    const float keep = keep_factor(query, key);
-    return {weight * keep, weight * (grad_weight * keep - expected) * static_cast<float>(job.scale)};
+    return expf(score(dot, query, key) - statistics[0]) * statistics[1];
   }
 
   const AttentionJob& job;
@@ -128,42 +121,43 @@ struct BackwardTiles {
   Streamed<Slices> streamed_for_values;
 };
 
-/// Also leaves in `expected` each query's output dotted with its gradient, for the keys' kernel.
+/// With weights p and their gradients g, a score's gradient is p (g - expected), where expected = sum(p g).
+/// The usual shortcut to that, output dot its gradient, inherits the output's rounding. So this sums p g key
+/// and p key apart, combines them at the end, and leaves `expected` for the keys' kernel.
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
     attention_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
   auto& shared = *reinterpret_cast<BackwardTiles<Slices>*>(dynamic_shared());
   for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
     shared.owned_for_scores.fill(head.of(job.query), first, job.queries, job.key_size);
-    shared.owned_for_values.fill(head.of(job.grad_out), first, job.queries, job.value_size);
-    __syncthreads();
-    const Matrix out = head.of(job.out);
-    const PerRow row_expected = make_pack<rows_per_warp>([&](int r) {
-      const std::int64_t query = first + owned_row(r);
-      float sum = 0;
-      for (int column = lane(); query < job.queries && column < job.value_size; column += warp_size) {
-        sum += shared.owned_for_values.at(owned_row(r), column) *
-               load_one<float>(out.buffer, query * out.row_stride + column);
-      }
-      sum = warp_reduce(sum, Sum{});
-      if (lane() == 0 && query < job.queries) expected[head.position(query)] = sum;
-      return sum;
-    });
-
+    shared.owned_for_values.fill(head.of(job.out), first, job.queries, job.value_size);
     Sums<Slices> grad_query;
+    Sums<Slices> mean_key;
+    PerRow lane_expected{};
     for (std::int64_t keys = 0; keys < job.visible_keys(first + owned_rows); keys += streamed_rows) {
       shared.streamed_for_scores.fill(head.of(job.key), keys, job.keys, job.key_size);
       shared.streamed_for_values.fill(head.of(job.value), keys, job.keys, job.value_size);
       __syncthreads();
       const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
       const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
-      const PerRow grad_dots = make_pack<rows_per_warp>([&](int r) {
-        const std::int64_t query = first + owned_row(r);
-        if (!head.sees(query, keys + lane())) return 0.0f;
-        return head.gradient(scores[r], grad_weights[r], row_expected[r], query, keys + lane()).of_dot;
-      });
-      grad_query.add(grad_dots, shared.streamed_for_scores);
+      const std::int64_t key = keys + lane();
+      const PerRow weights =
+          make_pack<rows_per_warp>([&](int r) { return head.weight(scores[r], first + owned_row(r), key); });
+      const PerRow products = make_pack<rows_per_warp>(
+          [&](int r) { return weights[r] * grad_weights[r] * head.keep_factor(first + owned_row(r), key); });
+      lane_expected = make_pack<rows_per_warp>([&](int r) { return lane_expected[r] + products[r]; });
+      grad_query.add(products, shared.streamed_for_scores);
+      mean_key.add(weights, shared.streamed_for_scores);
       __syncthreads();
+    }
+#pragma unroll
+    for (int r = 0; r < rows_per_warp; ++r) {
+      const float total = warp_reduce(lane_expected[r], Sum{});
+      if (lane() == 0 && first + owned_row(r) < job.queries)
+        expected[head.position(first + owned_row(r))] = total;
+      grad_query.rows[r] = make_pack<Slices>([&](int slice) {
+        return (grad_query.rows[r][slice] - total * mean_key.rows[r][slice]) * static_cast<float>(job.scale);
+      });
     }
     grad_query.write(head.of(job.grad_query), first, job.queries, job.key_size);
   });
@@ -180,20 +174,23 @@ __global__ void __launch_bounds__(warps* warp_size)
     Sums<Slices> grad_value;
     for (std::int64_t queries = job.causal ? first : 0; queries < job.queries; queries += streamed_rows) {
       shared.streamed_for_scores.fill(head.of(job.query), queries, job.queries, job.key_size);
-      shared.streamed_for_values.fill(head.of(job.grad_out), queries, job.queries, job.value_size);
+      shared.streamed_for_values.fill(head.of(job.out), queries, job.queries, job.value_size);
       __syncthreads();
       const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
       const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
       const std::int64_t query = queries + lane();
-      const auto gradients = make_pack<rows_per_warp>([&](int r) {
-        const std::int64_t key = first + owned_row(r);
-        if (!head.sees(query, key)) return Head::Gradient{};
-        return head.gradient(scores[r], grad_weights[r], expected[head.position(query)], query, key);
-      });
-      grad_key.add(make_pack<rows_per_warp>([&](int r) { return gradients[r].of_dot; }),
-                   shared.streamed_for_scores);
-      grad_value.add(make_pack<rows_per_warp>([&](int r) { return gradients[r].kept_weight; }),
-                     shared.streamed_for_values);
+      const float query_expected = query < job.queries ? expected[head.position(query)] : 0;
+      PerRow kept_weights;
+      PerRow grad_dots;
+#pragma unroll
+      for (int r = 0; r < rows_per_warp; ++r) {
+        const float weight = head.weight(scores[r], query, first + owned_row(r));
+        const float keep = head.keep_factor(query, first + owned_row(r));
+        kept_weights[r] = weight * keep;
+        grad_dots[r] = weight * (grad_weights[r] * keep - query_expected) * static_cast<float>(job.scale);
+      }
+      grad_key.add(grad_dots, shared.streamed_for_scores);
+      grad_value.add(kept_weights, shared.streamed_for_values);
       __syncthreads();
     }
     grad_key.write(head.of(job.grad_key), first, job.keys, job.key_size);

@@ -1,6 +1,3 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-
 # Only the CPU back end sees Eigen and the host's vector instructions.
 add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
@@ -8,14 +5,10 @@ add_library(halftape_cpu OBJECT
   backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp)
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
-target_link_libraries(halftape_cpu PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
-target_compile_definitions(halftape_cpu PRIVATE EIGEN_DONT_PARALLELIZE)
-# The maths flags let loops vectorise, and leave NaN, infinity and the order of sums alone. Integer tensors
-# wrap on overflow. Eigen's packets carry attributes that templates drop, and GCC 12 takes the deliberately
-# undefined registers in its own AVX-512 header for bugs.
-target_compile_options(halftape_cpu PRIVATE
-  -march=${HALFTAPE_CPU_ARCH} -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv -Wno-ignored-attributes
-  "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
+halftape_use_eigen(halftape_cpu)
+# The maths flags let loops vectorise, and leave NaN, infinity and the order of sums alone.
+# Integer tensors wrap on overflow.
+target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv)
 
 add_library(halftape
   core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/tuning.cpp

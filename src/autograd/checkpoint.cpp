@@ -140,6 +140,7 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
       Edge edge{input.requires_grad ? Node::make("checkpoint input") : nullptr};
       if (edge.node) edge.node->outputs = {TensorMeta::of(array)};
       tensors.push_back(make_tensor(array, std::move(edge)));
+      input.slot->drop_if_restorable();
     }
     return tensors;
   }

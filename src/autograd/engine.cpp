@@ -123,7 +123,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads) {
   }
   if (!retain_graph_) node.saved.clear();
   for (const auto& slot : node.saved) {
-    if (slot && slot->can_restore()) slot->clear();
+    if (slot) slot->drop_if_restorable();
   }
 }
 

@@ -26,8 +26,9 @@ class SavedTensor {
   void set(const Array& value);
   /// Restores the value if need be, and checks that nothing has written to it since it was saved.
   const Array& get(std::string_view op);
-  void clear() { value_ = {}; }
-  bool can_restore() const { return restorer_ != nullptr; }
+  void drop_if_restorable() {
+    if (restorer_) value_ = {};
+  }
 
  private:
   Array value_;

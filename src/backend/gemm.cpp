@@ -26,7 +26,8 @@ std::optional<Matrix> as_matrix(const Array& array) {
 void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
   const auto widened = [](const Array& array) { return clone(array, DType::f32, MemoryCategory::workspace); };
   const Array sums = out.dtype() == DType::f32 ? out : widened(out);
-  gemm(sums, widened(a), widened(b), {options.bias.defined() ? widened(options.bias) : Array(), options.accumulate});
+  gemm(sums, widened(a), widened(b),
+       {options.bias.defined() ? widened(options.bias) : Array(), options.accumulate});
   if (out.dtype() != DType::f32) copy(out, sums);
 }
 

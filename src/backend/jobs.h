@@ -255,8 +255,8 @@ struct AttentionJob {
   }
 };
 
+/// Here `out` is the gradient of the output.
 struct AttentionGradJob : AttentionJob {
-  Heads grad_out;
   Heads grad_query;
   Heads grad_key;
   Heads grad_value;

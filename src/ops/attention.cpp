@@ -74,7 +74,7 @@ class Attention {
       run(out.device(), job(in, mask, out, statistics));
     else
       arrays::fill(out, 0);
-    for (const Array& array : {query, key, value, mask, out, statistics}) op.save(array);
+    for (const Array& array : {query, key, value, mask, statistics}) op.save(array);
     return out;
   }
 
@@ -82,15 +82,14 @@ class Attention {
   void backward(Backward& pass, const Array& grad, const Qkv& grads) const {
     const Qkv in{pass.saved(0), pass.saved(1), pass.saved(2)};
     const Array mask = pass.saved(3);
-    const Array out = pass.saved(4);
-    const Array statistics = pass.saved(5);
-    if (out.numel() == 0 || in[1].numel() == 0) {
+    const Array statistics = pass.saved(4);
+    if (grad.numel() == 0 || in[1].numel() == 0) {
       for (const Array& nothing : grads) arrays::fill(nothing, 0);
       return;
     }
     const Array grad_out = with_contiguous_rows(grad);
-    run(out.device(), AttentionGradJob{job(in, mask, out, statistics), heads_of(grad_out), heads_of(grads[0]),
-                                       heads_of(grads[1]), heads_of(grads[2])});
+    run(grad.device(), AttentionGradJob{job(in, mask, grad_out, statistics), heads_of(grads[0]),
+                                        heads_of(grads[1]), heads_of(grads[2])});
   }
 
  private:

@@ -1,4 +1,5 @@
 #include <halftape/autocast.h>
+#include <halftape/factories.h>
 #include <halftape/train/trainer.h>
 
 #include <cmath>
@@ -39,7 +40,7 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
     {
       const MemoryScope scope("forward");
       const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
-      loss = loss_(batch).to(DType::f32) / count;
+      loss = reshape(loss_(batch), {}).to(DType::f32) / count;
     }
     const MemoryScope scope("backward");
     scaler_.scale(loss).backward();
@@ -48,23 +49,30 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
   return total;
 }
 
+StepReport Trainer::update(const Tensor& loss) {
+  const MemoryScope scope("optimizer");
+  // Allocated first, so that a step that runs out of memory is a step that changed nothing.
+  const Tensor numbers = empty({3}, {.device = loss.device()});
+  const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
+  scaler_.update();
+
+  slice(numbers, 0, 0, 1).copy_(loss);
+  slice(numbers, 0, 1, 2).copy_(grad_norm);
+  slice(numbers, 0, 2, 3).copy_(skipped);
+  const std::vector<float> values = numbers.to_vector<float>();
+  return {values[0], values[1], values[2] != 0};
+}
+
 StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
   check(!micro_batches.empty(), "Trainer::step: expected at least one micro-batch");
-  Tensors numbers;
+  StepReport report;
   try {
-    const Tensor loss = accumulate_gradients(micro_batches);
-    const MemoryScope scope("optimizer");
-    const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
-    scaler_.update();
-    numbers = {reshape(loss, {1}), reshape(grad_norm, {1}), reshape(skipped, {1})};
+    report = update(accumulate_gradients(micro_batches));
   } catch (...) {
     optimizer_->zero_grad();  // Or they would leak into the next step.
     throw;
   }
   optimizer_->zero_grad();
-
-  const std::vector<float> values = cat(numbers).to_vector<float>();
-  const StepReport report{values[0], values[1], values[2] != 0};
   check_progress(report);
   return report;
 }

@@ -47,6 +47,7 @@ class Trainer {
 
  private:
   Tensor accumulate_gradients(const std::vector<Batch>& micro_batches);
+  StepReport update(const Tensor& loss);
   void check_progress(const StepReport& report);
 
   SummedLoss loss_;

@@ -131,7 +131,7 @@ void attend_backward(const AttentionGradJob& job, std::int64_t head, T* scratch)
   for (std::int64_t first = 0; first < job.queries; first += band_rows) {
     const QueryBand<T> band(job, head, first, scratch);
     band.score(weights);
-    band.dot(job.grad_out, job.value, job.value_size, grad_scores);
+    band.dot(job.out, job.value, job.value_size, grad_scores);
     for (std::int64_t i = 0; i < band.rows; ++i) {
       Row<T> weight = band.visible(weights, i);
       Row<T> grad = band.visible(grad_scores, i);
@@ -144,7 +144,7 @@ void attend_backward(const AttentionGradJob& job, std::int64_t head, T* scratch)
     }
     band.gather(grad_scores, job.key, job.key_size, job.grad_query);
     band.scatter(grad_scores, job.query, job.key_size, grad_key);
-    band.scatter(weights, job.grad_out, job.value_size, grad_value);
+    band.scatter(weights, job.out, job.value_size, grad_value);
   }
 
   const Matrix key_out = job.matrix(job.grad_key, head);
