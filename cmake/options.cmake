@@ -20,6 +20,17 @@ function(halftape_use_internals target)
   target_compile_definitions(${target} PRIVATE HALFTAPE_CUDA=$<BOOL:${HALFTAPE_CUDA}>)
 endfunction()
 
+# Eigen, with OpenMP and the chosen processor's vector instructions.
+function(halftape_use_eigen target)
+  target_link_libraries(${target} PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
+  # Eigen's packets carry attributes that templates drop, and GCC 12 takes the deliberately undefined
+  # registers in its own AVX-512 header for bugs.
+  target_compile_options(${target} PRIVATE -march=${HALFTAPE_CPU_ARCH} -Wno-ignored-attributes
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
+endfunction()
+
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 if(HALFTAPE_CUDA)
   enable_language(CUDA)
   find_package(CUDAToolkit 12 REQUIRED)

@@ -1,0 +1,35 @@
+find_package(GTest REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+function(halftape_test_target target)
+  halftape_set_options(${target})
+  halftape_use_internals(${target})
+  target_include_directories(${target} PRIVATE .)
+  target_compile_definitions(${target} PRIVATE
+    HALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" HALFTAPE_PROGRAM="$<TARGET_FILE:halftape_program>")
+  # Optimising the tests themselves would double the build and gain nothing.
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE halftape::train GTest::gmock_main nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+  add_dependencies(${target} halftape_program)
+endfunction()
+
+add_library(halftape_test_support OBJECT support/reference.cpp support/tensors.cpp)
+halftape_test_target(halftape_test_support)
+
+add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
+  core/device_test.cpp
+  memory/monitor_test.cpp memory/pool_test.cpp
+  backend/cast_test.cpp backend/math_test.cpp backend/sizes_test.cpp backend/threads_test.cpp backend/tuning_test.cpp
+  autograd/autocast_test.cpp autograd/checkpoint_test.cpp autograd/tape_test.cpp
+  ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
+  nn/checkpointing_test.cpp nn/modules_test.cpp
+  optim/loss_scaler_test.cpp optim/optimizer_test.cpp
+  train/dataset_test.cpp train/trainer_test.cpp
+  cli/program_test.cpp)
+halftape_test_target(halftape_tests)
+gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# Run by `./run test --full`.
+add_executable(halftape_slow_tests $<TARGET_OBJECTS:halftape_test_support> slow/large_test.cpp slow/targets_test.cpp)
+halftape_test_target(halftape_slow_tests)

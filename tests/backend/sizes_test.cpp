@@ -1,0 +1,209 @@
+#include <cmath>
+
+#include "support/tensors.h"
+
+// Sizes that cross tiles, packs and blocks, and odd addresses. Fused ops are compared with plain ones in
+// FP64.
+
+namespace halftape {
+namespace {
+
+using Formula = std::function<Tensor(const Tensors&)>;
+
+/// `actual` on inputs of `dtype`, against `expected` on the same values in FP64 on the CPU.
+void expect_same(const Formula& actual, const Formula& expected, const std::vector<Shape>& shapes,
+                 DType dtype, Device device) {
+  SCOPED_TRACE(::testing::PrintToString(shapes[0]) + " in " + std::string(to_string(dtype)));
+  Tensors inputs;
+  Tensors exact;
+  for (const Shape& shape : shapes) {
+    const Tensor values = randn(shape, {dtype});
+    exact.push_back(values.to(DType::f64).set_requires_grad());
+    inputs.push_back(values.to(device).set_requires_grad());
+  }
+  const Tensor seed = randn(no_grad(expected)(exact).shape(), {dtype});
+  const RandomState random = random_state();
+  const Tensor output = actual(inputs);
+  set_random_state(random);
+  const Tensor wanted = expected(exact);
+  EXPECT_TRUE(close_to(output, wanted, tolerance_of(dtype)));
+  output.backward(seed.to(device));
+  wanted.backward(seed);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    EXPECT_TRUE(close_to(inputs[i].grad(), exact[i].grad(), tolerance_of(dtype))) << "gradient " << i;
+  }
+}
+
+Tensor plain_softmax(const Tensor& x) { return exp(x) / sum(exp(x), -1, true); }
+
+Tensor plain_attention(const Tensors& x, const Tensor& allowed) {
+  const Tensor scores = matmul(x[0], transpose(x[1], -1, -2)) / std::sqrt(x[0].size(-1));
+  return matmul(plain_softmax(where(allowed, scores, -inf)), x[2]);
+}
+
+Tensor looped_product(const Tensor& a, const Tensor& b) {
+  const auto left = a.to_vector<double>();
+  const auto right = b.to_vector<double>();
+  const std::int64_t depth = a.size(1);
+  const std::int64_t columns = b.size(1);
+  std::vector<double> sums(a.size(0) * columns);
+  for (std::int64_t at = 0; at < std::ssize(sums); ++at) {
+    for (std::int64_t k = 0; k < depth; ++k)
+      sums[at] += left[at / columns * depth + k] * right[k * columns + at % columns];
+  }
+  return from_vector(sums, {a.size(0), columns});
+}
+
+HT_DEVICE_SUITE(Sizes);
+
+TEST_P(Sizes, MatmulInEveryLayout) {
+  const auto laid_out = [](const Tensor& x, int layout) {
+    if (layout == 0) return x;
+    if (layout == 1) return transpose(transpose(x, 0, 1).contiguous(), 0, 1);
+    return slice(cat({slice(x, 1, 0, 1), x}, 1), 1, 1, x.size(1) + 1);  // Odd address and pitch.
+  };
+  for (const Shape& size :
+       {Shape{1, 1, 1}, {53, 300, 19}, {7, 17, 531}, {601, 9, 270}, {1, 70, 33}, {65, 1, 40}}) {
+    for (const DType dtype : real_types) {
+      const Tensor a = randn({size[0], size[2]}, on(dtype));
+      const Tensor b = randn({size[2], size[1]}, on(dtype));
+      const Tensor expected = looped_product(a, b);
+      for (int layouts = 0; layouts < 9; ++layouts) {
+        EXPECT_TRUE(close_to(matmul(laid_out(a, layouts % 3), laid_out(b, layouts / 3)), expected,
+                             tolerance_of(dtype)))
+            << size << ", layouts " << layouts;
+      }
+    }
+  }
+}
+
+TEST_P(Sizes, MatmulOfMoreMatricesThanOneCallTakes) {
+  const Tensor a = randn({65540, 1, 1}, on());
+  EXPECT_TRUE(close_to(matmul(a, a), a * a, tolerance_of(DType::f32)));
+}
+
+TEST_P(Sizes, LinearWithAnUnalignedBias) {
+  const auto bias = [](const Tensors& x) { return slice(x[2], 0, 1, 301); };
+  for (const DType dtype : real_types) {
+    expect_same([&](const Tensors& x) { return linear(x[0], x[1], bias(x)); },
+                [&](const Tensors& x) { return matmul(x[0], transpose(x[1], 0, 1)) + bias(x); },
+                {{37, 21}, {300, 21}, {301}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, ElementwiseOverStridesAndOffsets) {
+  const Formula formula = [](const Tensors& x) {
+    return tanh(slice(x[0], 2, 1, 1032)) * transpose(x[1], 0, 1) + x[2];
+  };
+  for (const DType dtype : real_types)
+    expect_same(formula, formula, {{3, 7, 1033}, {1031, 7}, {3, 1, 1}}, dtype, device());
+}
+
+TEST_P(Sizes, ReductionsInPieces) {
+  for (const Shape& shape : {Shape{1, 70001, 1}, {2, 1001, 131}, {300, 5, 1}}) {
+    // Whole numbers make the sums exact in any order.
+    const Tensor x = (randn(shape) * 20).to(DType::i64);
+    const auto values = x.to_vector<std::int64_t>();
+    std::vector<std::int64_t> sums(shape[0] * shape[2]);
+    std::vector<std::int64_t> peaks(sums.size(), -1000);
+    std::vector<std::int64_t> places(sums.size());
+    for (std::int64_t i = 0; i < x.numel(); ++i) {
+      const std::int64_t at = i / (shape[1] * shape[2]) * shape[2] + i % shape[2];
+      sums[at] += values[i];
+      if (values[i] > peaks[at])
+        std::tie(peaks[at], places[at]) = std::pair(values[i], i / shape[2] % shape[1]);
+    }
+    for (const DType dtype : {DType::f32, DType::bf16, DType::i32}) {
+      const Tensor y = x.to(dtype).to(device());
+      EXPECT_EQ(sum(y, 1, false, is_floating(dtype) ? DType::f32 : DType::i64).to_vector<std::int64_t>(),
+                sums);
+      EXPECT_EQ(max(y, 1).values.to_vector<std::int64_t>(), peaks);
+      EXPECT_EQ(argmax(y, 1).to_vector<std::int64_t>(), places);
+    }
+  }
+}
+
+TEST_P(Sizes, SoftmaxAndCrossEntropy) {
+  for (const Shape& shape : {Shape{70, 33}, {3, 9001}}) {
+    const Tensor targets = (rand({shape[0]}) * shape[1]).to(DType::i64);
+    const Tensor one_hot = unsqueeze(targets, 1) == arange(shape[1]);
+    for (const DType dtype : real_types) {
+      expect_same([](const Tensors& x) { return softmax(x[0], 1); },
+                  [](const Tensors& x) { return plain_softmax(x[0]); }, {shape}, dtype, device());
+      expect_same([&](const Tensors& x) { return cross_entropy(x[0], targets.to(device())); },
+                  [&](const Tensors& x) { return -mean(sum(log(plain_softmax(x[0])) * one_hot, 1)); },
+                  {shape}, dtype, device());
+    }
+  }
+}
+
+TEST_P(Sizes, LayerNorm) {
+  const Formula plain = [](const Tensors& x) {
+    const Tensor centred = x[0] + x[1] - mean(x[0] + x[1], 1, true);
+    return centred / sqrt(mean(centred * centred, 1, true) + 1e-5) * x[2] + x[3] + x[0] + x[1];
+  };
+  const Formula fused = [](const Tensors& x) {
+    const auto [sum, normalized] = add_layer_norm(x[0], x[1], x[2].shape(), x[2], x[3]);
+    return normalized + sum;
+  };
+  for (const Shape& shape : {Shape{531, 12}, {5, 771}}) {
+    for (const DType dtype : real_types)
+      expect_same(fused, plain, {shape, shape, {shape[1]}, {shape[1]}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, EmbeddingWithRepeats) {
+  const Tensor ids = (pow(rand({301}), 3) * 600).to(DType::i64);
+  const Tensor one_hot = (unsqueeze(ids, 1) == arange(600)).to(DType::f64);
+  for (const DType dtype : real_types) {
+    expect_same([&](const Tensors& x) { return embedding(ids.to(DType::i32).to(device()), x[0]); },
+                [&](const Tensors& x) { return matmul(one_hot, x[0]); }, {{600, 131}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, Attention) {
+  // Heads, queries, keys, key size, value size.
+  int turn = 0;
+  for (const Shape& size : {Shape{2, 53, 53, 17, 17},
+                            {1, 19, 70, 64, 40},
+                            {1, 70, 19, 8, 100},
+                            {1, 5, 290, 1, 1},
+                            {34, 17, 3, 4, 4}}) {
+    const std::vector<Shape> shapes{
+        {size[0], size[1], size[3]}, {size[0], size[2], size[3]}, {size[0], size[2], size[4]}};
+    const Tensor past = unsqueeze(arange(size[1]), 1) >= arange(size[2]);
+    const Tensor scattered = maximum(rand({size[0], size[1], size[2]}) < 0.7, arange(size[2]) == 0);
+    for (const bool causal : {false, true}) {
+      const AttentionOptions options{.attn_mask = causal ? Tensor() : scattered.to(device()),
+                                     .is_causal = causal};
+      expect_same([&](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2], options); },
+                  [&](const Tensors& x) { return plain_attention(x, causal ? past : scattered); }, shapes,
+                  real_types[turn++ % 3], device());
+    }
+  }
+}
+
+TEST_P(Sizes, AttentionWithTheLargestHeads) {
+  const bool small_shared_memory = device_properties(device()).compute_capability == 75;
+  const Shape shape{5, small_shared_memory ? 128 : 256};
+  expect_same([](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2]); },
+              [](const Tensors& x) { return plain_attention(x, full({}, true)); }, {shape, shape, shape},
+              DType::f32, device());
+  if (device().is_cpu()) return;
+  const Tensor wide = zeros({2, 257}, on());
+  EXPECT_ERROR(scaled_dot_product_attention(wide, wide, wide), "head size is at most");
+}
+
+TEST_P(Sizes, DropoutDrawsTheSameMaskOnEveryBackEnd) {
+  const Formula elementwise = [](const Tensors& x) { return dropout(x[0], 0.3); };
+  const Formula attention = [](const Tensors& x) {
+    return scaled_dot_product_attention(x[0], x[1], x[2], {.dropout_p = 0.3, .is_causal = true});
+  };
+  for (const DType dtype : real_types) {
+    expect_same(elementwise, elementwise, {{4099}}, dtype, device());
+    expect_same(attention, attention, {{2, 51, 8}, {2, 51, 8}, {2, 51, 8}}, dtype, device());
+  }
+}
+
+}  // namespace
+}  // namespace halftape
