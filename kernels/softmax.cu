@@ -89,7 +89,7 @@ __global__ void cross_entropy(const CrossEntropyJob job, BadIndex* bad_index) {
     }
 
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
-    const float target_logit = load_one<float>(job.logits, first + target);
+    const auto target_logit = load_one<float>(job.logits, first + target);
     const SoftmaxSums sums = softmax_sums<Width>(job.logits, first, job.classes);
     if (thread_in_block() == 0 && job.losses)
       job.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);

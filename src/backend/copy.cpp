@@ -17,6 +17,7 @@ void copy_bytes(const Array& out, const Array& source) {
   const Stream reader = current_stream(source.device());
   const Stream writer = current_stream(out.device());
   if (source.device().is_cpu()) return gpu::copy(out.buffer().data, source.buffer().data, bytes, writer);
+  if (out.device().is_cpu()) return gpu::read(out.buffer().data, source.buffer().data, bytes, reader);
   reader.wait(writer);
   gpu::copy(out.buffer().data, source.buffer().data, bytes, reader);
   writer.wait(reader);

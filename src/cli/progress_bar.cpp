@@ -4,11 +4,14 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <string>
+#include <utility>
 
 namespace halftape::cli {
 
-ProgressBar::ProgressBar(std::int64_t total) : total_(total), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(std::string heading, std::int64_t total)
+    : heading_(std::move(heading)), total_(total), on_terminal_(isatty(STDERR_FILENO) != 0) {
+  if (on_terminal_) fmt::print(stderr, "{}", std::exchange(heading_, {}));
+}
 
 ProgressBar::~ProgressBar() {
   if (line_open_) std::fputc('\n', stderr);
@@ -32,7 +35,7 @@ void ProgressBar::show(std::int64_t done, std::string_view status) {
   if (on_terminal_)
     fmt::print(stderr, "\r{}\x1b[K", line);
   else
-    fmt::print(stderr, "{}\n", line);
+    fmt::print(stderr, "{}{}\n", std::exchange(heading_, {}), line);
 }
 
 }  // namespace halftape::cli

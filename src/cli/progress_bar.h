@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace halftape::cli {
@@ -9,7 +10,8 @@ namespace halftape::cli {
 /// On stderr. A terminal gets one line that is redrawn; a log gets a line for each tenth of the way.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::int64_t total);
+  /// In a log the heading waits for the first step, so that a run which cannot start leaves only its error.
+  ProgressBar(std::string heading, std::int64_t total);
   /// Ends the line, so that an error starts on its own.
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
@@ -20,6 +22,7 @@ class ProgressBar {
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::string heading_;
   std::int64_t total_;
   bool on_terminal_;
   bool line_open_ = false;

@@ -55,11 +55,22 @@ double median_after_warmup(std::vector<double> times) {
   return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
 }
 
+std::string heading(const TrainFlags& flags, const TrainSummary& summary, const train::TokenDataset& data) {
+  const DeviceProperties properties = device_properties(summary.device);
+  std::string hardware =
+      summary.device.is_cuda() ? properties.name : fmt::format("{} threads", properties.processors);
+  if (summary.device.is_cpu() && cuda_device_count() == 0)
+    hardware += "; no CUDA: " + cuda_unavailable_reason();
+  return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} bytes\n", flags.model,
+                     summary.parameters, summary.precision, to_string(summary.device), hardware, data.name(),
+                     data.size());
+}
+
 void take_steps(const TrainFlags& flags, train::Trainer& trainer, const train::TokenDataset& data,
                 const train::BatchOptions& batches, TrainSummary& summary) {
   const auto tokens = static_cast<double>(batches.batch * batches.length * flags.accumulate);
   std::vector<double> step_ms;
-  ProgressBar bar(flags.steps);
+  ProgressBar bar(heading(flags, summary, data), flags.steps);
   for (std::int64_t step = 0; step < flags.steps; ++step) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<train::Batch> micro_batches;
@@ -89,17 +100,6 @@ std::string sample_text(train::Gpt& model, const train::TokenDataset& data, std:
   return {tokens.begin(), tokens.end()};
 }
 
-void announce(const TrainFlags& flags, const TrainSummary& summary, const train::TokenDataset& data) {
-  const DeviceProperties properties = device_properties(summary.device);
-  std::string hardware =
-      summary.device.is_cuda() ? properties.name : fmt::format("{} threads", properties.processors);
-  if (summary.device.is_cpu() && cuda_device_count() == 0)
-    hardware += "; no CUDA: " + cuda_unavailable_reason();
-  fmt::print(stderr, "Training {} ({} parameters) in {} on {} ({})\nData: {}, {} bytes\n", flags.model,
-             summary.parameters, summary.precision, to_string(summary.device), hardware, data.name(),
-             data.size());
-}
-
 }  // namespace
 
 void run_training(const TrainFlags& flags) {
@@ -123,7 +123,6 @@ void run_training(const TrainFlags& flags) {
   const DType precision = trainer.precision();
   TrainSummary summary{device, precision == DType::f32 ? "fp32" : precision == DType::f16 ? "fp16" : "bf16"};
   for (const Tensor& parameter : model.parameters()) summary.parameters += parameter.numel();
-  announce(flags, summary, data);
 
   reset_peak_memory(device);
   take_steps(flags, trainer, data, batches, summary);

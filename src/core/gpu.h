@@ -26,8 +26,10 @@ const DeviceProperties& properties(Device device);
 void* allocate(Device device, std::size_t bytes);
 void deallocate(Device device, void* pointer) noexcept;
 std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device);
-/// In any direction, in stream order. A source on the host may be reused as soon as this returns.
+/// To a device, in stream order. A source on the host may be reused as soon as this returns.
 void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream);
+/// To the host, waiting for the stream.
+void read(void* destination, const void* source, std::size_t bytes, const Stream& stream);
 
 std::shared_ptr<void> create_stream(Device device);
 void synchronize(const Stream& stream);

@@ -18,6 +18,7 @@ void* allocate(Device device, std::size_t) { refuse(device); }
 void deallocate(Device, void*) noexcept {}
 std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device) { refuse(device); }
 void copy(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
+void read(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
 std::shared_ptr<void> create_stream(Device device) { refuse(device); }
 void synchronize(const Stream& stream) { refuse(stream.device()); }
 void wait(const Stream& waiter, const Stream&) { refuse(waiter.device()); }

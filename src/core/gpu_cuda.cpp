@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <new>
 
@@ -27,6 +28,12 @@ void require_present(Device device) {
   const auto& [count, reason] = availability();
   check(count > 0, device, " is not available: ", reason);
   check(device.index() < count, device, " is not available: the last CUDA device here is cuda:", count - 1);
+}
+
+void* allocate_pinned(std::size_t bytes) {
+  void* memory = nullptr;
+  check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable), "cudaHostAlloc");
+  return memory;
 }
 
 /// A value made on first use for each device. Unlike `std::call_once`, it is safe to throw from `make`.
@@ -120,6 +127,18 @@ void copy(void* destination, const void* source, std::size_t bytes, const Stream
   if (attributes.type == cudaMemoryTypeHost) synchronize(stream);
 }
 
+void read(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
+  // A copy to pageable memory would block, and then the stream be waited for again. So a small read, such as
+  // each step's loss, goes through pinned memory.
+  constexpr std::size_t staging_bytes = 4096;
+  const CurrentDevice current(stream.device());
+  thread_local const std::shared_ptr<void> staging(allocate_pinned(staging_bytes), cudaFreeHost);
+  void* landing = bytes <= staging_bytes ? staging.get() : destination;
+  copy(landing, source, bytes, stream);
+  stream.synchronize();
+  if (landing != destination) std::memcpy(destination, landing, bytes);
+}
+
 std::shared_ptr<void> create_stream(Device device) {
   const CurrentDevice current(device);
   cudaStream_t stream = nullptr;
@@ -144,9 +163,7 @@ BadIndex* bad_index_record(Device device) {
   static OncePerDevice<BadIndex*> records;
   return records.get(device, [&] {
     const CurrentDevice current(device);
-    void* memory = nullptr;
-    check_cuda(cudaHostAlloc(&memory, sizeof(BadIndex), cudaHostAllocMapped), "cudaHostAlloc");
-    return new (memory) BadIndex;
+    return new (allocate_pinned(sizeof(BadIndex))) BadIndex;
   });
 }
 

@@ -1,0 +1,107 @@
+"""Runs the CUDA build on a simulator, and checks what its counters show. Usage: simulate.py SIMULATOR"""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+TESTS = "build/bin/halftape_tests"
+PROGRAM = "build/bin/halftape"
+SHORT_RUN = "--layers 2 --width 24 --heads 2 --seq 19 --batch 3 --accumulate 2 --dropout 0.1 --recompute 0.5"
+NO_POOL = {"HALFTAPE_NO_POOL": "1"}
+
+Json = dict[str, Any]
+
+
+def require(condition: bool, claim: str) -> None:
+    print(f"{'ok' if condition else 'FAILED'}: {claim}", flush=True)
+    if not condition:
+        sys.exit(1)
+
+
+def simulate(command: list[str], options: str = "", variables: dict[str, str] | None = None) -> tuple[str, Json]:
+    """Returns what the command printed, and the simulator's counters."""
+    with tempfile.NamedTemporaryFile() as report:
+        simulator = [sys.argv[1], "--racecheck", "--sms", "2", "--report", report.name, *options.split()]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", **(variables or {})}
+        result = subprocess.run([*simulator, *command], env=environment, capture_output=True, errors="replace")
+        if result.returncode != 0:
+            sys.exit(f"{command} {options} {variables} exited {result.returncode}\n{result.stdout}{result.stderr}")
+        return result.stdout, json.loads(Path(report.name).read_text() or "{}")  # Empty if CUDA went unused.
+
+
+def run_tests(pattern: str, options: str = "", variables: dict[str, str] | None = None) -> Json:
+    output, counters = simulate([TESTS, "--gtest_brief=1", f"--gtest_filter={pattern}"], options, variables)
+    ran = "SKIPPED" not in output and counters["total"]["launches"] > 0
+    require(ran, f"{pattern} {options} {variables or ''} {output.splitlines()[-1]}")
+    return counters
+
+
+def train(flags: str, options: str = "", variables: dict[str, str] | None = None) -> tuple[Json, Json]:
+    command = [PROGRAM, "train", "--json", "--precision", "fp16", "--sample", "2", *SHORT_RUN.split(), *flags.split()]
+    output, counters = simulate(command, options, variables)
+    return json.loads(output), counters
+
+
+def check_training_matches_the_cpu() -> None:
+    expected = train("--steps 4 --device cpu")[0]["losses"]
+    for options, variables in [
+        ("", {}),
+        ("", NO_POOL),
+        ("--arch 75", {}),
+        ("--arch 80 --seed 7", {}),
+        ("", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
+        ("", {"GPUSIM_LT_NO_EPILOGUES": "2"}),
+    ]:
+        losses = train("--steps 4 --device cuda", options, variables)[0]["losses"]
+        same = all(math.isclose(ours, theirs, rel_tol=1e-4) for ours, theirs in zip(losses, expected, strict=True))
+        require(same, f"FP16 losses match the CPU's {options} {variables or ''}")
+    losses = train("--steps 4 --device cuda:1", "--devices 2")[0]["losses"]
+    require(math.isclose(losses[-1], expected[-1], rel_tol=1e-4), "a device other than the current one trains too")
+
+
+def check_warm_steps() -> None:
+    (summary, few), (_, many) = (train(f"--steps {steps} --device cuda") for steps in (2, 6))
+    require(many["mallocs"] == few["mallocs"], "a warm step makes no cudaMalloc")
+    require(many["host_syncs"] - few["host_syncs"] == 4, "a warm step waits once, to read the loss")
+    require(few["peak_device_bytes"] == summary["peak_reserved_bytes"], "reserved bytes are what the device counted")
+
+
+def check_running_out_of_memory() -> None:
+    result = subprocess.run([sys.argv[1], "--memory", "24M", PROGRAM, "train"], capture_output=True, text=True)
+    reported = result.stderr.startswith("halftape: out of memory on cuda:0 in 'forward'")
+    require(reported and result.stderr.count("\n") == 1 and result.returncode == 1, "a full device gives one line")
+
+
+def check_switches_take_effect() -> None:
+    kernels = run_tests("Tuning.Embedding*")["kernels"]
+    require(any("scatter_rows_atomically" in name for name in kernels), "set_deterministic(false) changes the kernel")
+    kernels = run_tests("Tuning.Autotune*")["kernels"]
+    products = sum(counters["launches"] for name, counters in kernels.items() if "cublasLt" in name)
+    untimed, timed = 12, 2 * 4 * 4  # Two shapes, for each of which four algorithms run four times, once only.
+    require(products == untimed + timed, f"autotuning times each shape once ({products} products)")
+
+
+def main() -> None:
+    check_training_matches_the_cpu()
+    check_warm_steps()
+    check_running_out_of_memory()
+    check_switches_take_effect()
+    with ThreadPoolExecutor(2) as pool:
+        runs = [
+            pool.submit(run_tests, "*/cuda", "", NO_POOL),
+            pool.submit(run_tests, "*/cuda"),
+            pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Attention*/cuda:Autocasting.*/cuda", "--arch 75"),
+            pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Linear*/cuda", "", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
+        ]
+    for run in runs:
+        run.result()
+
+
+if __name__ == "__main__":
+    main()
