@@ -83,7 +83,7 @@ def check_switches_take_effect() -> None:
     require(any("scatter_rows_atomically" in name for name in kernels), "set_deterministic(false) changes the kernel")
     kernels = run_tests("Tuning.Autotune*")["kernels"]
     products = sum(counters["launches"] for name, counters in kernels.items() if "cublasLt" in name)
-    untimed, timed = 12, 2 * 4 * 4  # Two shapes, for each of which four algorithms run four times, once only.
+    untimed, timed = 12, 2 * 3 * 4  # Two shapes are timed, with three algorithms that run four times each.
     require(products == untimed + timed, f"autotuning times each shape once ({products} products)")
 
 

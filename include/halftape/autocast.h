@@ -30,8 +30,8 @@ struct AutocastOptions {
 /// While it lives, this thread's matmuls run in half precision and its sensitive ops in FP32.
 class Autocast {
  public:
-  explicit Autocast(const AutocastOptions& options = {});
-  explicit Autocast(DType dtype) : Autocast(AutocastOptions{.dtype = dtype}) {}
+  [[nodiscard]] explicit Autocast(const AutocastOptions& options = {});
+  [[nodiscard]] explicit Autocast(DType dtype) : Autocast(AutocastOptions{.dtype = dtype}) {}
   ~Autocast();
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
@@ -41,13 +41,10 @@ class Autocast {
   std::unique_ptr<Scope> scope_;
 };
 
-/// Returns `fn` wrapped so that each call runs under `Autocast`.
+/// Returns `fn` wrapped so that each call runs under `Autocast`. To wrap a module, pass `std::ref(module)`.
 template <class Fn>
 [[nodiscard]] auto autocast(Fn fn, AutocastOptions options = {}) {
-  return [fn = std::move(fn), options = std::move(options)](auto&&... args) mutable -> decltype(auto) {
-    const Autocast scope(options);
-    return fn(std::forward<decltype(args)>(args)...);
-  };
+  return detail::ScopedCall(std::move(fn), [options = std::move(options)] { return Autocast(options); });
 }
 
 struct AutocastTensorsOptions {
@@ -100,10 +97,10 @@ template <class T>
   if constexpr (detail::holds_tensors<T>()) {
     return AutocastTensors<T>(std::move(subject), options);
   } else {
-    return [fn = std::move(subject), options](auto&&... args) mutable {
-      const Autocast scope(detail::scope_options(options));
-      return fn(detail::convert_tree(std::forward<decltype(args)>(args), options.device)...);
+    auto converting = [fn = std::move(subject), device = options.device](auto&&... args) mutable {
+      return std::invoke(fn, detail::convert_tree(std::forward<decltype(args)>(args), device)...);
     };
+    return autocast(std::move(converting), detail::scope_options(options));
   }
 }
 

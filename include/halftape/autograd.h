@@ -14,7 +14,7 @@ bool is_grad_enabled();
 /// Turns recording on or off for this thread.
 class GradMode {
  public:
-  explicit GradMode(bool enabled);
+  [[nodiscard]] explicit GradMode(bool enabled);
   ~GradMode();
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
@@ -25,16 +25,13 @@ class GradMode {
 
 class NoGrad : GradMode {
  public:
-  NoGrad() : GradMode(false) {}
+  [[nodiscard]] NoGrad() : GradMode(false) {}
 };
 
 /// Returns `fn` wrapped so that each call runs under `NoGrad`.
 template <class Fn>
 [[nodiscard]] auto no_grad(Fn fn) {
-  return [fn = std::move(fn)](auto&&... args) mutable -> decltype(auto) {
-    const NoGrad guard;
-    return fn(std::forward<decltype(args)>(args)...);
-  };
+  return detail::ScopedCall(std::move(fn), [] { return NoGrad(); });
 }
 
 struct GradOptions {

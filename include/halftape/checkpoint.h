@@ -12,7 +12,8 @@
 
 namespace halftape {
 
-/// True while a checkpoint replays its function. Guard side effects on anything but tensors with it.
+/// True while a checkpoint replays its function. Guard side effects with it, other than tensors' own in-place
+/// methods.
 bool is_recomputing();
 
 namespace detail {
@@ -58,7 +59,7 @@ auto keep_callable(Fn&& fn) {
 template <class Fn, class... Inputs>
 auto checkpoint(Fn&& fn, Inputs... inputs) {
   auto callable = detail::keep_callable(std::forward<Fn>(fn));
-  if (!is_grad_enabled()) return callable(inputs...);
+  if (!is_grad_enabled()) return std::invoke(callable, inputs...);
 
   // The tape holds the tensors, where an enclosing checkpoint can drop them; the closure holds the rest.
   Tensors tensors;
@@ -72,7 +73,7 @@ auto checkpoint(Fn&& fn, Inputs... inputs) {
     auto fresh = callable;  // A callable with state starts each replay as it started the forward.
     std::apply(fresh, arguments);
   });
-  return callable(inputs...);
+  return std::invoke(callable, inputs...);
 }
 
 }  // namespace halftape

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <halftape/scoped_call.h>
+
 #include <cstddef>
 #include <iosfwd>
 #include <memory>
@@ -81,7 +83,7 @@ void synchronize(Device device);
 /// Sends this thread's work for the stream's device to that stream.
 class StreamGuard {
  public:
-  explicit StreamGuard(const Stream& stream);
+  [[nodiscard]] explicit StreamGuard(const Stream& stream);
   ~StreamGuard();
   StreamGuard(const StreamGuard&) = delete;
   StreamGuard& operator=(const StreamGuard&) = delete;
@@ -93,10 +95,7 @@ class StreamGuard {
 /// Returns `fn` wrapped so that each call runs under a `StreamGuard`.
 template <class Fn>
 [[nodiscard]] auto on_stream(Stream stream, Fn fn) {
-  return [stream = std::move(stream), fn = std::move(fn)](auto&&... args) mutable -> decltype(auto) {
-    const StreamGuard guard(stream);
-    return fn(std::forward<decltype(args)>(args)...);
-  };
+  return detail::ScopedCall(std::move(fn), [stream = std::move(stream)] { return StreamGuard(stream); });
 }
 
 }  // namespace halftape

@@ -25,7 +25,8 @@ struct MemoryCapacity {
   std::size_t total_bytes = 0;
 };
 
-/// Where a device's pool gets its memory. A host program can supply its own.
+/// Where a device's pool gets its memory. A host program can supply its own. The pool is locked while it
+/// calls one, so a resource must not use that device's tensors or the functions below.
 class MemoryResource {
  public:
   static constexpr std::size_t alignment = 256;

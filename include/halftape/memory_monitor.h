@@ -62,7 +62,8 @@ class MemoryManager {
 /// reports. An `OutOfMemory` thrown inside carries its name. Monitors nest.
 class MemoryMonitor {
  public:
-  explicit MemoryMonitor(std::string name, const MemoryManager& manager = MemoryManager::global());
+  [[nodiscard]] explicit MemoryMonitor(std::string name,
+                                       const MemoryManager& manager = MemoryManager::global());
   ~MemoryMonitor();
   MemoryMonitor(const MemoryMonitor&) = delete;
   MemoryMonitor& operator=(const MemoryMonitor&) = delete;
@@ -79,10 +80,8 @@ class MemoryMonitor {
 template <class Fn>
 [[nodiscard]] auto monitor_memory(std::string name, Fn fn,
                                   const MemoryManager& manager = MemoryManager::global()) {
-  return [name = std::move(name), fn = std::move(fn), manager](auto&&... args) mutable -> decltype(auto) {
-    const MemoryMonitor monitor(name, manager);
-    return fn(std::forward<decltype(args)>(args)...);
-  };
+  return detail::ScopedCall(std::move(fn),
+                            [name = std::move(name), manager] { return MemoryMonitor(name, manager); });
 }
 
 }  // namespace halftape

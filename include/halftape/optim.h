@@ -83,6 +83,8 @@ class SGD : public Optimizer {
  public:
   explicit SGD(const Tensors& params, const SGDOptions& options = {});
   explicit SGD(const std::vector<ParamGroup>& groups, const SGDOptions& options = {});
+  explicit SGD(std::initializer_list<ParamGroup> groups, const SGDOptions& options = {})
+      : SGD(std::vector(groups), options) {}
 };
 
 struct AdamWOptions {
@@ -100,6 +102,8 @@ class AdamW : public Optimizer {
  public:
   explicit AdamW(const Tensors& params, const AdamWOptions& options = {});
   explicit AdamW(const std::vector<ParamGroup>& groups, const AdamWOptions& options = {});
+  explicit AdamW(std::initializer_list<ParamGroup> groups, const AdamWOptions& options = {})
+      : AdamW(std::vector(groups), options) {}
 };
 
 }  // namespace halftape::optim

@@ -20,10 +20,11 @@ class Shape {
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  std::int64_t& operator[](int i) { return values_[i]; }
-  std::int64_t operator[](int i) const { return values_[i]; }
-  std::int64_t& back() { return values_[size_ - 1]; }
-  std::int64_t back() const { return values_[size_ - 1]; }
+  /// A negative index counts from the end.
+  std::int64_t& operator[](int i) { return values_[position(i)]; }
+  std::int64_t operator[](int i) const { return values_[position(i)]; }
+  std::int64_t& back() { return (*this)[-1]; }
+  std::int64_t back() const { return (*this)[-1]; }
   const std::int64_t* begin() const { return values_.data(); }
   const std::int64_t* end() const { return values_.data() + size_; }
 
@@ -37,6 +38,12 @@ class Shape {
   bool operator==(const Shape& other) const;
 
  private:
+  int position(int i) const {
+    if (i < -size_ || i >= size_) refuse_index(i);
+    return i < 0 ? i + size_ : i;
+  }
+  [[noreturn]] void refuse_index(int i) const;
+
   std::array<std::int64_t, max_rank> values_{};
   int size_ = 0;
 };

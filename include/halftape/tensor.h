@@ -47,12 +47,12 @@ class Tensor {
   bool is_contiguous() const;
 
   /// These are differentiable, and return this tensor when there is nothing to change.
-  Tensor to(DType dtype) const;
-  Tensor to(Device device) const;
-  Tensor contiguous() const;
-  Tensor clone() const;
+  [[nodiscard]] Tensor to(DType dtype) const;
+  [[nodiscard]] Tensor to(Device device) const;
+  [[nodiscard]] Tensor contiguous() const;
+  [[nodiscard]] Tensor clone() const;
   /// The same storage, off the tape.
-  Tensor detach() const;
+  [[nodiscard]] Tensor detach() const;
 
   bool requires_grad() const;
   /// For floating tensors that no recorded op produced. Returns this tensor.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 namespace halftape::detail {
 
@@ -51,10 +52,20 @@ void for_each_tensor(T& tree, const Visit& visit) {
   } else if constexpr (Optional<T>) {
     if (tree) for_each_tensor(*tree, visit);
   } else if constexpr (Container<T>) {
+    static_assert(
+        !std::same_as<decltype(tree.begin()), decltype(std::as_const(tree).begin())>,
+        "pass a container that owns its tensors, not a span: they would be replaced in the caller's");
     for (auto& element : tree) for_each_tensor(element, visit);
   } else {
-    std::apply([&]<class... Elements>(Elements&... elements) { (for_each_tensor(elements, visit), ...); },
-               tree);
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      static_assert(
+          !((std::is_reference_v<std::tuple_element_t<I, T>> &&
+             holds_tensors<std::remove_cvref_t<std::tuple_element_t<I, T>>>()) ||
+            ...),
+          "pass a tuple of tensors, not of references to them: they would be replaced in the caller's");
+      (for_each_tensor(std::get<I>(tree), visit), ...);
+    }
+    (std::make_index_sequence<std::tuple_size_v<T>>());
   }
 }
 

@@ -45,6 +45,16 @@ bool Array::overlaps_itself() const {
   return false;
 }
 
+bool Array::may_overlap(const Array& other) const {
+  const auto starts_before_end = [](const Array& a, const Array& b) {
+    std::int64_t last = 0;
+    for (int i = 0; i < b.rank(); ++i) last += (b.size(i) - 1) * b.stride(i);
+    return std::less<>()(a.buffer().data, (b.buffer() + (last + 1)).data);
+  };
+  return device() == other.device() && numel() > 0 && other.numel() > 0 && starts_before_end(*this, other) &&
+         starts_before_end(other, *this);
+}
+
 std::optional<Array> Array::try_reshape(const Shape& shape) const {
   Array view = *this;
   view.shape_ = shape;
@@ -69,8 +79,6 @@ std::optional<Array> Array::try_reshape(const Shape& shape) const {
 }
 
 Array Array::transposed(int a, int b) const {
-  if (a < 0) a += rank();
-  if (b < 0) b += rank();
   Array view = *this;
   std::swap(view.shape_[a], view.shape_[b]);
   std::swap(view.strides_[a], view.strides_[b]);

@@ -27,14 +27,17 @@ class Array {
   const Shape& shape() const { return shape_; }
   const Strides& strides() const { return strides_; }
   int rank() const { return shape_.size(); }
-  std::int64_t size(int dim) const { return shape_[dim < 0 ? dim + rank() : dim]; }
-  std::int64_t stride(int dim) const { return strides_[dim < 0 ? dim + rank() : dim]; }
+  std::int64_t size(int dim) const { return shape_[dim]; }
+  std::int64_t stride(int dim) const { return strides_[dim]; }
   std::int64_t offset() const { return offset_; }
   std::int64_t numel() const { return shape_.numel(); }
   DType dtype() const { return dtype_; }
   Device device() const { return storage_->device(); }
   Storage& storage() const { return *storage_; }
   const std::shared_ptr<Storage>& shared_storage() const { return storage_; }
+
+  /// The storage's lineage, and which view of it this is.
+  std::uint64_t lineage() const { return hash_all(storage_->lineage(), shape_, strides_, offset_, dtype_); }
 
   /// Null for an undefined array.
   Buffer buffer() const;
@@ -44,6 +47,9 @@ class Array {
   bool is_exclusive() const;
   /// Whether several of its elements are one element of the storage.
   bool overlaps_itself() const;
+
+  /// Whether the spans of memory that the two cover meet.
+  bool may_overlap(const Array& other) const;
 
   /// Nothing if the strides allow no view of that shape.
   std::optional<Array> try_reshape(const Shape& shape) const;

@@ -54,6 +54,19 @@ std::uint64_t Storage::next_id() { return storages_made; }
 
 void Storage::extend_lineage(std::uint64_t cause) { lineage_ = hash_combine(lineage_, cause); }
 
+void Storage::copy_history(const Storage& source) {
+  version_ = source.version_;
+  lineage_ = source.lineage_;
+}
+
+void Storage::swap_contents(Storage& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(allocation_, other.allocation_);
+  std::swap(other_streams_, other.other_streams_);
+  std::swap(version_, other.version_);
+  std::swap(lineage_, other.lineage_);
+}
+
 void Storage::mark_written(std::uint64_t cause) {
   ++version_;
   extend_lineage(cause);

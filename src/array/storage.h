@@ -7,6 +7,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/hash.h"
 #include "memory/pool.h"
 
 namespace halftape {
@@ -47,6 +48,11 @@ class Storage {
   void extend_lineage(std::uint64_t cause);
   void mark_written(std::uint64_t cause = 0);
 
+  /// Takes the version and lineage of a storage whose bytes it holds.
+  void copy_history(const Storage& source);
+  /// Trades bytes and history with a pool storage of the same size and device. Each keeps its id.
+  void swap_contents(Storage& other) noexcept;
+
  private:
   Device device_;
   std::byte* data_ = nullptr;
@@ -57,10 +63,5 @@ class Storage {
   std::uint64_t version_ = 0;
   std::uint64_t lineage_ = 0;
 };
-
-constexpr std::uint64_t hash_combine(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash + 1) * 0x9E3779B97F4A7C15 + value;
-  return hash ^ (hash >> 29);
-}
 
 }  // namespace halftape

@@ -4,16 +4,19 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_map>
 #include <vector>
 
 #include "autograd/autocast.h"
 #include "autograd/node.h"
+#include "autograd/snapshots.h"
 #include "core/check.h"
 #include "core/state.h"
 
 // A segment's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches one
-// of them, the segment runs its function again, and the n-th tensor saved fills the n-th slot. So backward
-// walks the same nodes in the same order as without the checkpoint, and gives the same bits.
+// of them, the segment runs its function again and fills each slot with the tensor that has the same lineage.
+// So backward walks the same nodes in the same order as without the checkpoint, and gives the same bits; and
+// a replay that computes anything else leaves a slot empty, which is an error.
 
 namespace halftape {
 namespace {
@@ -27,14 +30,18 @@ class CheckpointSegment;
 
 /// A segment that this thread is running, forward or again.
 struct Frame {
+  /// Tells apart saves whose lineage is the same, by their order.
+  std::uint64_t key_for(std::uint64_t lineage) { return hash_combine(lineage, occurrences[lineage]++); }
+
   std::shared_ptr<CheckpointSegment> segment;
   /// Null for a replay, which is cut off from whatever else is open.
   Frame* outer = nullptr;
-  bool replaying = false;
+  std::uint64_t first_new_storage = Storage::next_id();
+  std::unordered_map<std::uint64_t, std::uint64_t> occurrences = {};
 
-  std::size_t saves_seen = 0;
-  std::size_t saves_needed = 0;
-  std::uint64_t first_new_storage = 0;
+  bool replaying = false;
+  bool rolled_back = false;
+  std::int64_t slots_waiting = 0;
   Flags flags = {};
 };
 
@@ -53,47 +60,103 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
         autocast_(execution_state().autocast),
         random_(execution_state().random) {
     for (const Tensor& input : inputs) {
-      const auto first_use =
-          std::ranges::find_if(inputs, [&](const Tensor& other) { return other.is_same(input); });
-      Input& kept =
-          inputs_.emplace_back(Input{nullptr, false, static_cast<std::size_t>(first_use - inputs.begin())});
+      Input& kept = inputs_.emplace_back();
       if (!input.defined()) continue;
-      kept.slot = save_for_backward(array_of(input), 0);
-      kept.requires_grad = input.requires_grad();
+      kept = {save_for_backward("checkpoint", array_of(input), 0, true), input.impl().weak_from_this(),
+              input.requires_grad()};
     }
   }
 
-  std::shared_ptr<SavedTensor> add_empty_slot(const Array& array, std::uint64_t lineage) {
+  std::shared_ptr<SavedTensor> add_empty_slot(std::uint64_t key, std::string_view op, const Array& array) {
     auto slot = std::make_shared<SavedTensor>(shared_from_this());
-    slots_.push_back({slot, array.shape(), array.dtype(), lineage});
+    slots_.emplace(key, Slot{slot, std::string(op), TensorMeta::of(array), slots_.size()});
     return slot;
   }
 
-  void refill(std::size_t index, const Array& array, std::uint64_t lineage) const {
-    const Slot& expected = slots_[index];
-    check(array.shape() == expected.shape && array.dtype() == expected.dtype,
-          "checkpoint: the forward saved a ", expected.dtype, ' ', expected.shape,
-          " tensor where its replay made a ", array.dtype(), ' ', array.shape(),
-          " one; the function must do the same both times");
-    if (!expected.is_waiting()) return;
-    check(
-        lineage == expected.lineage, "checkpoint: the replay cannot reproduce a ", array.dtype(), ' ',
-        array.shape(),
-        " tensor: something that the function reads has been written in place or replaced since its forward");
-    expected.slot.lock()->set(array);
+  /// Returns whether a slot was waiting for it.
+  bool refill(std::uint64_t key, const Array& array) const {
+    const auto found = slots_.find(key);
+    if (found == slots_.end() || !found->second.is_waiting()) return false;
+    found->second.saved.lock()->set(array);
+    return true;
   }
 
   void note_flag(const ReplayedFlag* flag, bool value) { flags_.try_emplace(flag, value); }
+  Snapshots& snapshots() { return snapshots_; }
 
   void restore() override {
     const Tensors inputs = restore_inputs();
-    Frame frame{.segment = shared_from_this(),
-                .replaying = true,
-                .first_new_storage = Storage::next_id(),
-                .flags = flags_};
-    frame.saves_needed =
-        slots_.rend() - std::find_if(slots_.rbegin(), slots_.rend(), std::mem_fn(&Slot::is_waiting));
+    if (!snapshots_.empty()) {
+      const Snapshots::Rollback rollback(snapshots_);
+      replay(inputs, true);
+    }
+    // A function that guards its writes with is_recomputing() expects to find them already made.
+    if (first_waiting() != nullptr) replay(inputs, false);
+    if (const Slot* missing = first_waiting()) {
+      fail("checkpoint: the replay did not reproduce the ", missing->meta.dtype, ' ', missing->meta.shape,
+           " tensor that ", missing->op,
+           " saved: the function gave another shape, type or value, or a tensor that it reads has been "
+           "written in "
+           "place, replaced or frozen since the forward");
+    }
+  }
 
+ private:
+  struct Input {
+    std::shared_ptr<SavedTensor> slot;
+    /// If the tensor is still alive the replay gets that very one, since the function may compare handles.
+    std::weak_ptr<TensorImpl> identity;
+    bool requires_grad = false;
+  };
+
+  struct Slot {
+    std::weak_ptr<SavedTensor> saved;
+    std::string op;
+    TensorMeta meta;
+    std::size_t order;
+
+    bool is_waiting() const {
+      const std::shared_ptr<SavedTensor> alive = saved.lock();
+      return alive && !alive->has_value();
+    }
+  };
+
+  const Slot* first_waiting() const {
+    const Slot* first = nullptr;
+    for (const auto& [key, slot] : slots_) {
+      if (slot.is_waiting() && (first == nullptr || slot.order < first->order)) first = &slot;
+    }
+    return first;
+  }
+
+  Tensors restore_inputs() const {
+    std::map<std::weak_ptr<TensorImpl>, Tensor, std::owner_less<>> by_identity;
+    Tensors tensors;
+    for (const Input& input : inputs_) {
+      Tensor& tensor = by_identity.try_emplace(input.identity, input.identity.lock()).first->second;
+      if (input.slot) {
+        const Array& array = input.slot->get("checkpoint");
+        if (!tensor.defined())
+          tensor = make_tensor(array, input.requires_grad ? stand_in_edge(array) : Edge());
+        input.slot->drop_if_restorable();
+      }
+      tensors.push_back(tensor);
+    }
+    return tensors;
+  }
+
+  /// The replay's own graph is thrown away. This only makes its ops take the paths that they took before.
+  static Edge stand_in_edge(const Array& array) {
+    Edge edge{Node::make("checkpoint input")};
+    edge.node->outputs = {TensorMeta::of(array)};
+    return edge;
+  }
+
+  void replay(const Tensors& inputs, bool rolled_back) {
+    Frame frame{
+        .segment = shared_from_this(), .replaying = true, .rolled_back = rolled_back, .flags = flags_};
+    frame.slots_waiting =
+        std::ranges::count_if(slots_, [](const auto& entry) { return entry.second.is_waiting(); });
     const ScopedValue current(innermost_frame, &frame);
     const ScopedValue random(execution_state().random, random_);
     const AutocastScope autocast(autocast_);
@@ -103,75 +166,40 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
     } catch (const ReplayComplete&) {
       // The rest of the function makes nothing that backward needs.
     }
-    check(std::ranges::none_of(slots_, &Slot::is_waiting), "checkpoint: the replay made ", frame.saves_seen,
-          " of the ", frame.saves_needed,
-          " tensors that backward needs; the function must do the same both times");
-  }
-
- private:
-  struct Input {
-    std::shared_ptr<SavedTensor> slot;
-    bool requires_grad;
-    /// The first input that is the same tensor as this one.
-    std::size_t first_use;
-  };
-
-  struct Slot {
-    std::weak_ptr<SavedTensor> slot;
-    Shape shape;
-    DType dtype;
-    std::uint64_t lineage;
-
-    bool is_waiting() const {
-      const std::shared_ptr<SavedTensor> alive = slot.lock();
-      return alive && !alive->has_value();
-    }
-  };
-
-  Tensors restore_inputs() const {
-    Tensors tensors;
-    for (const Input& input : inputs_) {
-      if (input.first_use < tensors.size() || !input.slot) {
-        tensors.push_back(input.slot ? tensors[input.first_use] : Tensor());
-        continue;
-      }
-      const Array& array = input.slot->get("checkpoint");
-      // The replay's own graph is thrown away. This edge only makes its ops save what they saved before.
-      Edge edge{input.requires_grad ? Node::make("checkpoint input") : nullptr};
-      if (edge.node) edge.node->outputs = {TensorMeta::of(array)};
-      tensors.push_back(make_tensor(array, std::move(edge)));
-      input.slot->drop_if_restorable();
-    }
-    return tensors;
   }
 
   std::function<void(const Tensors&)> function_;
   AutocastState autocast_;
   RandomState random_;
   Flags flags_;
+  Snapshots snapshots_;
   std::vector<Input> inputs_;
-  std::vector<Slot> slots_;
+  std::unordered_map<std::uint64_t, Slot> slots_;
 };
 
 }  // namespace
 
-std::shared_ptr<SavedTensor> save_for_backward(const Array& array, std::uint64_t cause) {
+bool in_checkpoint() { return innermost_frame != nullptr; }
+bool is_recomputing() { return enclosing_replay() != nullptr; }
+
+std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
+                                               bool needed) {
   if (Frame* frame = innermost_frame) {
-    const std::uint64_t lineage = hash_combine(cause, array.storage().lineage());
-    if (!frame->replaying) return frame->segment->add_empty_slot(array, lineage);
-    if (frame->saves_seen < frame->saves_needed) frame->segment->refill(frame->saves_seen++, array, lineage);
-    if (frame->saves_seen == frame->saves_needed) throw ReplayComplete();
+    const std::uint64_t key = frame->key_for(hash_combine(cause, array.lineage()));
+    if (!frame->replaying) return needed ? frame->segment->add_empty_slot(key, op, array) : nullptr;
+    if (frame->segment->refill(key, array)) --frame->slots_waiting;
+    if (frame->slots_waiting == 0) throw ReplayComplete();
   }
-  return std::make_shared<SavedTensor>(array);
+  return needed ? std::make_shared<SavedTensor>(array) : nullptr;
 }
 
-void start_lineage(Storage& storage) {
-  if (innermost_frame == nullptr) storage.extend_lineage(storage.id());
-}
-
-bool write_already_made(const Storage& storage) {
-  const Frame* replay = enclosing_replay();
-  return replay != nullptr && storage.id() < replay->first_new_storage;
+bool prepare_write(const Array& target) {
+  for (Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
+    if (target.storage().id() >= frame->first_new_storage) break;
+    if (frame->replaying) return frame->rolled_back && frame->segment->snapshots().has(target.storage());
+    frame->segment->snapshots().take(target.shared_storage());
+  }
+  return true;
 }
 
 bool ReplayedFlag::get() const {
@@ -187,8 +215,6 @@ void ReplayedFlag::set(bool value) {
   Frame* replay = enclosing_replay();
   (replay != nullptr ? replay->flags[this] : value_) = value;
 }
-
-bool is_recomputing() { return enclosing_replay() != nullptr; }
 
 struct detail::CheckpointScope::State {
   explicit State(std::shared_ptr<CheckpointSegment> segment)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "autograd/saved.h"
 
@@ -9,15 +10,17 @@
 
 namespace halftape {
 
-/// The slot for an array that an op needs in backward: it holds the array, unless a segment is open.
-/// `cause` is the lineage of the op's inputs. During a replay this may throw, to end the replay early.
-std::shared_ptr<SavedTensor> save_for_backward(const Array& array, std::uint64_t cause);
+bool in_checkpoint();
 
-/// Gives a tensor that no op made a lineage of its own, unless a replay would make it again.
-void start_lineage(Storage& storage);
+/// The slot for an array that `op` may need in backward: null unless `needed`, and empty inside a segment.
+/// `cause` is a hash of the op, its inputs and which of its saves this is. A replay takes what it is waiting
+/// for, needed or not, and throws to end itself once it has it all.
+std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
+                                               bool needed);
 
-/// Whether a replay is about to repeat a write that its forward made to a tensor from outside the segment.
-bool write_already_made(const Storage& storage);
+/// Call before a write in place, and skip the write if it returns false. A tensor from outside a segment
+/// ends up written once, however often the segment runs.
+bool prepare_write(const Array& target);
 
 /// A switch outside the execution state, such as a module's training mode, that a replay must see as its
 /// forward did.

@@ -44,8 +44,8 @@ void Engine::find_nodes(const Tensors& outputs) {
     if (edge.node && position_.try_emplace(edge.node.get()).second) visits_.push_back({edge.node});
   };
   for (const Tensor& output : outputs) reach(output.impl().edge);
-  for (std::size_t next = 0; next < visits_.size();)
-    std::ranges::for_each(visits_[next++].node->inputs, reach);
+  std::size_t next = 0;
+  while (next < visits_.size()) std::ranges::for_each(visits_[next++].node->inputs, reach);
 
   std::ranges::sort(visits_, std::greater(), [](const Visit& visit) { return visit.node->sequence; });
   for (std::size_t i = 0; i < visits_.size(); ++i) position_[visits_[i].node.get()] = i;
@@ -57,10 +57,11 @@ void Engine::mark_paths_to_targets() {
       visits_[found->second].is_target = true;
     }
   }
-  for (auto visit = visits_.rbegin(); visit != visits_.rend(); ++visit) {
-    const Node& node = *visit->node;
-    if (fills_leaves() && node.leaf) visit->is_target = node.leaf->requires_grad;
-    visit->runs = std::ranges::any_of(node.inputs, [&](const Edge& input) { return wants(input); });
+  for (std::size_t i = visits_.size(); i-- > 0;) {
+    Visit& visit = visits_[i];
+    const Node& node = *visit.node;
+    if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
+    visit.runs = std::ranges::any_of(node.inputs, [&](const Edge& input) { return wants(input); });
   }
 }
 
@@ -71,12 +72,16 @@ void Engine::check_can_run() const {
     const Node& node = *visit.node;
     check(!visit.runs || node.gradient, "backward: an earlier pass freed what ", node.name,
           " saved; give that pass {.retain_graph = true} to walk the graph again");
+    check(!visit.is_target || !node.leaf || !node.leaf->moved,
+          "backward: Module::to has moved a parameter since the forward");
     scaled |= node.scales_loss;
   }
-  const auto unscaled = [](const Visit& visit) { return visit.node->leaf && visit.node->leaf->unscaled; };
+  const auto unscaled = [](const Visit& visit) {
+    return visit.node->leaf && !visit.node->leaf->unscaled.expired();
+  };
   check(!scaled || !fills_leaves() || std::ranges::none_of(visits_, unscaled),
         "backward: this would add scaled gradients to ones that LossScaler::unscale has unscaled; "
-        "unscale after the last backward, and call zero_grad before the next");
+        "unscale after the last backward, and call step or update before the next");
 }
 
 bool Engine::wants(const Edge& edge) const {
@@ -114,14 +119,16 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
 }
 
 void Engine::run_node(Node& node, std::vector<Array> grads) {
-  // Taken first, so that a node that fails half-way counts as freed.
-  const auto gradient = retain_graph_ ? node.gradient : std::exchange(node.gradient, nullptr);
+  // One that saved nothing, such as a view, can run again. The others count as freed even if they fail.
+  const bool frees =
+      !retain_graph_ && std::ranges::any_of(node.saved, [](const auto& slot) { return slot != nullptr; });
+  const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;
   check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
   if (!grads.empty()) {
     Backward pass(*this, node, std::move(grads));
     gradient(pass);
   }
-  if (!retain_graph_) node.saved.clear();
+  if (frees) node.saved.clear();
   for (const auto& slot : node.saved) {
     if (slot) slot->drop_if_restorable();
   }

@@ -39,8 +39,10 @@ struct Leaf {
   bool requires_grad = true;
   /// Contiguous.
   Array grad;
-  /// The loss scale has been divided out of `grad`, so no scaled gradient may be added to it.
-  bool unscaled = false;
+  /// Alive from `LossScaler::unscale` to its step, while no scaled gradient may be added.
+  std::weak_ptr<void> unscaled;
+  /// `Module::to` has given the tensor another leaf.
+  bool moved = false;
 };
 
 /// One op on the tape.
@@ -55,7 +57,7 @@ struct Node {
   std::vector<TensorMeta> outputs;
   /// Null where the op turned out not to need the tensor.
   std::vector<std::shared_ptr<SavedTensor>> saved;
-  /// Captures no tensors. Empty for a leaf, and once a backward pass has freed the node.
+  /// Captures no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
   std::function<void(Backward&)> gradient;
   Stream stream;
   std::unique_ptr<Leaf> leaf;
@@ -65,7 +67,7 @@ struct Node {
 };
 
 /// What a `Tensor` points to.
-struct TensorImpl {
+struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
   Array array;
   Edge edge;
 

@@ -1,7 +1,5 @@
 #include "autograd/op.h"
 
-#include <bit>
-
 #include "autograd/checkpoint.h"
 #include "core/check.h"
 #include "core/state.h"
@@ -35,8 +33,8 @@ Op Op::over(std::string_view name, const Tensors& inputs) {
 
 void Op::add_input(const Tensor& input, std::size_t position) {
   if (!input.defined()) return;
-  const auto& [array, edge] = input.impl();
-  lineage_ = hash_combine(hash_combine(lineage_, array.storage().lineage()), array.offset());
+  const Edge& edge = input.impl().edge;
+  depends_on(position, array_of(input).lineage());
   if (!edge.requires_grad() || !execution_state().grad_enabled) return;
   if (!node_) {
     node_ = Node::make(name_);
@@ -46,17 +44,15 @@ void Op::add_input(const Tensor& input, std::size_t position) {
 }
 
 void Op::save_if(bool needed, const Array& array) {
-  if (recording())
-    node_->saved.push_back(needed && array.defined() ? save_for_backward(array, lineage_) : nullptr);
-}
-
-void Op::depends_on(double number) {
-  lineage_ = hash_combine(lineage_, std::bit_cast<std::uint64_t>(number));
+  if (!recording() && !in_checkpoint()) return;
+  const std::uint64_t cause = hash_combine(lineage_, saves_++);
+  auto slot = array.defined() ? save_for_backward(name_, array, cause, needed && recording()) : nullptr;
+  if (recording()) node_->saved.push_back(std::move(slot));
 }
 
 Tensor Op::add_output(Array output, bool differentiable) {
   // A view keeps the lineage of the storage that it shares.
-  if (output.storage().id() >= first_new_storage_) output.storage().extend_lineage(lineage_);
+  if (output.storage().id() >= first_new_storage_) output.storage().extend_lineage(lineage_++);
   Edge edge;
   if (recording()) {
     if (differentiable && is_floating(output.dtype()))

@@ -29,8 +29,11 @@ class Op {
   /// Each call takes the next index of `Backward::saved`, even if it saves nothing.
   void save(const Array& array) { save_if(true, array); }
   void save_if(bool needed, const Array& array);
-  /// Declares a number that the result depends on, so that a replay notices if it has changed.
-  void depends_on(double number);
+  /// Declares the settings that the result depends on, so that a replay notices if one has changed.
+  template <class... Settings>
+  void depends_on(const Settings&... settings) {
+    lineage_ = hash_all(lineage_, settings...);
+  }
 
   template <class Gradient>
   Tensor finish(Array output, Gradient gradient) {
@@ -53,6 +56,7 @@ class Op {
   std::size_t input_count_;
   std::uint64_t first_new_storage_;
   std::uint64_t lineage_;
+  int saves_ = 0;
   std::shared_ptr<Node> node_;
 };
 

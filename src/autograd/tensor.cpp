@@ -62,7 +62,6 @@ void Tensor::set_grad(const Tensor& gradient) const {
     leaf->grad.storage().set_category(MemoryCategory::gradients);
   } else if (leaf != nullptr) {
     leaf->grad = {};
-    leaf->unscaled = false;
   }
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <exception>
 #include <new>
 
@@ -13,7 +14,7 @@ constexpr int usage_error = 2;
 
 int report(std::string message, int status) {
   std::ranges::replace(message, '\n', ' ');
-  fmt::print(stderr, "halftape: {}\n", message);
+  std::fputs(fmt::format("halftape: {}\n", message).c_str(), stderr);
   return status;
 }
 
@@ -30,6 +31,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return report(fmt::format("{} (see --help)", error.what()), usage_error);
   }
+  if (std::fflush(stdout) != 0) return report("cannot write to standard output", input_error);
   return app.get_subcommands().empty() ? report("expected a command, train or info (see --help)", usage_error)
                                        : 0;
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "cli/default_text.h"
 #include "cli/progress_bar.h"
@@ -83,6 +84,8 @@ void take_steps(const TrainFlags& flags, train::Trainer& trainer, const train::T
     bar.show(step + 1, fmt::format("loss {:.4f}  {:.0f} tokens/s", summary.losses.back(),
                                    1000 * tokens / step_ms.back()));
   }
+  if (!std::isfinite(summary.losses.back()))
+    throw Error("training diverged: the last loss is not finite; try a lower learning rate");
   summary.step_ms = median_after_warmup(step_ms);
   summary.tokens_per_s = 1000 * tokens / summary.step_ms;
   summary.skipped_steps = trainer.skipped_steps();

@@ -43,8 +43,9 @@ std::string check_device(const std::string& text) {
   try {
     Device::parse(text);
     return "";
-  } catch (const Error&) {
-    return fmt::format("expected auto, cpu, cuda or cuda:N, got '{}'", text);
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    return message.substr(message.find(' ') + 1);  // The flag's name takes the place of the op's.
   }
 }
 

@@ -54,6 +54,10 @@ Stream Stream::create(Device device) {
 
 Stream Stream::borrow(Device device, void* cuda_stream) {
   check(device.is_cuda(), "Stream::borrow: expected a CUDA device, got ", device);
+  constexpr std::uintptr_t per_thread_stream =
+      2;  // One handle for many streams, which the pool cannot tell apart.
+  check(reinterpret_cast<std::uintptr_t>(cuda_stream) != per_thread_stream,
+        "Stream::borrow: cudaStreamPerThread is not supported; create a stream for each thread");
   Stream stream(device);
   stream.handle_ = std::shared_ptr<void>(std::shared_ptr<void>(), cuda_stream);  // Points without owning.
   return stream;

@@ -29,6 +29,8 @@ void Shape::erase(int position) {
   --size_;
 }
 
+void Shape::refuse_index(int i) const { fail("shape: index ", i, " is out of range for ", *this); }
+
 std::int64_t Shape::numel() const {
   // Zeros are set aside so that the strides of an empty shape cannot overflow either.
   std::int64_t product = 1;

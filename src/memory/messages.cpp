@@ -14,7 +14,8 @@ const char* advice(const OutOfMemory::Details& details) {
                             details.live[MemoryCategory::optimizer];
   const bool model_dominates = model > details.live_bytes - model + details.requested_bytes;
   if (model_dominates) return "Try a smaller model, freezing some weights, or an optimiser with less state";
-  return "Try a smaller batch with gradient accumulation, more recomputation, or mixed precision";
+  return "Try a smaller batch with gradient accumulation, more recomputation, mixed precision or a smaller "
+         "model";
 }
 
 std::string describe(const OutOfMemory::Details& details) {

@@ -8,6 +8,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/log.h"
 #include "core/state.h"
 
 namespace halftape::nn {
@@ -19,7 +20,7 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
   const auto moved = [&](const Array& array, MemoryCategory category) {
     Array result = arrays::to_device(arrays::cast(array, dtype), device, category);
     result.storage().set_category(category);
-    start_lineage(result.storage());
+    result.storage().extend_lineage(result.storage().id());
     return result;
   };
   TensorImpl& impl = tensor.impl();
@@ -27,7 +28,9 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
   const Array gradient =
       tensor.grad().defined() ? moved(impl.leaf()->grad, MemoryCategory::gradients) : Array();
   // It gets a new leaf: a graph recorded before the move would deliver gradients of the old kind.
-  impl = {moved(impl.array, MemoryCategory::weights), {}};
+  impl.array = moved(impl.array, MemoryCategory::weights);
+  if (Leaf* old = impl.leaf()) old->moved = true;
+  impl.edge = {};
   if (gradient.defined()) tensor.set_requires_grad().set_grad(make_tensor(gradient));
   tensor.set_requires_grad(requires_grad);
 }
@@ -116,7 +119,8 @@ void Module::add_child(const std::string& name, std::shared_ptr<Module> module) 
 NamedTensors Module::collect(NamedTensors State::*list) const {
   NamedTensors all = state().*list;
   for (const auto& [prefix, child] : named_children()) {
-    for (const auto& [name, tensor] : child->collect(list)) all.emplace_back(prefix + "." + name, tensor);
+    for (const auto& [name, tensor] : child->collect(list))
+      all.emplace_back(concat(prefix, '.', name), tensor);
   }
   std::set<const TensorImpl*> seen;
   NamedTensors distinct;
@@ -187,6 +191,9 @@ void Module::gradient_checkpointing_enable(double ratio) {
   std::vector<Module*> candidates;
   find_checkpoint_candidates(*this, candidates);
   const std::int64_t count = std::ssize(candidates);
+  if (count == 0 && ratio > 0)
+    write_log(LogLevel::warning,
+              "apply_gradient_checkpointing: no module of this model supports checkpointing");
   const std::int64_t chosen = std::llround(ratio * static_cast<double>(count));
   // Rounding up favours early blocks: backward needs the last one at once, so dropping it saves least.
   for (std::int64_t i = 0; i < count; ++i) {

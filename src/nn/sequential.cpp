@@ -36,8 +36,9 @@ nn::Module& nn::Sequential::operator[](std::size_t index) const {
 
 Tensor nn::Sequential::forward(const Tensor& x) { return apply_in_turn(named_children(), x); }
 
-Tensor checkpoint_sequential(const nn::Sequential& layers, int segments, const Tensor& x) {
-  const nn::Module::NamedChildren& all = layers.named_children();
+Tensor nn::Sequential::run_in_segments(int segments, const Tensor& x) const {
+  const std::optional<Autocast> scope = mixed_precision_scope();
+  const NamedChildren& all = named_children();
   check(segments >= 1 && segments <= std::ssize(all), "checkpoint_sequential: expected 1 to ", all.size(),
         " segments, got ", segments);
   const auto boundary = [&](int segment) { return all.begin() + std::ssize(all) * segment / segments; };

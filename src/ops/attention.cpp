@@ -65,6 +65,7 @@ class Attention {
 
   /// The result is laid out [batch, queries, heads, size], so that merging its heads copies nothing.
   Array forward(Op& op, const Qkv& in, const Array& mask) const {
+    op.depends_on(scale_, causal_, dropout_.p, dropout_.random, in[0].shape());
     const auto& [query, key, value] = in;
     const Shape layout{query.size(0), query.size(2), query.size(1), value.size(3)};
     Array out = Array::empty(layout, query.dtype(), query.device()).transposed(1, 2);

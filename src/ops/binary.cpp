@@ -29,8 +29,7 @@ Device device_of(std::string_view name, const TensorOrScalar& a, const TensorOrS
 
 Op binary_op(std::string_view name, const TensorOrScalar& a, const TensorOrScalar& b) {
   Op op(name, {a.tensor(), b.tensor()});
-  op.depends_on(a.scalar().real());
-  op.depends_on(b.scalar().real());
+  op.depends_on(a.scalar(), b.scalar());
   return op;
 }
 
@@ -83,6 +82,12 @@ Tensor binary(std::string_view name, const TensorOrScalar& a, const TensorOrScal
             give_map(pass, i, functor, {pass.grad(), operands[0], operands[1]});
         }
       });
+}
+
+Tensor logical(std::string_view name, fn::Functor functor, const Tensor& a, const Tensor& b) {
+  check(a.dtype() == DType::boolean && b.dtype() == DType::boolean, name, ": expected booleans, got ",
+        a.dtype(), " and ", b.dtype());
+  return binary_op(name, a, b).add_output(combine(name, functor, a, b, DType::boolean));
 }
 
 Tensor compare(std::string_view name, fn::Functor functor, const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -144,8 +149,7 @@ Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b) {
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b) {
   check(condition.dtype() == DType::boolean, "where: expected a boolean condition, got ", condition.dtype());
   Op op("where", {a.tensor(), b.tensor(), condition});
-  op.depends_on(a.scalar().real());
-  op.depends_on(b.scalar().real());
+  op.depends_on(a.scalar(), b.scalar());
   op.save(array_of(condition));
   const Shape shape =
       broadcast_shapes("where", condition.shape(), broadcast_shapes("where", shape_of(a), shape_of(b)));
@@ -157,6 +161,9 @@ Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrSca
     give_map(pass, 1, fn::Where{}, {chosen, 0, pass.grad()});
   });
 }
+
+Tensor operator&(const Tensor& a, const Tensor& b) { return logical("&", fn::Minimum{}, a, b); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return logical("|", fn::Maximum{}, a, b); }
 
 Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("eq", fn::Equal{}, a, b); }
 Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b) { return compare("ne", fn::NotEqual{}, a, b); }

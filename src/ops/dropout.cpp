@@ -24,8 +24,8 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   if (checked_probability("dropout", p) == 0 || !training) return x;
   require_floating("dropout", x.dtype());
   Op op("dropout", {x});
-  op.depends_on(p);
   const auto draw = math::DropoutDraw::make(draw_random(), p);
+  op.depends_on(p, draw.random);
   return op.finish(drop(array_of(x), draw), [draw](Backward& pass) {
     Array grad_x = drop(std::move(pass.grad()), draw);
     pass.give(0, std::move(grad_x));

@@ -14,16 +14,18 @@
 namespace halftape {
 namespace {
 
-Tensor new_leaf(Array array, bool requires_grad) {
-  start_lineage(array.storage());
+/// Inside a checkpoint the replay will make the tensor again, so its lineage is how it was made: `recipe`.
+Tensor new_leaf(Array array, bool requires_grad, std::uint64_t recipe = 0) {
+  array.storage().extend_lineage(in_checkpoint() ? recipe : array.storage().id());
   return make_tensor(std::move(array)).set_requires_grad(requires_grad);
 }
 
 Tensor draw(std::string_view op, RandomJob::Kind kind, const Shape& shape, const TensorOptions& options) {
-  Tensor out = empty(shape, options);
+  Array out = Array::empty(shape, options.dtype.value_or(DType::f32), options.device);
   require_floating(op, out.dtype());
-  run(out.device(), RandomJob{kind, {draw_random()}, {}, array_of(out).buffer(), out.numel()});
-  return out;
+  const RandomState random = draw_random();
+  run(out.device(), RandomJob{kind, {random}, {}, out.buffer(), out.numel()});
+  return new_leaf(std::move(out), options.requires_grad, hash_all(op, random));
 }
 
 }  // namespace
@@ -38,7 +40,7 @@ Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shap
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   return new_leaf(arrays::full(shape, value, options.dtype.value_or(value.dtype()), options.device),
-                  options.requires_grad);
+                  options.requires_grad, hash_of(value));
 }
 
 Tensor zeros_like(const Tensor& other) { return zeros(other.shape(), {other.dtype(), other.device()}); }
@@ -65,7 +67,9 @@ Tensor detail::from_host(const void* values, std::size_t count, DType dtype, con
         shape.numel(), " values, got ", count);
   const Tensor borrowed = from_blob(const_cast<void*>(values), shape, {.dtype = dtype});
   const Array copy = arrays::clone(array_of(borrowed), options.dtype.value_or(dtype));
-  return new_leaf(arrays::to_device(copy, options.device), options.requires_grad);
+  const std::string_view bytes(static_cast<const char*>(values), count * size_of(dtype));
+  return new_leaf(arrays::to_device(copy, options.device), options.requires_grad,
+                  in_checkpoint() ? hash_of(bytes) : 0);
 }
 
 Tensor from_blob(void* data, const Shape& shape, BlobOptions options) {

@@ -1,8 +1,6 @@
 #include <halftape/autograd.h>
 #include <halftape/tensor.h>
 
-#include <bit>
-
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
@@ -24,15 +22,16 @@ const Tensor& write_in_place(std::string_view op, const Tensor& self, const Tens
         "detach()");
   check(!target.overlaps_itself(), op, ": cannot write to an expanded tensor (strides ", target.strides(),
         ")");
-  if (write_already_made(target.storage())) return self;
+  if (!prepare_write(target)) return self;
 
-  auto cause = std::bit_cast<std::uint64_t>(other.scalar().real());
+  const std::uint64_t cause =
+      hash_all(op, target.lineage(), other.scalar(), source.defined() ? source.lineage() : 0);
   if (source.defined()) {
     check(broadcasts_to(source.shape(), target.shape()), op, ": shape ", source.shape(),
           " does not broadcast to ", target.shape());
-    cause = source.storage().lineage();
+
     // Another view of the target could be overwritten before it is read.
-    if (&source.storage() == &target.storage()) source = arrays::clone(source, source.dtype());
+    if (source.may_overlap(target)) source = arrays::clone(source, source.dtype());
   }
   write(target, source);
   target.storage().mark_written(cause);

@@ -88,6 +88,7 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
   require_floating(name, dtype);
 
   Op op(name, {x, residual, weight, bias});
+  op.depends_on(shape, options.eps);
   const std::int64_t rows = sub_shape(x.shape(), 0, leading).numel();
   const std::int64_t width = shape.numel();
   const Array in = arrays::contiguous(array_of(x));

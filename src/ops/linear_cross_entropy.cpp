@@ -99,6 +99,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   if (options.reduction == Reduction::none) return per_row_losses(x, weight, targets, options, chunk_rows);
 
   Op op(name, {x, weight, bias, targets});
+  op.depends_on(options.ignore_index, options.reduction, chunk_rows);
   const Device device = x.device();
   const DType dtype = half_under_autocast(name, {x, weight, bias});
   const DType wide = compute_dtype(dtype);

@@ -43,6 +43,7 @@ Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEntropyOptions& options) {
   require_floating("cross_entropy", logits.dtype());
   Op op("cross_entropy", {logits, targets});
+  op.depends_on(options.ignore_index, options.reduction);
   const Array labels = flat_targets("cross_entropy", logits, targets);
   const Array scores = arrays::contiguous(array_of(logits));
   const Array divisor =

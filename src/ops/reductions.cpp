@@ -45,6 +45,7 @@ struct Reduced {
 
 Tensor scaled_sum(std::string_view name, const Tensor& x, const Reduced& reduced, DType dtype, double scale) {
   Op op(name, {x});
+  op.depends_on(reduced.dims);
   return op.finish(reduced.apply(Kind::sum, x, dtype, scale), [kept = reduced.kept, scale](Backward& pass) {
     const TensorMeta& meta = pass.input(0);
     const Array grad = arrays::reshape(pass.grad(), kept);
@@ -61,8 +62,9 @@ Reduced non_empty(std::string_view op, const Tensor& x, const Dims& dims, bool k
 }
 
 Tensor argmax_over(const Tensor& x, const Dims& dims, bool keepdim) {
-  return Op("argmax", {x})
-      .add_output(non_empty("argmax", x, dims, keepdim).apply(Kind::argmax, x, DType::i64));
+  Op op("argmax", {x});
+  op.depends_on(dims);
+  return op.add_output(non_empty("argmax", x, dims, keepdim).apply(Kind::argmax, x, DType::i64));
 }
 
 }  // namespace
@@ -97,7 +99,11 @@ Tensor max(const Tensor& x) {
   op.save(peak);
   return op.finish(std::move(peak), [](Backward& pass) {
     const DType dtype = pass.input(0).dtype;
-    const Array ties = arrays::map(fn::Equal{}, DType::boolean, {pass.saved(0), pass.saved(1)});
+    const Array values = pass.saved(0);
+    const Array ties = arrays::map(fn::Equal{}, DType::boolean, {values, pass.saved(1)});
+    // A NaN is the maximum, though it equals nothing.
+    arrays::map_into(ties, fn::Maximum{},
+                     {ties, arrays::map(fn::NotEqual{}, DType::boolean, {values, values})});
     const Array share = arrays::map(fn::Div{}, dtype, {pass.grad(), arrays::sum_to(ties, {}, DType::i64)});
     pass.give(0, arrays::map(fn::Where{}, dtype, {ties, share, 0}));
   });
@@ -107,6 +113,7 @@ MaxResult max(const Tensor& x, int dim, bool keepdim) {
   const Reduced reduced = non_empty("max", x, {dim}, keepdim);
   const Tensor indices = argmax(x, dim, keepdim);
   Op op("max", {x});
+  op.depends_on(dim);
   op.save(array_of(indices));
   const Tensor values = op.finish(reduced.apply(Kind::max, x, x.dtype()), [reduced](Backward& pass) {
     const TensorMeta& meta = pass.input(0);

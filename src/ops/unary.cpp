@@ -29,7 +29,7 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor fo
 }  // namespace
 
 Tensor neg(const Tensor& x) {
-  check(x.dtype() != DType::boolean, "neg: expected numbers, got booleans; use x == false");
+  check(x.dtype() != DType::boolean, "neg: expected numbers, got booleans; use !x");
   return mul(x, -1);
 }
 

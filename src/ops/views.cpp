@@ -56,7 +56,7 @@ Tensor transpose(const Tensor& x, int a, int b) {
 }
 
 Tensor permute(const Tensor& x, const Dims& order) {
-  Dims inverse = order;
+  Dims inverse = x.shape();
   std::bitset<max_rank> seen;
   for (int i = 0; i < order.size(); ++i) {
     const int dim = wrap_dim("permute", order[i], x.dim());
@@ -118,6 +118,7 @@ Tensor cat(const Tensors& tensors, int dim) {
   }
 
   Op op = Op::over("cat", tensors);
+  op.depends_on(dim);
   Shape shape = first.shape();
   shape[dim] = starts.back();
   Array out = Array::empty(shape, dtype, first.device());

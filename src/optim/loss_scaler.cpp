@@ -12,12 +12,25 @@
 #include "optim/state.h"
 
 namespace halftape {
+namespace {
+
+void require_scaled(std::string_view op, const optim::OptimizerState& state) {
+  for (const optim::OptimizerState::Parameter& parameter : state.parameters) {
+    const Leaf* leaf = parameter.tensor.impl().leaf();
+    check(leaf == nullptr || leaf->unscaled.expired(), op, ": the gradient of a ", parameter.tensor.shape(),
+          " parameter has already been unscaled for another optimiser");
+  }
+}
+
+}  // namespace
 
 struct LossScaler::State {
   /// What one optimiser has been through since the last update.
   struct Progress {
     Array overflow;
     bool stepped = false;
+    /// What `Leaf::unscaled` points to.
+    std::shared_ptr<void> unscaled = nullptr;
   };
 
   /// The state lives where it is first needed, and is copied to any other device that asks.
@@ -69,13 +82,14 @@ void LossScaler::unscale(optim::Optimizer& optimizer) {
     fail("LossScaler::unscale: this optimiser has already ",
          earlier->second.stepped ? "stepped" : "been unscaled", " since the last update()");
   }
+  require_scaled("LossScaler::unscale", *state);
   const Array scale = state_->scale_on(state->device());
   const Array inverse = arrays::map(fn::Div{}, DType::f32, {1.0, scale});
-  state_->progress[state] = {state->inspect({.loss_scale = scale}).overflow};
+  const auto token = std::make_shared<bool>();
+  state_->progress[state] = {state->inspect({.loss_scale = scale}).overflow, false, token};
   for (const Tensor& parameter : optimizer.parameters()) {
-    if (!parameter.grad().defined()) continue;
-    parameter.grad().mul_(make_tensor(inverse));
-    parameter.impl().leaf()->unscaled = true;
+    if (Leaf* leaf = parameter.impl().leaf()) leaf->unscaled = token;
+    if (parameter.grad().defined()) parameter.grad().mul_(make_tensor(inverse));
   }
 }
 
@@ -88,6 +102,8 @@ optim::StepResult LossScaler::step(optim::Optimizer& optimizer) {
           "LossScaler::step: this optimiser has already stepped since the last update()");
     scaling.loss_scale = {};
     scaling.earlier_overflow = earlier->second.overflow;
+  } else {
+    require_scaled("LossScaler::step", *state);
   }
   const optim::Decision decision = state->step(scaling);
   state_->progress[state] = {decision.overflow, true};
@@ -107,14 +123,7 @@ void LossScaler::update() {
                    overflow.buffer().as<bool>(), options().growth_factor, options().backoff_factor,
                    options().growth_interval, static_cast<float>(options().min_scale)});
   state_->scale.storage().mark_written();
-
-  for (const auto& entry : std::exchange(state_->progress, {})) {
-    const auto optimizer = entry.first.lock();
-    if (!optimizer) continue;
-    for (const auto& parameter : optimizer->parameters) {
-      if (Leaf* leaf = parameter.tensor.impl().leaf()) leaf->unscaled = false;
-    }
-  }
+  state_->progress.clear();
 }
 
 float LossScaler::get_scale() const {

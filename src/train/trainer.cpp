@@ -2,7 +2,7 @@
 #include <halftape/factories.h>
 #include <halftape/train/trainer.h>
 
-#include <cmath>
+#include <limits>
 
 #include "core/check.h"
 #include "memory/scope.h"
@@ -10,10 +10,11 @@
 namespace halftape::train {
 namespace {
 
-LossScalerOptions scaler_for(DType precision, LossScalerOptions options) {
+LossScalerOptions scaler_for(DType precision, const LossScalerOptions& options) {
   check(precision == DType::f32 || is_half(precision), "Trainer: expected f32, bf16 or f16, got ", precision);
-  options.enabled &= precision == DType::f16;
-  return options;
+  if (precision == DType::f16 && options.enabled) return options;
+  // A scale fixed at 1 changes no number, but still keeps NaN out of the weights.
+  return {.init_scale = 1, .growth_interval = std::numeric_limits<std::int64_t>::max(), .min_scale = 1};
 }
 
 }  // namespace
@@ -78,17 +79,11 @@ StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
 }
 
 void Trainer::check_progress(const StepReport& report) {
-  ++steps_;
   skipped_steps_ += report.skipped ? 1 : 0;
   skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
-  if (report.skipped && skipped_in_a_row_ >= options_.max_skipped_in_a_row) {
-    fail("training diverged: the gradients were infinite or NaN in ", skipped_in_a_row_,
-         " steps in a row, down to a loss scale of ", scaler_.get_scale(),
-         "; try a lower learning rate, or bf16");
-  }
-  check(report.skipped || (std::isfinite(report.loss) && std::isfinite(report.grad_norm)),
-        "training diverged: step ", steps_, " has loss ", report.loss, " and gradient norm ",
-        report.grad_norm, "; try a lower learning rate");
+  check(!report.skipped || skipped_in_a_row_ < options_.max_skipped_in_a_row,
+        "training diverged: the gradients were infinite or NaN in ", skipped_in_a_row_,
+        " steps in a row; try a lower learning rate", precision_ == DType::f16 ? ", or bf16" : "");
 }
 
 std::vector<optim::ParamGroup> decay_groups(const Tensors& parameters) {

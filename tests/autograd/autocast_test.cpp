@@ -37,7 +37,7 @@ TEST_P(Autocasting, CoversAllDevicesOrAList) {
   const Autocast listed({.dtype = DType::f16, .devices = {other}});
   EXPECT_EQ(autocast_dtype(device()), std::nullopt);
   EXPECT_EQ(autocast_dtype(other), DType::f16);
-  EXPECT_ERROR(Autocast{DType::f32}, "expected f16 or bf16");
+  EXPECT_ERROR(const Autocast wrong(DType::f32), "expected f16 or bf16");
 }
 
 TEST_P(Autocasting, A1_ACastCachedUnderNoGradStillLinksToItsWeight) {

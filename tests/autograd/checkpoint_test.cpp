@@ -128,6 +128,65 @@ TEST_P(Checkpoint, C8_BuffersAreUpdatedOnce) {
   EXPECT_THAT(recomputing, ElementsAre(false, true, false, true));
 }
 
+TEST_P(Checkpoint, C8_AReplaySeesBuffersAsItsForwardDid) {
+  for (const bool guarded : {false, true}) {
+    expect_same_either_way([&](Caller call) -> Tensors {
+      const Tensor statistics = data({1, 2});
+      const Tensor steps = data({0});
+      const auto centre = [=](const Tensor& t, int layer) {
+        const Tensor mine = slice(statistics, 0, layer, layer + 1);
+        Tensor y = tanh(t - mine);
+        if (!guarded || !is_recomputing()) mine.mul_(0.5).add_(t.detach());
+        return exp(y);
+      };
+      const auto count = [=](const Tensor& t) {
+        if (!guarded || !is_recomputing()) steps.add_(1);
+        return tanh(t - steps);
+      };
+      const Tensor x = parameter({0.5});
+      const Tensor y = call(count, call([=](const Tensor& t) { return call(centre, call(centre, t, 0), 1); },
+                                        call(centre, x, 0)));
+      for (const bool retain : {true, false}) y.backward({.retain_graph = retain});
+      return {x.grad(), statistics, steps};
+    });
+  }
+}
+
+TEST_P(Checkpoint, GuardedCodeMayUseTheTape) {
+  expect_same_either_way([](Caller call) -> Tensors {
+    const Tensor x = parameter({1, 2});
+    const auto block = [](const Tensor& t) {
+      const Tensor hidden = tanh(t);
+      if (!is_recomputing()) max(abs(hidden));
+      return exp(hidden);
+    };
+    return grad({sum(call(block, x))}, {x});
+  });
+}
+
+TEST_P(Checkpoint, WeightsMayThawOrFreezeBeforeBackward) {
+  for (const bool frozen_in_forward : {true, false}) {
+    expect_same_either_way([&](Caller call) -> Tensors {
+      const Tensor x = randn({4, 4}, trainable());
+      const Tensor w = randn({4, 4}, trainable()).set_requires_grad(!frozen_in_forward);
+      const Autocast scope(DType::f16);
+      const Tensor loss = sum(call([w](const Tensor& t) { return tanh(linear(t, w * w)); }, x));
+      w.set_requires_grad(frozen_in_forward);
+      loss.backward();
+      return {x.grad(), w.grad()};
+    });
+  }
+}
+
+TEST_P(Checkpoint, AnInputThatIsAlsoCapturedStaysOneTensor) {
+  expect_same_either_way([](Caller call) {
+    nn::MultiheadAttention attention(4, 2);
+    attention.to(device());
+    const Tensor x = randn({1, 3, 4}, trainable());
+    return grad({sum(call([&attention, x](const Tensor& query) { return attention(query, x, x); }, x))}, {x});
+  });
+}
+
 TEST_P(Checkpoint, C9_AReplayThatDiffersIsAnError) {
   const Tensor x = parameter({1, 2});
   const Tensor bias = parameter({1, 1});
@@ -148,12 +207,12 @@ TEST_P(Checkpoint, C9_AReplayThatDiffersIsAnError) {
                     return tanh(dropout(is_recomputing() ? cat({t, t}) : t));
                   },
                   nothing),
-              HasSubstr("saved a f32 [2] tensor where its replay made a f32 [4]"));
+              HasSubstr("did not reproduce the f32 [2] tensor that tanh saved"));
   EXPECT_THAT(
       error_after([](const Tensor& t) { return tanh(is_recomputing() ? t.to(DType::f16) : t); }, nothing),
-      HasSubstr("made a f16 [2]"));
+      HasSubstr("another shape, type or value"));
   EXPECT_THAT(error_after([](const Tensor& t) { return is_recomputing() ? t : tanh(t); }, nothing),
-              HasSubstr("made 0 of the 1"));
+              HasSubstr("did not reproduce"));
 
   // No op saves the bias, or the FP32 weight behind a cast.
   const auto biased = [&](const Tensor& t) { return tanh(t + bias); };
@@ -163,13 +222,27 @@ TEST_P(Checkpoint, C9_AReplayThatDiffersIsAnError) {
   EXPECT_THAT(error_after(weighted, write_bias), HasSubstr("written in place"));
   EXPECT_THAT(error_after(biased, [&] { x.detach().add_(1); }), HasSubstr("written in place"));
 
-  const Tensor statistic = data({1});
-  const auto reads_then_writes = [&](const Tensor& t) {
-    Tensor y = tanh(t - statistic);
-    statistic.add_(1);
-    return y;
-  };
-  EXPECT_THAT(error_after(reads_then_writes, nothing), HasSubstr("written in place"));
+  // Nor does any save a setting, a constant or a random position.
+  double setting = 2;
+  const std::vector<std::function<Tensor(const Tensor&)>> blocks{
+      [&](const Tensor& t) { return tanh(t * setting); },
+      [&](const Tensor& t) { return t * full({1}, setting, on()); },
+      [&](const Tensor& t) { return t * data({static_cast<float>(setting)}); },
+      [&](const Tensor& t) { return layer_norm(t, {2}, {}, {}, {.eps = setting}); },
+      [&](const Tensor& t) {
+        const Tensor row = unsqueeze(t, 1);
+        return scaled_dot_product_attention(row, row, row, {.scale = setting});
+      },
+      [&](const Tensor& t) {
+        if (!is_recomputing()) rand({1});
+        return tanh(dropout(t));
+      },
+      [&](const Tensor& t) {
+        if (!is_recomputing()) rand({1});
+        return t * rand({2}, on());
+      }};
+  for (const auto& block : blocks)
+    EXPECT_THAT(error_after(block, [&] { ++setting; }), HasSubstr("did not reproduce"));
   EXPECT_FALSE(x.grad().defined() || bias.grad().defined());
 }
 

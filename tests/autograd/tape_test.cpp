@@ -19,6 +19,13 @@ TEST_P(Tape, AccumulatesOverUsesAndPasses) {
   EXPECT_THAT(values_of(x.grad()), ElementsAre(10, 320));
 }
 
+TEST_P(Tape, AViewCanServeManyPasses) {
+  const Tensor w = parameter({1, 2});
+  const Tensor first = slice(w, 0, 0, 1);
+  for (int pass = 0; pass < 2; ++pass) (first * first).backward();
+  EXPECT_THAT(values_of(w.grad()), ElementsAre(4, 0));
+}
+
 TEST_P(Tape, LeavesNeverShareAGradient) {
   const Tensor a = parameter({1});
   const Tensor b = parameter({1});

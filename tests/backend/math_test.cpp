@@ -44,6 +44,7 @@ TEST_P(Maths, ExtremesSaturateAndNanSpreads) {
     EXPECT_TRUE(std::isnan(sum(y).item<float>())) << y;
   }
   EXPECT_EQ(argmax(x).item<int>(), 1);
+  EXPECT_THAT(values_of(grad({max(x.set_requires_grad())}, {x})[0]), ElementsAre(0, 1, 0));
 }
 
 TEST_P(Maths, RandomNumbersHaveTheirMomentsAndMatchTheCpu) {

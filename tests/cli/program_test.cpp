@@ -86,6 +86,12 @@ TEST(Program, BadInputGivesOneLineAndAnExitStatus) {
   }
 }
 
+TEST(Program, ARunThatDivergesFails) {
+  const ProgramRun run(short_run + "--json --precision fp16 --lr 1e6");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.err, HasSubstr("training diverged"));
+}
+
 TEST(Program, InfoListsTheDevices) {
   EXPECT_THAT(ProgramRun("info").out, HasSubstr("cuda     not available: "));
   const auto json = ProgramRun("info --json").json();

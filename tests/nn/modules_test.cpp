@@ -73,7 +73,9 @@ TEST_P(Modules, TiedWeightsAreListedOnceAndStayTied) {
   sum(model(indices({2}))).backward();
   EXPECT_TRUE(close_to(model.table->weight().grad(), untied.grad(), tolerance_of(DType::f32)));
 
+  const Tensor stale = sum(model(indices({2})));
   model.to(DType::bf16);
+  EXPECT_ERROR(stale.backward(), "moved a parameter");
   EXPECT_EQ(model.head->weight().grad().dtype(), DType::bf16);
   EXPECT_EQ(model.count.dtype(), DType::i64);
   EXPECT_ERROR(model.register_buffer("head", ones({})), "already registered");
@@ -92,12 +94,13 @@ TEST_P(Modules, ModesReachEveryChild) {
 }
 
 TEST_P(Modules, MixedPrecisionYieldsToAnOpenScope) {
-  nn::Linear model(2, 2);
+  nn::Sequential model(nn::Linear(2, 2));
   model.to(device());
   const LossScaler given({.init_scale = 8});
   EXPECT_TRUE(enable_mixed_precision(model, given).is_same(given));
   EXPECT_EQ(enable_mixed_precision(model).get_scale(), 65536);
   EXPECT_EQ(model(data({1, 2})).dtype(), default_dtype(true, device()));
+  EXPECT_EQ(checkpoint_sequential(model, 1, data({1, 2})).dtype(), default_dtype(true, device()));
   const Autocast off({.enabled = false});
   EXPECT_EQ(model(data({1, 2})).dtype(), DType::f32);
 }

@@ -31,6 +31,9 @@ TEST_P(Handles, InPlaceWritesSurviveOverlap) {
   EXPECT_THAT(values_of(x), ElementsAre(0.5, 20, 2, 35));
   x.copy_(from_vector({7, 8}, {2}));
   EXPECT_THAT(values_of(x), ElementsAre(7, 8, 7, 8));
+  const Tensor row = data({1, 2, 3, 4});
+  from_blob(slice(row, 0, 1, 4).data_ptr(), {3}, {.device = device()}).add_(slice(row, 0, 0, 3));
+  EXPECT_THAT(values_of(row), ElementsAre(1, 3, 5, 7));
   EXPECT_ERROR(expand(data({1}), {3}).fill_(0), "expanded");
   EXPECT_ERROR(indices({1}).mul_(0.5), "cannot be written to a i64");
   EXPECT_ERROR(parameter({1}).add_(1), "NoGrad");
@@ -68,6 +71,18 @@ TEST(Tensor, LiteralsTakePyTorchsTypes) {
   EXPECT_EQ(full({}, true).dtype(), DType::boolean);
   EXPECT_EQ(from_vector(std::vector<Half>{{0x3C00}}, {}).item<float>(), 1);
   EXPECT_EQ(::testing::PrintToString(from_vector({1.5, 2.0}, {1, 2})), "f32 [1, 2] on cpu {1.5, 2}");
+}
+
+TEST(Tensor, ReadsAsInPyTorch) {
+  const Tensor x = ones({2, 3});
+  EXPECT_EQ(x.shape()[-1], 3);
+  EXPECT_ERROR(x.shape()[2], "out of range for [2, 3]");
+  EXPECT_EQ(sum(x, {}).item<float>(), 6);
+  EXPECT_EQ(mean(x, {}, true).shape(), (Shape{1, 1}));
+  const Tensor i = arange(4);
+  EXPECT_THAT((((i > 0) & (!(i > 1))) | (i == 3)).to_vector<bool>(), ElementsAre(false, true, false, true));
+  const auto doubled = no_grad([](const Tensor& t) { return t * 2; });
+  EXPECT_THAT(values_of(doubled(x)), Each(2));
 }
 
 TEST(Tensor, ErrorsNameTheOpAndWhatItGot) {

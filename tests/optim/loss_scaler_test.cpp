@@ -65,13 +65,13 @@ TEST_P(Scaler, S2_ASkippedStepChangesNothing) {
 
 TEST_P(Scaler, S3_OnlyTheOptimizerThatOverflowedSkips) {
   const Tensors w{parameter({1}), parameter({1}), parameter({1})};
-  std::vector<optim::SGD> optimizers;
-  for (const Tensor& weight : w) optimizers.emplace_back(Tensors{weight}, optim::SGDOptions{.lr = 1});
+  std::array optimizers{optim::SGD({w[0]}, {.lr = 1}), optim::SGD({{.params = {w[1]}}}, {.lr = 1}),
+                        optim::SGD({w[2]})};
   LossScaler scaler;
   add_gradient(scaler, w[0], {inf});
   add_gradient(scaler, w[1], {0.5});
-  std::vector<bool> skipped;
-  for (optim::SGD& optimizer : optimizers) skipped.push_back(scaler.step(optimizer).skipped.item<bool>());
+  const auto skips = [&](int i) { return scaler.step(optimizers[i]).skipped.item<bool>(); };
+  const std::array skipped{skips(0), skips(1), skips(2)};
   scaler.update();
   EXPECT_THAT(skipped, ElementsAre(true, false, false));
   EXPECT_THAT(values_of(cat(w)), ElementsAre(1, 0.5, 1));
@@ -105,6 +105,22 @@ TEST_P(Scaler, AnOverflowFoundByUnscaleSurvivesClamping) {
   scaler.unscale(optimizer);
   w.grad().fill_(1);
   EXPECT_TRUE(scaler.step(optimizer).skipped.item<bool>());
+}
+
+TEST_P(Scaler, NoGradientIsUnscaledTwiceOrNever) {
+  const Tensor w = parameter({1});
+  optim::SGD optimizer({w}, {.lr = 0.25});
+  optim::SGD sharing({w});
+  LossScaler scaler;
+  add_gradient(scaler, w, {1});
+  scaler.unscale(optimizer);
+  EXPECT_ERROR(scaler.unscale(sharing), "for another optimiser");
+  EXPECT_ERROR(scaler.step(sharing), "for another optimiser");
+  optimizer.zero_grad();
+  EXPECT_ERROR(add_gradient(scaler, w, {1}), "call step or update");
+  scaler.update();
+  iterate(scaler, optimizer, 1);
+  EXPECT_EQ(w.item<float>(), 0.75);
 }
 
 TEST_P(Scaler, DisabledItIsAPlainStep) {

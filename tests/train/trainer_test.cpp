@@ -117,12 +117,13 @@ TEST_P(Training, S5_TheTrainerStopsWhenGradientsStayNan) {
   optim::SGD optimizer({w});
   const auto loss = [&](const Batch& batch) { return sum(w * batch.inputs); };
   const Batch poisoned{data({not_a_number}), indices({0})};
-  Trainer scaled(loss, optimizer, {.precision = DType::f16});
-  EXPECT_ERROR(for (int i = 0; i < 200; ++i) scaled.step({poisoned}), "infinite or NaN in 50 steps in a row");
-  EXPECT_EQ(scaled.skipped_steps(), 50);
-  EXPECT_EQ(w.item<float>(), 1);
-  EXPECT_ERROR(Trainer(loss, optimizer, {.precision = DType::bf16}).step({poisoned}),
-               "training diverged: step 1");
+  for (const DType precision : real_types) {
+    Trainer trainer(loss, optimizer, {.precision = precision});
+    EXPECT_ERROR(for (int i = 0; i < 200; ++i) trainer.step({poisoned}),
+                 "infinite or NaN in 50 steps in a row");
+    EXPECT_EQ(trainer.skipped_steps(), 50);
+    EXPECT_EQ(w.item<float>(), 1);
+  }
 }
 
 TEST_P(Training, S6_MicroBatchesAreWeightedByTheirTargets) {
@@ -132,7 +133,7 @@ TEST_P(Training, S6_MicroBatchesAreWeightedByTheirTargets) {
     return Batch{logits, where(arange(100, on()) < counted, 0, default_ignore_index)};
   };
   const auto step_on = [](const std::vector<Batch>& batches) {
-    const Tensor shift = parameter({0, 0});
+    Tensor shift = parameter({0, 0});
     optim::SGD optimizer({shift}, {.lr = 1});
     const auto loss = [&](const Batch& batch) {
       return cross_entropy(batch.inputs + shift, batch.targets, {.reduction = Reduction::sum});
@@ -148,7 +149,8 @@ TEST_P(Training, S6_MicroBatchesAreWeightedByTheirTargets) {
 
 TEST_P(Training, GptIsCausalAndGeneratesFromItsLogits) {
   Rig rig(device(), DType::f32);
-  const auto& [inputs, targets] = rig.batch;
+  const Tensor& inputs = rig.batch.inputs;
+  const Tensor& targets = rig.batch.targets;
   const Tensor logits = rig.model(inputs);
   EXPECT_TRUE(close_to(cross_entropy(logits, targets), rig.model.loss(inputs, targets), 1e-5));
   EXPECT_TRUE(close_to(rig.model(slice(inputs, 1, 0, 3)), slice(logits, 1, 0, 3), 1e-5));

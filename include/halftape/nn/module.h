@@ -41,7 +41,7 @@ class Module : public std::enable_shared_from_this<Module> {
   Module& to(Device device);
   /// Converts the floating ones. Optimisers need FP32 parameters: train in half precision with `Autocast`.
   Module& to(DType dtype);
-  Module& train(bool training = true);
+  virtual Module& train(bool training = true);
   Module& eval() { return train(false); }
   /// During a replay, the mode that the forward saw.
   bool is_training() const;
@@ -80,6 +80,9 @@ class Module : public std::enable_shared_from_this<Module> {
     return register_module(name, std::make_shared<M>(std::move(module)));
   }
 
+  /// The scope, if any, that a call of this module opens.
+  std::optional<Autocast> mixed_precision_scope() const;
+
   /// Runs an entry point that has other arguments than `forward` the way a call runs `forward`.
   template <class Fn, class... Inputs>
   auto call(Fn fn, const Inputs&... inputs) {
@@ -93,7 +96,7 @@ class Module : public std::enable_shared_from_this<Module> {
   struct State;
 
   void add_child(const std::string& name, std::shared_ptr<Module> module);
-  std::optional<Autocast> mixed_precision_scope() const;
+
   NamedTensors collect(NamedTensors State::*list) const;
   State& state() const;
 

@@ -38,6 +38,8 @@ class Sequential : public Module {
   std::size_t size() const { return named_children().size(); }
   Module& operator[](std::size_t index) const;
   Tensor forward(const Tensor& x) override;
+  /// See `checkpoint_sequential`.
+  Tensor run_in_segments(int segments, const Tensor& x) const;
 
  private:
   void append(std::shared_ptr<Module> module);
@@ -49,6 +51,8 @@ class Sequential : public Module {
 namespace halftape {
 
 /// Runs `layers` in `segments` even runs and checkpoints all but the last, which backward needs at once.
-Tensor checkpoint_sequential(const nn::Sequential& layers, int segments, const Tensor& x);
+inline Tensor checkpoint_sequential(const nn::Sequential& layers, int segments, const Tensor& x) {
+  return layers.run_in_segments(segments, x);
+}
 
 }  // namespace halftape

@@ -18,7 +18,7 @@ struct TrainerOptions {
   LossScalerOptions scaler = {};
   /// Targets with this label do not count.
   std::int64_t ignore_index = default_ignore_index;
-  /// After this many skipped steps in a row, `step` throws.
+  /// A step whose gradients are not finite is skipped. After this many in a row, `step` throws.
   int max_skipped_in_a_row = 50;
 };
 
@@ -55,7 +55,7 @@ class Trainer {
   TrainerOptions options_;
   DType precision_;
   LossScaler scaler_;
-  std::int64_t steps_ = 0;
+
   std::int64_t skipped_steps_ = 0;
   int skipped_in_a_row_ = 0;
 };
