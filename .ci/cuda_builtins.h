@@ -19,5 +19,7 @@ template <class T>
 T __shfl_sync(unsigned, T, int);
 template <class T>
 T __shfl_xor_sync(unsigned, T, int);
+template <class T>
+void __stwb(T*, T);
 int atomicCAS(int*, int, int);
 float atomicAdd(float*, float);

@@ -72,6 +72,13 @@ def check_warm_steps() -> None:
     require(few["peak_device_bytes"] == summary["peak_reserved_bytes"], "reserved bytes are what the device counted")
 
 
+def check_accesses_are_wide() -> None:
+    kernels = train("--steps 1 --device cuda --width 128 --seq 64 --layers 1 --sample 0")[1]["kernels"]
+    for part in ("Identity, float, 4", "GeluTanh,", "layer_norm(", "cross_entropy<", "update<"):
+        counters = next(counters for name, counters in kernels.items() if part in name)
+        require(counters["bytes_per_lane_access"] > 10 and counters["coalescing"] > 0.9, f"{part} is vectorised")
+
+
 def check_running_out_of_memory() -> None:
     result = subprocess.run([sys.argv[1], "--memory", "24M", PROGRAM, "train"], capture_output=True, text=True)
     reported = result.stderr.startswith("halftape: out of memory on cuda:0 in 'forward'")
@@ -90,6 +97,7 @@ def check_switches_take_effect() -> None:
 def main() -> None:
     check_training_matches_the_cpu()
     check_warm_steps()
+    check_accesses_are_wide()
     check_running_out_of_memory()
     check_switches_take_effect()
     with ThreadPoolExecutor(2) as pool:

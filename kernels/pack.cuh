@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "array/buffer.h"
@@ -118,7 +119,14 @@ __device__ __forceinline__ void store(std::array<T, Width> pack, Buffer out, std
       Vector<Element, width> vector;
 #pragma unroll
       for (int i = 0; i < width; ++i) vector.elements[i] = convert<Element>(pack[i]);
-      *address = vector;
+      // An ordinary store, but spelt as an intrinsic: nvcc splits some plain ones into their elements.
+      using Word = std::conditional_t<sizeof(vector) % sizeof(uint4) == 0, uint4, uint2>;
+#pragma unroll
+      for (std::size_t i = 0; i < sizeof(vector) / sizeof(Word); ++i) {
+        Word word;
+        memcpy(&word, reinterpret_cast<const char*>(&vector) + i * sizeof(Word), sizeof(Word));
+        __stwb(reinterpret_cast<Word*>(address) + i, word);
+      }
     };
     if (count >= width && stride == 1 && with_vector<width>(out, at, write)) return;
   }

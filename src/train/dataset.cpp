@@ -25,7 +25,8 @@ TokenDataset TokenDataset::from_text(std::string text, std::string name) {
   const std::size_t start = text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
   std::size_t kept = 0;
   for (std::size_t i = start; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+    if (text[i] == '\r' && text[i + 1] == '\n') continue;
+    text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
   text.resize(kept);
   return {std::move(text), std::move(name)};

@@ -38,7 +38,7 @@ TEST(Dataset, ShuffledRowsReachEveryStartAndFollowTheSeed) {
 TEST(Dataset, AFileSavedOnWindowsGivesTheSameTokens) {
   const ScratchFolder folder;
   const TokenDataset data =
-      TokenDataset::from_text_file(folder.write("a.txt", "\xEF\xBB\xBFt\xC3\xA9\r\nx\r\n."));
+      TokenDataset::from_text_file(folder.write("a.txt", "\xEF\xBB\xBFt\xC3\xA9\r\nx\r."));
   ASSERT_EQ(data.size(), 7);
   EXPECT_EQ(text_of(data.batch(0, {.length = 6}).inputs), "t\xC3\xA9\nx\n");
   EXPECT_ERROR(TokenDataset::from_text_file(folder.write("b.txt", "\xFF\xFEt")), "save it as UTF-8");

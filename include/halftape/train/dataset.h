@@ -26,8 +26,8 @@ struct BatchOptions {
 /// A sequence of tokens from which to cut batches for next-token prediction.
 class TokenDataset {
  public:
-  /// Each byte is a token. A UTF-8 byte-order mark is dropped and CRLF becomes LF, so that a text gives the
-  /// same tokens wherever it was saved. `name` is for messages.
+  /// Each byte is a token. A UTF-8 byte-order mark is dropped and line ends become LF, so that a text gives
+  /// the same tokens wherever it was saved. `name` is for messages.
   static TokenDataset from_text(std::string text, std::string name = "the text");
   static TokenDataset from_text_file(const std::filesystem::path& path);
 
