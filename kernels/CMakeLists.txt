@@ -1,5 +1,5 @@
 add_library(halftape_kernels OBJECT
-  attention.cu embedding.cu layer_norm.cu map.cu optimizer.cu random.cu reduce.cu softmax.cu)
+  attention.cu embedding.cu layer_norm.cu map.cu optimizer.cu random.cu reduce.cu softmax.cu window.cu)
 halftape_use_internals(halftape_kernels)
 set_target_properties(halftape_kernels PROPERTIES
   CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"

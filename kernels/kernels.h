@@ -4,6 +4,7 @@
 
 #include "backend/jobs.h"
 #include "backend/optimizer_jobs.h"
+#include "backend/window_jobs.h"
 #include "core/bad_index.h"
 
 // Each function queues a job's kernels on the current device. None allocates or waits.
@@ -34,6 +35,10 @@ void launch(const Queue& queue, const CrossEntropyJob& job);
 void launch(const Queue& queue, const AttentionJob& job);
 /// `expected` is workspace for one float per query.
 void launch(const Queue& queue, const AttentionGradJob& job, float* expected);
+void launch(const Queue& queue, const UnfoldJob& job);
+void launch(const Queue& queue, const FoldJob& job);
+void launch(const Queue& queue, const PoolJob& job);
+void launch(const Queue& queue, const PoolGradJob& job);
 void launch(const Queue& queue, const SquareSumJob& job);
 void launch(const Queue& queue, const DecideJob& job);
 void launch(const Queue& queue, const UpdateJob& job);

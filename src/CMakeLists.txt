@@ -2,7 +2,7 @@
 add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
   backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
-  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp)
+  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp backend/cpu/window.cpp)
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
 halftape_use_eigen(halftape_cpu)
@@ -11,17 +11,18 @@ halftape_use_eigen(halftape_cpu)
 target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv)
 
 add_library(halftape
-  core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/tuning.cpp
+  core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp core/tuning.cpp
   memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp memory/resources.cpp
   memory/segment.cpp
   array/array.cpp array/storage.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp
   autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp autograd/function.cpp
   autograd/grad.cpp autograd/node.cpp autograd/op.cpp autograd/saved.cpp autograd/tensor.cpp
-  ops/attention.cpp ops/binary.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
+  ops/attention.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
   ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
-  ops/matmul.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
-  nn/layers.cpp nn/module.cpp nn/sequential.cpp nn/transformer.cpp
+  ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
+  ops/window.cpp
+  nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   $<TARGET_OBJECTS:halftape_cpu>)
 add_library(halftape::halftape ALIAS halftape)
@@ -36,7 +37,7 @@ if(HALFTAPE_CUDA)
   target_sources(halftape PRIVATE
     core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_product.cpp
     $<TARGET_OBJECTS:halftape_kernels>)
-  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::cublasLt)
+  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::cublasLt CUDA::nvtx3)
 else()
   target_sources(halftape PRIVATE core/gpu_absent.cpp)
 endif()
@@ -45,15 +46,25 @@ if(NOT HALFTAPE_TRAIN)
   return()
 endif()
 
-add_library(halftape_train train/dataset.cpp train/gpt.cpp train/trainer.cpp)
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
+add_library(halftape_train
+  io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/safetensors.cpp io/token_file.cpp
+  config/config.cpp config/edit.cpp config/node.cpp config/resolver.cpp config/yaml.cpp
+  tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
+  train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp train/training_state.cpp
+  registry/instantiate.cpp registry/targets.cpp registry/value.cpp
+  job/compose.cpp job/job.cpp job/parts.cpp job/settings.cpp)
 add_library(halftape::train ALIAS halftape_train)
 halftape_set_options(halftape_train)
 halftape_use_internals(halftape_train)
-target_link_libraries(halftape_train PUBLIC halftape)
+# yaml-cpp renamed its target in 0.8.
+target_link_libraries(halftape_train PUBLIC halftape
+  PRIVATE nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
 
 file(GLOB manual CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 add_custom_command(OUTPUT default_text.cpp
@@ -61,8 +72,11 @@ add_custom_command(OUTPUT default_text.cpp
   DEPENDS ${manual} ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake
   VERBATIM)
 
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_executable(halftape_program
-  cli/info.cpp cli/main.cpp cli/progress_bar.cpp cli/summary.cpp cli/train.cpp cli/train_flags.cpp default_text.cpp)
+  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/progress_bar.cpp cli/summary.cpp cli/train.cpp
+  default_text.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
 halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)

@@ -11,7 +11,9 @@
 #include <halftape/loss_scaler.h>
 #include <halftape/memory.h>
 #include <halftape/memory_monitor.h>
+#include <halftape/nn/conv.h>
 #include <halftape/nn/layers.h>
+#include <halftape/nn/lazy.h>
 #include <halftape/nn/module.h>
 #include <halftape/nn/sequential.h>
 #include <halftape/nn/transformer.h>
@@ -19,5 +21,7 @@
 #include <halftape/optim.h>
 #include <halftape/random.h>
 #include <halftape/shape.h>
+#include <halftape/state_dict.h>
 #include <halftape/tensor.h>
+#include <halftape/timer.h>
 #include <halftape/tuning.h>

@@ -5,7 +5,8 @@
 
 namespace halftape {
 
-enum class LogLevel { info, warning, critical };
+/// `timing` is for a `Timer`'s lines.
+enum class LogLevel { timing, info, warning, critical };
 
 using LogSink = std::function<void(LogLevel, std::string_view)>;
 

@@ -39,6 +39,11 @@ class LossScaler {
   /// These two wait for the device.
   float get_scale() const;
   std::int64_t growth_tracker() const;
+
+  /// PyTorch's five: `scale`, `growth_tracker`, `growth_factor`, `backoff_factor` and `growth_interval`.
+  StateDict state_dict() const;
+  void load_state_dict(const StoredStateDict& stored);
+
   bool is_same(const LossScaler& other) const { return state_ == other.state_; }
 
  private:

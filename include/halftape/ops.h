@@ -102,6 +102,8 @@ Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std
 Tensor expand(const Tensor& x, const Shape& shape);
 Tensor squeeze(const Tensor& x, int dim);
 Tensor unsqueeze(const Tensor& x, int dim);
+/// Merges the dimensions from `start_dim` to `end_dim`, both included.
+Tensor flatten(const Tensor& x, int start_dim = 0, int end_dim = -1);
 
 Tensor cat(const Tensors& tensors, int dim = 0);
 
@@ -111,6 +113,40 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 /// The rows of `weight [count, width]` that `indices` (`i64`, `i32` or `u8`) name.
 Tensor embedding(const Tensor& indices, const Tensor& weight);
+
+/// A height and a width, or one number for both.
+struct Size2d {
+  Size2d(std::int64_t both) : height(both), width(both) {}
+  Size2d(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
+
+  std::int64_t height;
+  std::int64_t width;
+};
+
+struct Conv2dOptions {
+  Size2d stride = 1;
+  /// Zeros on each side.
+  Size2d padding = 0;
+  /// Caps the unfolded windows that exist at once, down to those that touch one row of the input.
+  std::size_t workspace_bytes = std::size_t{16} << 20;
+};
+
+/// `x [batch, in, height, width]` with `weight [out, in, height, width]`, plus `bias [out]`. Here and in
+/// pooling, the batch dimension may be left out.
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const Conv2dOptions& options = {});
+
+struct Pool2dOptions {
+  /// By default the kernel's size.
+  std::optional<Size2d> stride = {};
+  /// At most half the kernel.
+  Size2d padding = 0;
+};
+
+/// The first of several ties gets the gradient.
+Tensor max_pool2d(const Tensor& x, Size2d kernel_size, const Pool2dOptions& options = {});
+/// Padding counts as zeros.
+Tensor avg_pool2d(const Tensor& x, Size2d kernel_size, const Pool2dOptions& options = {});
 
 Tensor softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});
 Tensor log_softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftape/state_dict.h>
 #include <halftape/tensor.h>
 
 #include <cstddef>
@@ -58,6 +59,11 @@ class Optimizer {
   double lr(std::size_t group = 0) const;
   /// The steps applied so far, not counting skipped ones. It waits for the device.
   std::int64_t step_count() const;
+
+  /// What training changes: moments, step counts and each group's rate. Parameters go by their positions.
+  StateDict state_dict() const;
+  /// For an optimiser of the same kind over the same parameters. It checks everything first.
+  void load_state_dict(const StoredStateDict& stored);
 
   /// For the library's own use.
   const std::shared_ptr<OptimizerState>& state() const;

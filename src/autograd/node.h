@@ -70,6 +70,8 @@ struct Node {
 struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
   Array array;
   Edge edge;
+  /// Set while a module's lazy tensor has no values.
+  std::unique_ptr<Shape> lazy_shape;
 
   Leaf* leaf() const { return edge.node ? edge.node->leaf.get() : nullptr; }
 };

@@ -28,6 +28,8 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
+  } catch (const CLI::RuntimeError& ending) {
+    return report(ending.what(), ending.get_exit_code());
   } catch (const CLI::ParseError& error) {
     return report(fmt::format("{} (see --help)", error.what()), usage_error);
   }

@@ -8,12 +8,21 @@
 
 namespace halftape::cli {
 
-ProgressBar::ProgressBar(std::string heading, std::int64_t total)
-    : heading_(std::move(heading)), total_(total), on_terminal_(isatty(STDERR_FILENO) != 0) {
+ProgressBar::ProgressBar(std::string heading, std::int64_t done, std::int64_t total)
+    : heading_(std::move(heading)),
+      done_before_(done),
+      total_(total),
+      on_terminal_(isatty(STDERR_FILENO) != 0) {
   if (on_terminal_) fmt::print(stderr, "{}", std::exchange(heading_, {}));
+  // The library's messages take the bar's line, and it is drawn again below them.
+  log_ = set_log_sink([this](LogLevel level, std::string_view message) {
+    if (std::exchange(line_open_, false)) std::fputs("\r\x1b[K", stderr);
+    log_(level, message);
+  });
 }
 
 ProgressBar::~ProgressBar() {
+  set_log_sink(log_);
   if (line_open_) std::fputc('\n', stderr);
 }
 
@@ -22,12 +31,12 @@ void ProgressBar::show(std::int64_t done, std::string_view status) {
   constexpr std::int64_t width = 20;
   const Clock::time_point now = Clock::now();
   const bool due = on_terminal_ ? now - drawn_ >= 100ms : 10 * done / total_ > 10 * (done - 1) / total_;
-  if (!due && done != 1 && done != total_) return;
+  if (!due && done != done_before_ + 1 && done != total_) return;
   drawn_ = now;
 
   const double elapsed = std::chrono::duration<double>(now - start_).count();
-  const auto left =
-      static_cast<std::int64_t>(elapsed / static_cast<double>(done) * static_cast<double>(total_ - done));
+  const auto left = static_cast<std::int64_t>(elapsed / static_cast<double>(done - done_before_) *
+                                              static_cast<double>(total_ - done));
   const std::string line =
       fmt::format("[{:.<{}}] {}/{}  {}  {}:{:02} left", std::string(width * done / total_, '#'), width, done,
                   total_, status, left / 60, left % 60);

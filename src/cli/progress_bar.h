@@ -1,5 +1,7 @@
 #pragma once
 
+#include <halftape/log.h>
+
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -11,7 +13,7 @@ namespace halftape::cli {
 class ProgressBar {
  public:
   /// In a log the heading waits for the first step, so that a run which cannot start leaves only its error.
-  ProgressBar(std::string heading, std::int64_t total);
+  ProgressBar(std::string heading, std::int64_t done, std::int64_t total);
   /// Ends the line, so that an error starts on its own.
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
@@ -23,8 +25,10 @@ class ProgressBar {
   using Clock = std::chrono::steady_clock;
 
   std::string heading_;
+  std::int64_t done_before_;
   std::int64_t total_;
   bool on_terminal_;
+  LogSink log_;
   bool line_open_ = false;
   Clock::time_point start_ = Clock::now();
   Clock::time_point drawn_;

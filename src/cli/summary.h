@@ -1,22 +1,21 @@
 #pragma once
 
-#include <halftape/memory.h>
+#include <halftape/train/job.h>
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 namespace halftape::cli {
 
 struct TrainSummary {
   Device device;
   std::string precision;
+  /// Empty if nothing was saved.
+  std::string out;
   std::int64_t parameters = 0;
-  std::vector<float> losses = {};
-  double step_ms = 0;
-  double tokens_per_s = 0;
+  train::JobReport report = {};
   std::int64_t skipped_steps = 0;
-  MemoryStats memory = {};
+  bool interrupted = false;
   /// Raw bytes.
   std::string sample = {};
 };

@@ -1,14 +1,12 @@
 #include <halftape/device.h>
 #include <omp.h>
 
-#include <algorithm>
-#include <cctype>
-#include <charconv>
 #include <ostream>
 
 #include "core/check.h"
 #include "core/gpu.h"
 #include "core/state.h"
+#include "core/text.h"
 
 namespace halftape {
 
@@ -21,16 +19,12 @@ Device Device::cuda(int index) {
 }
 
 Device Device::parse(std::string_view text) {
-  std::string name(text);
-  std::transform(name.begin(), name.end(), name.begin(), [](unsigned char c) { return std::tolower(c); });
+  const std::string name = lower_case(text);
   if (name == "auto") return default_device();
   if (name == "cpu") return cpu();
   if (name == "cuda") return cuda();
   if (constexpr std::string_view prefix = "cuda:"; name.starts_with(prefix)) {
-    int index = 0;
-    const char* last = name.data() + name.size();
-    const auto [end, error] = std::from_chars(name.data() + prefix.size(), last, index);
-    if (error == std::errc() && end == last) return cuda(index);
+    if (const auto index = parse_number<int>(name.substr(prefix.size()))) return cuda(*index);
   }
   fail("device: expected auto, cpu, cuda or cuda:N, got '", text, "'");
 }

@@ -3,6 +3,7 @@
 #include <halftape/device.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -34,6 +35,12 @@ void read(void* destination, const void* source, std::size_t bytes, const Stream
 std::shared_ptr<void> create_stream(Device device);
 void synchronize(const Stream& stream);
 void wait(const Stream& waiter, const Stream& other);
+/// Waits for every stream of the devices that halftape has used. A failed device is left to its next use.
+void synchronize_used_devices() noexcept;
+
+/// A range on a profiler's timeline, through NVTX.
+std::uint64_t start_range(const std::string& name);
+void end_range(std::uint64_t range) noexcept;
 
 /// The device's record, in host memory that its kernels can reach, so that checking it costs no copy.
 BadIndex* bad_index_record(Device device);

@@ -22,6 +22,9 @@ void read(void*, const void*, std::size_t, const Stream& stream) { refuse(stream
 std::shared_ptr<void> create_stream(Device device) { refuse(device); }
 void synchronize(const Stream& stream) { refuse(stream.device()); }
 void wait(const Stream& waiter, const Stream&) { refuse(waiter.device()); }
+void synchronize_used_devices() noexcept {}
+std::uint64_t start_range(const std::string&) { return 0; }
+void end_range(std::uint64_t) noexcept {}
 BadIndex* bad_index_record(Device device) { refuse(device); }
 
 }  // namespace halftape::gpu

@@ -1,4 +1,7 @@
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 #include <new>
@@ -12,6 +15,9 @@ namespace halftape::gpu {
 namespace {
 
 constexpr int oldest_capability = 75;
+
+/// Touching any other would create a context on it.
+PerDevice<std::atomic<bool>> used_devices{};
 
 Availability probe() {
   int driver = 0;
@@ -63,6 +69,7 @@ void check_cuda(cudaError_t status, const char* what) {
 
 CurrentDevice::CurrentDevice(Device device) : wanted_(device.index()) {
   require_present(device);
+  used_devices.on(device).store(true, std::memory_order_relaxed);
   check_cuda(cudaGetDevice(&previous_), "cudaGetDevice");
   if (previous_ != wanted_) check_cuda(cudaSetDevice(wanted_), "cudaSetDevice");
 }
@@ -158,6 +165,21 @@ void wait(const Stream& waiter, const Stream& other) {
   const CurrentDevice waiting(waiter.device());
   check_cuda(cudaStreamWaitEvent(native(waiter), done.get(), 0), "waiting for a stream");
 }
+
+void synchronize_used_devices() noexcept {
+  for (int index = 0; index < max_cuda_devices; ++index) {
+    try {
+      if (!used_devices.on(Device::cuda(index))) continue;
+      const CurrentDevice current(Device::cuda(index));
+      check_cuda(cudaDeviceSynchronize(), "queued work");
+    } catch (const Error&) {
+      // Such failures are sticky, so the next call on the device reports this one.
+    }
+  }
+}
+
+std::uint64_t start_range(const std::string& name) { return nvtxRangeStartA(name.c_str()); }
+void end_range(std::uint64_t range) noexcept { nvtxRangeEnd(range); }
 
 BadIndex* bad_index_record(Device device) {
   static OncePerDevice<BadIndex*> records;

@@ -1,5 +1,6 @@
 #include "core/log.h"
 
+#include <array>
 #include <iostream>
 #include <mutex>
 #include <utility>
@@ -10,8 +11,8 @@ namespace halftape {
 namespace {
 
 void write_to_stderr(LogLevel level, std::string_view message) {
-  const char* prefix = level == LogLevel::info ? "" : level == LogLevel::warning ? "warning: " : "critical: ";
-  std::cerr << concat("halftape: ", prefix, message, '\n');
+  constexpr std::array prefixes{"", "halftape: ", "halftape: warning: ", "halftape: critical: "};
+  std::cerr << concat(prefixes.at(static_cast<std::size_t>(level)), message, '\n');
 }
 
 struct Logger {

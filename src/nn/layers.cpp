@@ -1,7 +1,5 @@
 #include <halftape/nn/layers.h>
 
-#include <cmath>
-
 #include "autograd/node.h"
 #include "core/check.h"
 #include "nn/init.h"
@@ -17,9 +15,14 @@ LayerNormOptions for_matmul(double eps, const Tensor& x) {
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options) {
-  const double bound = in_features > 0 ? 1 / std::sqrt(static_cast<double>(in_features)) : 0;
-  weight_ = register_parameter("weight", uniform_within({out_features, in_features}, bound));
-  if (options.bias) bias_ = register_parameter("bias", uniform_within({out_features}, bound));
+  const Shape shape{out_features, in_features};
+  weight_ = register_parameter("weight", uniform_for(shape, shape));
+  if (options.bias) bias_ = register_parameter("bias", uniform_for({out_features}, shape));
+}
+
+Linear::Linear(Lazy, std::int64_t out_features, LinearOptions options) {
+  weight_ = register_lazy_parameter("weight", {out_features, -1});
+  if (options.bias) bias_ = register_lazy_parameter("bias", {out_features});
 }
 
 Linear::Linear(const Tensor& weight, const Tensor& bias) {

@@ -1,3 +1,4 @@
+#include <halftape/nn/lazy.h>
 #include <halftape/nn/module.h>
 
 #include <algorithm>
@@ -10,6 +11,9 @@
 #include "core/check.h"
 #include "core/log.h"
 #include "core/state.h"
+#include "core/text.h"
+#include "nn/lazy.h"
+#include "nn/state_dict.h"
 
 namespace halftape::nn {
 namespace {
@@ -39,6 +43,30 @@ Tensors without_names(const NamedTensors& named) {
   Tensors tensors;
   for (const auto& entry : named) tensors.push_back(entry.second);
   return tensors;
+}
+
+NamedTensors under_first_names(NamedTensors named) {
+  std::set<const TensorImpl*> seen;
+  NamedTensors distinct;
+  for (auto& entry : named) {
+    if (seen.insert(&entry.second.impl()).second) distinct.push_back(std::move(entry));
+  }
+  return distinct;
+}
+
+std::vector<std::string> names_of_lazy(const NamedTensors& named) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : named) {
+    if (is_lazy(tensor)) names.push_back(name);
+  }
+  return names;
+}
+
+NamedTensors materialized(NamedTensors named) {
+  const std::vector<std::string> lazy = names_of_lazy(named);
+  check(lazy.empty(), "Module: still lazy: ", listing(lazy),
+        "; call materialize_lazy_params or load_state_dict first");
+  return named;
 }
 
 void find_checkpoint_candidates(Module& module, std::vector<Module*>& found) {
@@ -110,6 +138,14 @@ Tensor Module::register_buffer(const std::string& name, const Tensor& tensor) {
   return state().buffers.emplace_back(name, tensor).second;
 }
 
+Tensor Module::register_lazy_parameter(const std::string& name, const Shape& shape, bool requires_grad) {
+  return register_parameter(name, make_lazy(shape), requires_grad);
+}
+
+Tensor Module::register_lazy_buffer(const std::string& name, const Shape& shape) {
+  return register_buffer(name, make_lazy(shape));
+}
+
 void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
   state().check_new_name(name);
   check(module != nullptr, "Module: the child '", name, "' is null");
@@ -122,32 +158,47 @@ NamedTensors Module::collect(NamedTensors State::*list) const {
     for (const auto& [name, tensor] : child->collect(list))
       all.emplace_back(concat(prefix, '.', name), tensor);
   }
-  std::set<const TensorImpl*> seen;
-  NamedTensors distinct;
-  std::ranges::copy_if(all, std::back_inserter(distinct),
-                       [&](const auto& entry) { return seen.insert(&entry.second.impl()).second; });
-  return distinct;
+  return all;
 }
 
-NamedTensors Module::named_parameters() const { return collect(&State::parameters); }
-NamedTensors Module::named_buffers() const { return collect(&State::buffers); }
+NamedTensors Module::parameters_and_buffers() const {
+  NamedTensors all = collect(&State::parameters);
+  std::ranges::move(collect(&State::buffers), std::back_inserter(all));
+  return all;
+}
+
+NamedTensors Module::named_parameters() const {
+  return materialized(under_first_names(collect(&State::parameters)));
+}
+NamedTensors Module::named_buffers() const { return under_first_names(collect(&State::buffers)); }
 Tensors Module::parameters() const { return without_names(named_parameters()); }
 Tensors Module::buffers() const { return without_names(named_buffers()); }
 const Module::NamedChildren& Module::named_children() const { return state().children; }
 
+std::vector<std::string> Module::lazy_names() const {
+  return names_of_lazy(under_first_names(parameters_and_buffers()));
+}
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  for (const auto& [name, tensor] : materialized(under_first_names(parameters_and_buffers())))
+    state.emplace(name, tensor.detach());
+  return state;
+}
+
+LoadResult Module::load_state_dict(const StoredStateDict& stored, const LoadOptions& options) {
+  return CheckedLoad(parameters_and_buffers(), stored, options).apply();
+}
+
 Module& Module::to(Device device) {
-  for (const Tensors& tensors : {parameters(), buffers()}) {
-    for (const Tensor& tensor : tensors) relocate(tensor, tensor.dtype(), device);
-  }
+  for (const auto& [name, tensor] : parameters_and_buffers()) relocate(tensor, tensor.dtype(), device);
   return *this;
 }
 
 Module& Module::to(DType dtype) {
   check(is_floating(dtype), "Module::to: expected a floating type, got ", dtype);
-  for (const Tensors& tensors : {parameters(), buffers()}) {
-    for (const Tensor& tensor : tensors) {
-      if (is_floating(tensor.dtype())) relocate(tensor, dtype, tensor.device());
-    }
+  for (const auto& [name, tensor] : parameters_and_buffers()) {
+    if (is_floating(tensor.dtype())) relocate(tensor, dtype, tensor.device());
   }
   return *this;
 }
@@ -161,7 +212,7 @@ Module& Module::train(bool training) {
 bool Module::is_training() const { return state().training.get(); }
 
 void Module::zero_grad() const {
-  for (const Tensor& parameter : parameters()) parameter.set_grad({});
+  for (const auto& [name, parameter] : collect(&State::parameters)) parameter.set_grad({});
 }
 
 void Module::set_mixed_precision(bool enabled) { state().mixed_precision.set(enabled); }

@@ -1,5 +1,6 @@
 #include <halftape/nn/transformer.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -43,6 +44,11 @@ Tensor activate(const Tensor& x, Activation activation) {
 }
 
 }  // namespace
+
+std::string_view to_string(Activation activation) {
+  constexpr std::array names{"relu", "gelu", "gelu_tanh", "silu"};
+  return names.at(static_cast<std::size_t>(activation));
+}
 
 MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
                                        MultiheadAttentionOptions options)

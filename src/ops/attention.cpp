@@ -15,7 +15,7 @@
 namespace halftape {
 namespace {
 
-constexpr std::string_view name = "scaled_dot_product_attention";
+constexpr std::string_view attention_name = "scaled_dot_product_attention";
 
 /// Query, key and value, or their gradients, each [batch, heads, length, size].
 using Qkv = std::array<Array, 3>;
@@ -42,11 +42,11 @@ Array mask_for(const Tensor& mask, const Shape& leading, const Qkv& in) {
   if (!mask.defined()) return {};
   const Shape matrix{in[0].size(2), in[1].size(2)};
   const Shape scores = concat_shapes(leading, matrix);
-  check(broadcasts_to(mask.shape(), scores), name, ": expected a mask that broadcasts to ", scores, ", got ",
-        mask.shape());
-  check(mask.dtype() == DType::boolean || is_floating(mask.dtype()), name,
+  check(broadcasts_to(mask.shape(), scores), attention_name, ": expected a mask that broadcasts to ", scores,
+        ", got ", mask.shape());
+  check(mask.dtype() == DType::boolean || is_floating(mask.dtype()), attention_name,
         ": expected a boolean or floating mask, got ", mask.dtype());
-  check(!mask.requires_grad() || !execution_state().grad_enabled, name,
+  check(!mask.requires_grad() || !execution_state().grad_enabled, attention_name,
         ": a mask gets no gradient, since that would be as large as the scores; detach() it");
   const DType dtype = is_floating(mask.dtype()) ? compute_dtype(in[0].dtype()) : DType::boolean;
   return as_heads(arrays::cast(array_of(mask), dtype), leading, matrix);
@@ -58,8 +58,8 @@ class Attention {
   Attention(const AttentionOptions& options, std::int64_t key_size)
       : scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(key_size)))),
         causal_(options.is_causal) {
-    check(key_size > 0, name, ": expected a positive head size");
-    if (checked_probability(name, options.dropout_p) > 0)
+    check(key_size > 0, attention_name, ": expected a positive head size");
+    if (checked_probability(attention_name, options.dropout_p) > 0)
       dropout_ = math::DropoutDraw::make(draw_random(), options.dropout_p);
   }
 
@@ -136,12 +136,13 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     const AttentionOptions& options) {
   check(query.dim() >= 2 && key.dim() >= 2 && value.dim() >= 2 && query.size(-1) == key.size(-1) &&
             key.size(-2) == value.size(-2),
-        name, ": expected query [..., L, E], key [..., S, E] and value [..., S, V], got ", query.shape(),
-        ", ", key.shape(), " and ", value.shape());
+        attention_name, ": expected query [..., L, E], key [..., S, E] and value [..., S, V], got ",
+        query.shape(), ", ", key.shape(), " and ", value.shape());
   const Shape leading =
-      broadcast_shapes(name, leading_of(query), broadcast_shapes(name, leading_of(key), leading_of(value)));
-  Op op(name, {query, key, value, options.attn_mask});
-  const DType dtype = half_under_autocast(name, {query, key, value});
+      broadcast_shapes(attention_name, leading_of(query),
+                       broadcast_shapes(attention_name, leading_of(key), leading_of(value)));
+  Op op(attention_name, {query, key, value, options.attn_mask});
+  const DType dtype = half_under_autocast(attention_name, {query, key, value});
   const auto prepare = [&](const Tensor& x) {
     return as_heads(with_contiguous_rows(operand(x, dtype)), leading, {x.size(-2), x.size(-1)});
   };
@@ -166,8 +167,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 }
 
 Tensor packed_self_attention(const Tensor& qkv, std::int64_t heads, const AttentionOptions& options) {
-  Op op(name, {qkv, options.attn_mask});
-  const Qkv in = unpack(arrays::contiguous(array_of(qkv), half_under_autocast(name, {qkv})), heads);
+  Op op(attention_name, {qkv, options.attn_mask});
+  const Qkv in = unpack(arrays::contiguous(array_of(qkv), half_under_autocast(attention_name, {qkv})), heads);
   const Attention attention(options, in[1].size(3));
   const Array out = attention.forward(op, in, mask_for(options.attn_mask, {qkv.size(0), heads}, in));
   return op.finish(arrays::reshape(out.transposed(1, 2), {qkv.size(0), qkv.size(1), qkv.size(2) / 3}),

@@ -47,6 +47,16 @@ Tensor unsqueeze(const Tensor& x, int dim) {
   return reshape(x, shape);
 }
 
+Tensor flatten(const Tensor& x, int start_dim, int end_dim) {
+  if (x.dim() == 0) return reshape(x, {1});
+  const int begin = wrap_dim("flatten", start_dim, x.dim());
+  const int end = wrap_dim("flatten", end_dim, x.dim()) + 1;
+  check(begin < end, "flatten: expected start_dim no later than end_dim, got ", start_dim, " and ", end_dim);
+  Shape shape = sub_shape(x.shape(), 0, begin);
+  shape.push_back(sub_shape(x.shape(), begin, end).numel());
+  return reshape(x, concat_shapes(shape, sub_shape(x.shape(), end, x.dim())));
+}
+
 Tensor transpose(const Tensor& x, int a, int b) {
   a = wrap_dim("transpose", a, x.dim());
   b = wrap_dim("transpose", b, x.dim());

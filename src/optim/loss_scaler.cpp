@@ -1,3 +1,4 @@
+#include <halftape/factories.h>
 #include <halftape/loss_scaler.h>
 #include <halftape/ops.h>
 
@@ -9,6 +10,7 @@
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
+#include "nn/state_dict.h"
 #include "optim/state.h"
 
 namespace halftape {
@@ -36,13 +38,14 @@ struct LossScaler::State {
   /// The state lives where it is first needed, and is copied to any other device that asks.
   Array scale_on(Device device) {
     if (!scale.defined()) {
-      clean_steps = arrays::full({}, 0, DType::i64, device, MemoryCategory::optimizer);
+      clean_steps = arrays::full({}, init_clean_steps, DType::i64, device, MemoryCategory::optimizer);
       scale = arrays::full({}, options.init_scale, DType::f32, device, MemoryCategory::optimizer);
     }
     return arrays::to_device(scale, device);
   }
 
   LossScalerOptions options;
+  std::int64_t init_clean_steps = 0;
   Array scale;
   Array clean_steps;
   std::map<std::weak_ptr<optim::OptimizerState>, Progress, std::owner_less<>> progress;
@@ -133,7 +136,33 @@ float LossScaler::get_scale() const {
 }
 
 std::int64_t LossScaler::growth_tracker() const {
-  return state_->scale.defined() ? make_tensor(state_->clean_steps).item<std::int64_t>() : 0;
+  return state_->scale.defined() ? make_tensor(state_->clean_steps).item<std::int64_t>()
+                                 : state_->init_clean_steps;
+}
+
+StateDict LossScaler::state_dict() const {
+  const auto number = [](auto value) { return from_vector(std::vector{value}, {}); };
+  return {{"scale", number(get_scale())},
+          {"growth_tracker", number(growth_tracker())},
+          {"growth_factor", number(options().growth_factor)},
+          {"backoff_factor", number(options().backoff_factor)},
+          {"growth_interval", number(options().growth_interval)}};
+}
+
+void LossScaler::load_state_dict(const StoredStateDict& stored) {
+  const StateDict numbers = state_dict();
+  CheckedLoad(numbers, stored).apply();
+  if (!options().enabled) return;
+  const auto scale = numbers.at("scale").item<double>();
+  const LossScaler loaded({.init_scale = scale,
+                           .growth_factor = numbers.at("growth_factor").item<double>(),
+                           .backoff_factor = numbers.at("backoff_factor").item<double>(),
+                           .growth_interval = numbers.at("growth_interval").item<std::int64_t>(),
+                           .min_scale = std::min(scale, options().min_scale)});
+  state_->options = loaded.options();
+  state_->init_clean_steps = numbers.at("growth_tracker").item<std::int64_t>();
+  state_->scale = state_->clean_steps = {};
+  state_->progress.clear();
 }
 
 LossScaler enable_mixed_precision(nn::Module& model, LossScaler scaler) {

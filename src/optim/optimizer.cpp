@@ -1,3 +1,5 @@
+#include <halftape/factories.h>
+#include <halftape/nn/lazy.h>
 #include <halftape/optim.h>
 
 #include <cmath>
@@ -6,6 +8,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "nn/state_dict.h"
 #include "optim/state.h"
 
 namespace halftape::optim {
@@ -61,6 +64,8 @@ void add_group(OptimizerState& state, const ParamGroup& group) {
   std::set<const TensorImpl*> seen;
   for (const OptimizerState::Parameter& parameter : state.parameters) seen.insert(&parameter.tensor.impl());
   for (const Tensor& tensor : group.params) {
+    check(!nn::is_lazy(tensor), state.name,
+          ": a parameter is still lazy; call materialize_lazy_params first");
     check(tensor.is_leaf(), state.name, ": the ", tensor.shape(),
           " parameter is the result of a recorded op, not a leaf");
     check(seen.insert(&tensor.impl()).second, state.name, ": a ", tensor.shape(),
@@ -72,6 +77,8 @@ void add_group(OptimizerState& state, const ParamGroup& group) {
       {non_negative(state.name, "lr", group.lr.value_or(state.defaults.lr)),
        non_negative(state.name, "weight_decay", group.weight_decay.value_or(state.defaults.weight_decay))});
 }
+
+std::string rate_key(std::size_t group) { return concat("group.", group, ".lr"); }
 
 void check_group(const OptimizerState& state, std::size_t group) {
   check(group < state.groups.size(), state.name, ": group ", group, " is out of range for ",
@@ -138,6 +145,31 @@ double Optimizer::lr(std::size_t group) const {
 }
 
 std::int64_t Optimizer::step_count() const { return make_tensor(state()->steps).item<std::int64_t>(); }
+
+StateDict Optimizer::state_dict() const {
+  state()->prepare();
+  StateDict all{{"steps", make_tensor(state()->steps)}};
+  for (std::size_t i = 0; i < state()->groups.size(); ++i)
+    all.emplace(rate_key(i), from_vector(std::vector{state()->groups[i].lr}, {}));
+  for (std::size_t i = 0; i < state()->parameters.size(); ++i) {
+    const OptimizerState::Parameter& parameter = state()->parameters[i];
+    for (const auto& [name, array] : {std::pair{"steps", parameter.steps},
+                                      {"first_moment", parameter.first_moment},
+                                      {"second_moment", parameter.second_moment}}) {
+      if (array.defined()) all.emplace(concat("parameter.", i, '.', name), make_tensor(array));
+    }
+  }
+  return all;
+}
+
+void Optimizer::load_state_dict(const StoredStateDict& stored) {
+  const CheckedLoad load(state_dict(), stored);
+  std::vector<double> rates;
+  for (std::size_t i = 0; i < state()->groups.size(); ++i)
+    rates.push_back(non_negative(state()->name, "lr", stored.at(rate_key(i)).read().item<double>()));
+  load.apply();
+  for (std::size_t i = 0; i < rates.size(); ++i) set_lr(rates[i], i);
+}
 
 SGD::SGD(const Tensors& params, const SGDOptions& options) : SGD(std::vector{ParamGroup{params}}, options) {}
 SGD::SGD(const std::vector<ParamGroup>& groups, const SGDOptions& options)

@@ -1,10 +1,11 @@
 #include <halftape/factories.h>
-#include <halftape/nn/transformer.h>
 #include <halftape/train/gpt.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/check.h"
+#include "nn/evaluating.h"
 #include "ops/dropout.h"
 
 namespace halftape::train {
@@ -16,21 +17,6 @@ std::int64_t draw_token(const Tensor& logits, double temperature) {
   const Tensor noise = -log(-log(rand(logits.shape(), {.device = logits.device()})));
   return argmax(logits.to(DType::f32) / temperature + noise).item<std::int64_t>();
 }
-
-/// Puts a module in evaluation mode until the end of the scope.
-class Evaluating {
- public:
-  explicit Evaluating(nn::Module& module) : module_(module), was_training_(module.is_training()) {
-    module.eval();
-  }
-  ~Evaluating() { module_.train(was_training_); }
-  Evaluating(const Evaluating&) = delete;
-  Evaluating& operator=(const Evaluating&) = delete;
-
- private:
-  nn::Module& module_;
-  bool was_training_;
-};
 
 }  // namespace
 
@@ -45,24 +31,28 @@ GptPreset gpt_preset(std::string_view name) {
 }
 
 Gpt::Gpt(const GptConfig& config) : config_(config) {
-  check(
-      config.layers >= 0 && config.width > 0 && config.heads > 0 && config.max_length > 0 && config.vocab > 0,
-      "Gpt: expected a positive width, heads, max_length and vocab, and no negative layers");
+  const std::int64_t inner_width =
+      config.inner_width.value_or(Shape{4, std::max<std::int64_t>(config.width, 0)}.numel());
+  check(std::min({config.width, config.heads, config.max_length, config.vocab, inner_width}) > 0,
+        "Gpt: expected a positive width, heads, max_length, vocab and inner_width");
+  check(config.layers >= 0 && config.layers <= max_gpt_layers, "Gpt: expected 0 to ", max_gpt_layers,
+        " layers, got ", config.layers);
   check(config.width % config.heads == 0, "Gpt: the width (", config.width,
         ") must be a multiple of the heads (", config.heads, ")");
   token_embedding_ = register_module("wte", nn::Embedding(config.vocab, config.width));
   position_embedding_ = register_module("wpe", nn::Embedding(config.max_length, config.width));
   blocks_ = register_module("h", nn::Sequential());
-  const nn::TransformerEncoderLayerOptions block{.dim_feedforward = 4 * config.width,
+  const nn::TransformerEncoderLayerOptions block{.dim_feedforward = inner_width,
                                                  .dropout = checked_probability("Gpt", config.dropout),
                                                  .activation_dropout = 0,
-                                                 .activation = nn::Activation::gelu_tanh,
+                                                 .activation = config.activation,
+                                                 .layer_norm_eps = config.layer_norm_eps,
                                                  .norm_first = true,
                                                  .is_causal = true};
   for (std::int64_t i = 0; i < config.layers; ++i) {
     blocks_->push_back(nn::TransformerEncoderLayer(config.width, config.heads, block));
   }
-  final_norm_ = register_module("ln_f", nn::LayerNorm(config.width));
+  final_norm_ = register_module("ln_f", nn::LayerNorm(config.width, {.eps = config.layer_norm_eps}));
   initialize();
 }
 
@@ -105,7 +95,7 @@ std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> prompt, const 
   check(options.count >= 0 && options.temperature >= 0 && context > 0 && vocab > 0,
         "generate: expected no negative count or temperature, and a positive context and vocab_limit");
   const NoGrad guard;
-  const Evaluating evaluating(*this);
+  const nn::Evaluating evaluating(*this);
   const Tensor head = slice(token_embedding_->weight(), 0, 0, vocab);
   const auto next_logits = [this, head](const Tensor& tokens) {
     return linear(slice(features(tokens), 1, -1, tokens.size(1)), head);

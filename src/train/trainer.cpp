@@ -1,18 +1,36 @@
 #include <halftape/autocast.h>
 #include <halftape/factories.h>
+#include <halftape/timer.h>
+#include <halftape/tracking.h>
 #include <halftape/train/trainer.h>
 
+#include <chrono>
 #include <limits>
 
+#include "autograd/node.h"
 #include "core/check.h"
 #include "memory/scope.h"
+#include "nn/state_dict.h"
+#include "optim/state.h"
 
 namespace halftape::train {
 namespace {
 
+/// Names a part of the step for timers and for `OutOfMemory`.
+struct Phase {
+  explicit Phase(const char* name) : timer(name), scope(name) {}
+
+  Timer timer;
+  MemoryScope scope;
+};
+
+bool scales_loss(DType precision, const LossScalerOptions& options) {
+  return precision == DType::f16 && options.enabled;
+}
+
 LossScalerOptions scaler_for(DType precision, const LossScalerOptions& options) {
   check(precision == DType::f32 || is_half(precision), "Trainer: expected f32, bf16 or f16, got ", precision);
-  if (precision == DType::f16 && options.enabled) return options;
+  if (scales_loss(precision, options)) return options;
   // A scale fixed at 1 changes no number, but still keeps NaN out of the weights.
   return {.init_scale = 1, .growth_interval = std::numeric_limits<std::int64_t>::max(), .min_scale = 1};
 }
@@ -39,11 +57,11 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
   for (const Batch& batch : micro_batches) {
     Tensor loss;
     {
-      const MemoryScope scope("forward");
+      const Phase phase("forward");
       const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
       loss = reshape(loss_(batch), {}).to(DType::f32) / count;
     }
-    const MemoryScope scope("backward");
+    const Phase phase("backward");
     scaler_.scale(loss).backward();
     total = total.defined() ? total + loss.detach() : loss.detach();
   }
@@ -51,21 +69,29 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
 }
 
 StepReport Trainer::update(const Tensor& loss) {
-  const MemoryScope scope("optimizer");
+  const Phase phase("optimizer");
   // Allocated first, so that a step that runs out of memory is a step that changed nothing.
-  const Tensor numbers = empty({3}, {.device = loss.device()});
+  const Tensor numbers = empty({5}, {.device = loss.device()});
+  const auto number = [&](int i) { return slice(numbers, 0, i, i + 1); };
+  const optim::OptimizerState& state = *optimizer_->state();
+  number(3).copy_(make_tensor(state.steps));
+  number(4).copy_(scaler_.scale(ones({}, {.device = loss.device()})));
   const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
   scaler_.update();
 
-  slice(numbers, 0, 0, 1).copy_(loss);
-  slice(numbers, 0, 1, 2).copy_(grad_norm);
-  slice(numbers, 0, 2, 3).copy_(skipped);
+  number(0).copy_(loss);
+  number(1).copy_(grad_norm);
+  number(2).copy_(skipped);
   const std::vector<float> values = numbers.to_vector<float>();
-  return {values[0], values[1], values[2] != 0};
+  const double lr =
+      state.groups[0].lr * schedule_factor(state.schedule, static_cast<std::int64_t>(values[3]));
+  return {values[0], values[1], values[2] != 0, lr, values[4]};
 }
 
 StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
   check(!micro_batches.empty(), "Trainer::step: expected at least one micro-batch");
+  const Timer timer("step");
+  const auto start = std::chrono::steady_clock::now();
   StepReport report;
   try {
     report = update(accumulate_gradients(micro_batches));
@@ -74,8 +100,74 @@ StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
     throw;
   }
   optimizer_->zero_grad();
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  for (const Batch& batch : micro_batches)
+    report.tokens_per_s +=
+        static_cast<double>(batch.inputs.defined() ? batch.inputs.numel() : 0) / took.count();
+  ++steps_;
+  batches_ += std::ssize(micro_batches);
+  if (tracking::run_exists()) track(report);
   check_progress(report);
   return report;
+}
+
+void Trainer::track(const StepReport& report) const {
+  const MemoryStats memory = memory_stats(optimizer_->state()->device());
+  tracking::log(steps_, {{"loss", report.loss},
+                         {"lr", report.lr},
+                         {"loss_scale", report.loss_scale},
+                         {"grad_norm", report.grad_norm},
+                         {"skipped", report.skipped},
+                         {"tokens_per_s", report.tokens_per_s},
+                         {"peak_bytes", memory.peak_bytes},
+                         {"reserved_bytes", memory.reserved_bytes}});
+}
+
+double Trainer::evaluate(const std::vector<Batch>& batches) const {
+  const Phase phase("evaluate");
+  const NoGrad guard;
+  const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
+  double total = 0;
+  std::int64_t count = 0;
+  for (const Batch& batch : batches) {
+    total += loss_(batch).item<double>();
+    count += count_targets(batch.targets, options_.ignore_index).item<std::int64_t>();
+  }
+  return total / static_cast<double>(std::max<std::int64_t>(count, 1));
+}
+
+StateDict Trainer::state_dict() const {
+  const auto number = [](std::int64_t value) { return from_vector(std::vector{value}, {}); };
+  StateDict state{{"steps", number(steps_)},
+                  {"batches", number(batches_)},
+                  {"skipped_steps", number(skipped_steps_)},
+                  {"skipped_in_a_row", number(skipped_in_a_row_)},
+                  {"scales_loss", number(scales_loss(precision_, options_.scaler) ? 1 : 0)},
+                  {"random.seed", number(static_cast<std::int64_t>(random_state().seed))},
+                  {"random.position", number(static_cast<std::int64_t>(random_state().position))}};
+  insert_under(state, "optimizer", optimizer_->state_dict());
+  insert_under(state, "scaler", scaler_.state_dict());
+  return state;
+}
+
+void Trainer::load_state_dict(const StoredStateDict& stored) {
+  const CheckedLoad fits(state_dict(), stored);
+  const auto number = [&](const char* key) { return stored.at(key).read().item<std::int64_t>(); };
+  // After a change of precision the saved scale means nothing.
+  StateDict scaler = scaler_.state_dict();
+  if (number("scales_loss") != 0 && scales_loss(precision_, options_.scaler)) {
+    for (const char* key : {"scale", "growth_tracker"})
+      scaler[key] = stored.at(concat("scaler.", key)).read();
+  }
+  LossScaler().load_state_dict(scaler);  // Refuses a bad scale while the optimiser is still as it was.
+  optimizer_->load_state_dict(filter_state_dict(stored, "optimizer"));
+  scaler_.load_state_dict(scaler);
+  steps_ = number("steps");
+  batches_ = number("batches");
+  skipped_steps_ = number("skipped_steps");
+  skipped_in_a_row_ = number("skipped_in_a_row");
+  set_random_state({static_cast<std::uint64_t>(number("random.seed")),
+                    static_cast<std::uint64_t>(number("random.position"))});
 }
 
 void Trainer::check_progress(const StepReport& report) {

@@ -7,17 +7,6 @@ namespace {
 
 Tensor mebibytes(std::int64_t count, Device device) { return empty({count, MiB}, {DType::u8, device}); }
 
-struct CapturedLog {
-  ~CapturedLog() { set_log_sink(previous); }
-
-  std::vector<LogLevel> levels;
-  std::string text;
-  LogSink previous = set_log_sink([this](LogLevel level, std::string_view message) {
-    levels.push_back(level);
-    text += message;
-  });
-};
-
 HT_DEVICE_SUITE(Monitor);
 
 TEST_P(Monitor, M4_NestedPeaksAreTheirOwn) {
@@ -73,7 +62,7 @@ TEST_P(Monitor, LogsItsReportAndChecksTheRealDevice) {
   MemoryManager manager({.device = device(), .warning_threshold = 0, .critical_threshold = 0});
   const CapturedLog log;
   const Tensor result = monitor_memory("load", mebibytes, manager)(3, device());
-  EXPECT_EQ(log.text, "load: peak 3.0 MiB, delta +3.0 MiB");
+  EXPECT_THAT(log.lines, ElementsAre("load: peak 3.0 MiB, delta +3.0 MiB"));
   const MemoryStatus status = manager.check_memory();
   EXPECT_EQ(status.live_bytes, 3 * MiB);
   EXPECT_GE(status.reserved_bytes, status.live_bytes);

@@ -147,6 +147,19 @@ def network_ops() -> Iterator[Record]:
     )
 
 
+def image_ops() -> Iterator[Record]:
+    conv2d, max_pool2d, avg_pool2d = functional.conv2d, functional.max_pool2d, functional.avg_pool2d
+    yield op("conv2d", conv2d, real(2, 2, 4, 3), real(3, 2, 2, 2), real(3))
+    yield op("conv2d_strided", lambda x, w: conv2d(x, w, None, (2, 3), (1, 2)), real(2, 6, 5), real(2, 2, 3, 2))
+    yield op("conv2d_by_rows", lambda x, w, b: conv2d(x, w, b, 2, 3), real(2, 1, 6, 3), real(2, 1, 3, 3), real(2))
+    yield op("max_pool2d", lambda x: max_pool2d(x, 2), real(2, 2, 5, 4))
+    yield op("max_pool2d_overlapping", lambda x: max_pool2d(x, (3, 2), (2, 1), 1), real(2, 5, 3))
+    yield op("max_pool2d_ties", lambda x: max_pool2d(x, 2, 1), torch.ones(1, 3, 3))
+    yield op("avg_pool2d", lambda x: avg_pool2d(x, 2), real(2, 1, 4, 5))
+    yield op("avg_pool2d_overlapping", lambda x: avg_pool2d(x, (3, 2), (2, 1), 1), real(2, 5, 3))
+    yield op("flatten", lambda x: x.transpose(1, 2).flatten(1, 2), real(2, 3, 2, 2))
+
+
 def promotions() -> Record:
     def kinds(dtype: torch.dtype) -> dict[str, Tensor]:
         return {"vector": torch.ones(1, dtype=dtype), "point": torch.ones((), dtype=dtype)}
@@ -243,6 +256,7 @@ def main() -> None:
         optimizer_case("sgd_nesterov", lambda groups: torch.optim.SGD(groups, 0.1, 0.9, nesterov=True), 0),
         optimizer_case("adamw", lambda groups: torch.optim.AdamW(groups, 0.1), 0.5),
     ]
+    records += image_ops()
     lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
     Path(__file__).with_name("pytorch.jsonl").write_text("".join(lines))
 

@@ -25,5 +25,11 @@ TEST(Targets, SmallPeaksWithinItsBytes) {
   EXPECT_LE(train(small + "all").at("peak_bytes"), 205 * MiB);
 }
 
+TEST(Targets, TheLazyCnnLearnsFashionMnist) {
+  const ProgramRun run("", "", HALFTAPE_CNN);
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_GE(std::stod(run.out.substr(run.out.rfind(' '))), 0.88);
+}
+
 }  // namespace
 }  // namespace halftape

@@ -3,8 +3,6 @@
 #include <sys/wait.h>
 
 #include <cstdlib>
-#include <fstream>
-#include <iterator>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -12,21 +10,18 @@
 
 namespace halftape {
 
-/// One run of the halftape program, with any GPU hidden from it.
+/// One run of the halftape program, with any GPU hidden from it. `prefix` may set variables or name a
+/// launcher.
 struct ProgramRun {
-  explicit ProgramRun(const std::string& arguments, const std::string& environment = "") {
+  explicit ProgramRun(const std::string& arguments, const std::string& prefix = "",
+                      const std::string& program = HALFTAPE_PROGRAM) {
     const ScratchFolder folder;
-    const auto read = [&](const char* name) {
-      std::ifstream file(folder.path() / name);
-      return std::string(std::istreambuf_iterator<char>(file), {});
-    };
-    const std::string command = "cd '" + folder.path().string() +
-                                "' && CUDA_VISIBLE_DEVICES= " + environment + " '" HALFTAPE_PROGRAM "' " +
-                                arguments + " >out 2>err";
+    const std::string command = "cd '" + folder.path().string() + "' && CUDA_VISIBLE_DEVICES= " + prefix +
+                                " '" + program + "' " + arguments + " >out 2>err";
     const int result = std::system(command.c_str());
     status = WIFEXITED(result) ? WEXITSTATUS(result) : -1;
-    out = read("out");
-    err = read("err");
+    out = folder.read("out");
+    err = folder.read("err");
   }
 
   nlohmann::json json() const { return nlohmann::json::parse(out); }

@@ -2,12 +2,16 @@
 
 #include <halftape/halftape.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <iterator>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 namespace halftape {
 
@@ -58,6 +62,52 @@ class ScriptedMemory {
   std::shared_ptr<Script> script_ = std::make_shared<Script>();
 };
 
+inline const std::filesystem::path fixtures = HALFTAPE_SOURCE_DIR "/tests/fixtures";
+
+inline std::string contents_of(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+/// As they lie in memory.
+template <class T>
+std::string bytes_of(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+/// Sets or, given null, clears an environment variable until the end of the scope.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) {
+    if (const char* before = std::getenv(name)) before_ = before;
+    assign(value);
+  }
+  ~ScopedVariable() { assign(before_ ? before_->c_str() : nullptr); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+
+ private:
+  void assign(const char* value) const { value != nullptr ? setenv(name_, value, 1) : unsetenv(name_); }
+
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+/// Collects what the library logs until the end of the scope.
+struct CapturedLog {
+  CapturedLog() = default;
+  ~CapturedLog() { set_log_sink(previous); }
+  CapturedLog(const CapturedLog&) = delete;
+  CapturedLog& operator=(const CapturedLog&) = delete;
+
+  std::vector<LogLevel> levels;
+  std::vector<std::string> lines;
+  LogSink previous = set_log_sink([this](LogLevel level, std::string_view line) {
+    levels.push_back(level);
+    lines.emplace_back(line);
+  });
+};
+
 /// A folder that lasts for one test.
 class ScratchFolder {
  public:
@@ -71,6 +121,9 @@ class ScratchFolder {
   ScratchFolder& operator=(const ScratchFolder&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  std::string read(const std::string& name) const { return contents_of(path_ / name); }
 
   std::string write(const std::string& name, const std::string& contents) const {
     create_directories((path_ / name).parent_path());

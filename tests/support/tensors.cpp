@@ -100,4 +100,18 @@ double tolerance_of(DType dtype) {
   return ::testing::AssertionSuccess();
 }
 
+::testing::AssertionResult same_state(const StateDict& actual, const StateDict& expected) {
+  if (actual.size() != expected.size()) return ::testing::AssertionFailure() << "the numbers of keys differ";
+  for (const auto& [name, tensor] : expected) {
+    if (!actual.contains(name) || !same_bits({actual.at(name)}, {tensor}))
+      return ::testing::AssertionFailure() << name << " is missing or differs";
+  }
+  return ::testing::AssertionSuccess();
+}
+
+StateDict snapshot_of(StateDict state) {
+  for (auto& [name, tensor] : state) tensor = tensor.clone();
+  return state;
+}
+
 }  // namespace halftape

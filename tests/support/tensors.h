@@ -61,5 +61,8 @@ double tolerance_of(DType dtype);
 /// Equal shapes, and no difference above `tolerance` times the largest expected magnitude.
 ::testing::AssertionResult close_to(const Tensor& actual, const Tensor& expected, double tolerance);
 ::testing::AssertionResult same_bits(const Tensors& actual, const Tensors& expected);
+::testing::AssertionResult same_state(const StateDict& actual, const StateDict& expected);
+/// A copy that later changes to the tensors leave alone.
+StateDict snapshot_of(StateDict state);
 
 }  // namespace halftape

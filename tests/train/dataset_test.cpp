@@ -53,5 +53,49 @@ TEST(Dataset, RefusesWhatCannotFillABatch) {
   EXPECT_ERROR(data.check_fits({}, 'g'), "token 103 at offset 6");
 }
 
+std::string llm_c_header(std::uint32_t magic, std::uint32_t version, std::uint32_t count) {
+  std::vector<std::uint32_t> words{magic, version, count};
+  words.resize(256);
+  return bytes_of(words);
+}
+
+TEST(Dataset, F9_TokenFilesOfLlmCAndNanoGpt) {
+  const ScratchFolder folder;
+  const std::string narrow = bytes_of<std::uint16_t>({50256, 1, 2, 3, 50256});
+  const std::string wide = bytes_of<std::uint32_t>({50256, 1, 2, 3, 50256});
+  const BatchOptions options{.batch = 2, .length = 2, .shuffle = false};
+  for (const std::string& bytes :
+       {narrow, llm_c_header(20240520, 1, 5) + narrow, llm_c_header(20240801, 7, 5) + wide}) {
+    const TokenDataset data = TokenDataset::from_file(folder.write("tokens.BIN", bytes));
+    data.check_fits(options, 50257);
+    for (const int index : {0, 1}) {
+      EXPECT_THAT(values_of(data.batch(index, options).inputs), ElementsAre(50256, 1, 2, 3));
+      EXPECT_THAT(values_of(data.batch(index, options).targets), ElementsAre(1, 2, 3, 50256));
+    }
+    EXPECT_ERROR(data.check_fits(options, 50256), "tokens.BIN\" has the token 50256 at offset 0");
+    EXPECT_ERROR(data.batch(0, {.length = 4, .vocab = 3}), "outside a vocabulary of 3");
+    EXPECT_ERROR(data.check_fits({.length = 5}, 50257), "too short");
+  }
+  const auto open = [&](const std::string& bytes) {
+    return TokenDataset::from_file(folder.write("a.bin", bytes));
+  };
+  EXPECT_EQ(open(llm_c_header(20240801, 7, 1) + bytes_of<std::uint32_t>({128000}))[0], 128000);
+  EXPECT_EQ(open("").size(), 0);
+  for (const int count : {4, 6})
+    EXPECT_ERROR(open(llm_c_header(20240520, 1, count) + narrow), "a.bin\" is damaged");
+  EXPECT_ERROR(open(llm_c_header(20240520, 2, 5) + narrow), "expected version 1");
+  EXPECT_ERROR(open(llm_c_header(20240520, 1, 5).substr(0, 100)), "cut off inside its header");
+  EXPECT_ERROR(open(narrow + "x"), "cut off");
+}
+
+TEST(Dataset, ATokenFileMayBeLargerThanMemory) {
+  const ScratchFolder folder;
+  const std::string path = folder.write("large.bin", "");
+  std::filesystem::resize_file(path, 200 * GiB);  // A hole, which takes no disk.
+  const TokenDataset data = TokenDataset::from_file(path);
+  EXPECT_EQ(data.size(), 100 * GiB);
+  EXPECT_THAT(values_of(data.batch(3, {.batch = 2, .length = 2}).inputs), ElementsAre(0, 0, 0, 0));
+}
+
 }  // namespace
 }  // namespace halftape::train

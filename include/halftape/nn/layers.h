@@ -23,6 +23,10 @@ class Linear : public Module {
   const Tensor& weight() const { return weight_; }
   const Tensor& bias() const { return bias_; }
 
+ protected:
+  struct Lazy {};
+  Linear(Lazy, std::int64_t out_features, LinearOptions options);
+
  private:
   Tensor weight_;
   Tensor bias_;

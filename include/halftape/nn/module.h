@@ -2,6 +2,7 @@
 
 #include <halftape/autocast.h>
 #include <halftape/checkpoint.h>
+#include <halftape/state_dict.h>
 #include <halftape/tensor.h>
 
 #include <concepts>
@@ -30,12 +31,21 @@ class Module : public std::enable_shared_from_this<Module> {
   Tensor operator()(const Tensor& x);
   virtual Tensor forward(const Tensor& x);
 
-  /// Dotted names, parents first. A tied weight is listed once, under its first name.
+  /// Dotted names, parents first. A tied weight is listed once, under its first name. Listing parameters
+  /// while one is lazy is an error that names it.
   NamedTensors named_parameters() const;
   NamedTensors named_buffers() const;
   Tensors parameters() const;
   Tensors buffers() const;
   const NamedChildren& named_children() const;
+  /// The parameters and buffers that have no values yet.
+  std::vector<std::string> lazy_names() const;
+
+  /// The parameters and buffers, off the tape. They share their storage with the module's own.
+  StateDict state_dict() const;
+  /// Checks every key and shape, then copies the values in, converting their types. A tied weight may come
+  /// under any of its names. A lazy tensor takes the stored size.
+  LoadResult load_state_dict(const StoredStateDict& stored, const LoadOptions& options = {});
 
   /// Moves parameters, gradients and buffers. Existing handles and ties stay valid.
   Module& to(Device device);
@@ -68,6 +78,9 @@ class Module : public std::enable_shared_from_this<Module> {
   /// Each returns its argument, to be kept in a member. To tie weights, register one tensor twice.
   Tensor register_parameter(const std::string& name, const Tensor& tensor, bool requires_grad = true);
   Tensor register_buffer(const std::string& name, const Tensor& tensor);
+  /// In `shape`, -1 is a size that is not known yet. `forward` should `materialize` one that `is_lazy`.
+  Tensor register_lazy_parameter(const std::string& name, const Shape& shape, bool requires_grad = true);
+  Tensor register_lazy_buffer(const std::string& name, const Shape& shape);
 
   template <std::derived_from<Module> M>
   std::shared_ptr<M> register_module(const std::string& name, std::shared_ptr<M> module) {
@@ -97,7 +110,9 @@ class Module : public std::enable_shared_from_this<Module> {
 
   void add_child(const std::string& name, std::shared_ptr<Module> module);
 
+  /// These two list a tied tensor under each of its names.
   NamedTensors collect(NamedTensors State::*list) const;
+  NamedTensors parameters_and_buffers() const;
   State& state() const;
 
   std::shared_ptr<State> state_;

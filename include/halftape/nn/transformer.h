@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 // Inputs are always [batch, length, width]: PyTorch's batch_first.
 
@@ -46,6 +47,8 @@ class MultiheadAttention : public Module {
 };
 
 enum class Activation { relu, gelu, gelu_tanh, silu };
+
+std::string_view to_string(Activation activation);
 
 struct TransformerEncoderLayerOptions {
   std::int64_t dim_feedforward = 2048;

@@ -2,8 +2,11 @@
 
 #include <halftape/tensor.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <string>
 
 namespace halftape::train {
@@ -21,6 +24,8 @@ struct BatchOptions {
   bool shuffle = true;
   std::uint64_t seed = 0;
   Device device = {};
+  /// When given, a token that is not below it is an error.
+  std::optional<std::int64_t> vocab = {};
 };
 
 /// A sequence of tokens from which to cut batches for next-token prediction.
@@ -31,20 +36,33 @@ class TokenDataset {
   static TokenDataset from_text(std::string text, std::string name = "the text");
   static TokenDataset from_text_file(const std::filesystem::path& path);
 
-  const std::string& name() const { return name_; }
-  std::int64_t size() const { return static_cast<std::int64_t>(bytes_.size()); }
-  std::int64_t operator[](std::int64_t index) const;
+  /// Maps a token file of llm.c or nanoGPT, which may be larger than memory.
+  static TokenDataset from_token_file(const std::filesystem::path& path);
+  /// A token file if the name ends in `.bin`, else text.
+  static TokenDataset from_file(const std::filesystem::path& path);
 
-  /// Throws unless there are tokens for one batch, and a model with this vocabulary knows them all.
+  const std::string& name() const { return name_; }
+  std::int64_t size() const { return size_; }
+  bool is_text() const { return token_bytes_ == 1; }
+  std::int64_t operator[](std::int64_t index) const;
+  /// From the size and some tokens spread through it: enough to notice that other data has taken its place.
+  std::string fingerprint() const;
+
+  /// Throws unless there are tokens for one batch, and a model with this vocabulary knows the first 2^25.
+  /// `BatchOptions::vocab` covers the rest.
   void check_fits(const BatchOptions& options, std::int64_t vocab) const;
   /// Inputs and targets [batch, length], the targets one token on. It depends on nothing but its arguments.
   Batch batch(std::int64_t index, const BatchOptions& options) const;
 
  private:
-  TokenDataset(std::string bytes, std::string name) : bytes_(std::move(bytes)), name_(std::move(name)) {}
+  TokenDataset() = default;
+  std::int64_t token(std::int64_t index) const;
+  std::int64_t known_token(std::int64_t index, std::int64_t vocab) const;
   void check_length(const BatchOptions& options) const;
 
-  std::string bytes_;
+  std::shared_ptr<const std::byte> tokens_;
+  std::int64_t size_ = 0;
+  int token_bytes_ = 1;
   std::string name_;
 };
 

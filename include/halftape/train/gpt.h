@@ -2,6 +2,7 @@
 
 #include <halftape/nn/layers.h>
 #include <halftape/nn/sequential.h>
+#include <halftape/nn/transformer.h>
 
 #include <cstdint>
 #include <memory>
@@ -11,6 +12,8 @@
 
 namespace halftape::train {
 
+inline constexpr std::int64_t max_gpt_layers = 10000;
+
 struct GptConfig {
   std::int64_t layers = 4;
   std::int64_t width = 128;
@@ -18,6 +21,10 @@ struct GptConfig {
   std::int64_t max_length = 128;
   std::int64_t vocab = 256;
   double dropout = 0;
+  /// Of the feed-forward layers. By default four times the width.
+  std::optional<std::int64_t> inner_width = {};
+  double layer_norm_eps = 1e-5;
+  nn::Activation activation = nn::Activation::gelu_tanh;
 };
 
 /// A model's shape, and the batch and learning rate that suit it.

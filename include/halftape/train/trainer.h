@@ -26,6 +26,11 @@ struct StepReport {
   float loss = 0;  ///< The mean over every target that counts.
   float grad_norm = 0;
   bool skipped = false;
+  /// The first group's rate, and the loss scale, that the step used.
+  double lr = 0;
+  float loss_scale = 1;
+  /// Of the inputs' elements, over the wall time of the step.
+  double tokens_per_s = 0;
 };
 
 /// The steps of mixed-precision training with gradient accumulation, for any model.
@@ -39,15 +44,28 @@ class Trainer {
 
   /// One update, equal to that of the micro-batches as a single batch. It waits for the device once, to read
   /// the report. It throws when training has diverged; after any error the gradients are gone.
+  /// Its phases are under `Timer`s, and an active `tracking::Run` gets its figures.
   StepReport step(const std::vector<Batch>& micro_batches);
+  /// The mean loss over every target that counts, with no tape. Put the model in evaluation mode first.
+  double evaluate(const std::vector<Batch>& batches) const;
+
+  /// The optimiser's and the scaler's state, the counts below and this thread's random position.
+  StateDict state_dict() const;
+  /// Checks everything first. The scaler keeps its own settings.
+  void load_state_dict(const StoredStateDict& stored);
 
   DType precision() const { return precision_; }
   const LossScaler& scaler() const { return scaler_; }
+  /// Steps so far, skipped ones included.
+  std::int64_t steps() const { return steps_; }
+  /// The micro-batches in those steps: the position in the data.
+  std::int64_t batches() const { return batches_; }
   std::int64_t skipped_steps() const { return skipped_steps_; }
 
  private:
   Tensor accumulate_gradients(const std::vector<Batch>& micro_batches);
   StepReport update(const Tensor& loss);
+  void track(const StepReport& report) const;
   void check_progress(const StepReport& report);
 
   SummedLoss loss_;
@@ -56,8 +74,10 @@ class Trainer {
   DType precision_;
   LossScaler scaler_;
 
+  std::int64_t steps_ = 0;
+  std::int64_t batches_ = 0;
   std::int64_t skipped_steps_ = 0;
-  int skipped_in_a_row_ = 0;
+  std::int64_t skipped_in_a_row_ = 0;
 };
 
 /// Two groups: matrices, which decay, and biases and norms, which do not.

@@ -2,6 +2,7 @@
 
 #include "backend/jobs.h"
 #include "backend/optimizer_jobs.h"
+#include "backend/window_jobs.h"
 
 // Results do not depend on the number of threads: how sums are grouped follows from the shapes alone.
 
@@ -20,6 +21,10 @@ void run(const SoftmaxGradJob& job);
 void run(const CrossEntropyJob& job);
 void run(const AttentionJob& job);
 void run(const AttentionGradJob& job);
+void run(const UnfoldJob& job);
+void run(const FoldJob& job);
+void run(const PoolJob& job);
+void run(const PoolGradJob& job);
 void run(const SquareSumJob& job);
 void run(const DecideJob& job);
 void run(const UpdateJob& job);

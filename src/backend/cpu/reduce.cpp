@@ -9,7 +9,7 @@
 namespace halftape::cpu {
 namespace {
 
-constexpr std::int64_t run_length = 512;
+constexpr std::int64_t summed_run = 512;
 
 /// Sums are carried in double, or exactly for integers.
 template <class T>
@@ -26,10 +26,10 @@ void store_sums(const ReduceJob& job, Total<T>* totals, std::int64_t count, std:
 template <class T>
 void sum_rows(const ReduceJob& job) {
   parallel_for(job.outer, job.length, [&](std::int64_t row) {
-    std::array<T, run_length> scratch;
+    std::array<T, summed_run> scratch;
     Total<T> total = 0;
-    for (std::int64_t first = 0; first < job.length; first += run_length) {
-      const std::int64_t count = std::min(run_length, job.length - first);
+    for (std::int64_t first = 0; first < job.length; first += summed_run) {
+      const std::int64_t count = std::min(summed_run, job.length - first);
       const T* values = view(job.in + (row * job.length + first), count, scratch.data());
       // Fixed lanes let it vectorise without leaving the order of the additions to the compiler.
       std::array<Total<T>, 16> lanes{};
@@ -46,7 +46,7 @@ void sum_rows(const ReduceJob& job) {
 /// Calls `body(first input, first output, count)` for runs of adjacent outputs.
 template <class Body>
 void for_each_column_run(const ReduceJob& job, const Body& body) {
-  const std::int64_t width = std::clamp<std::int64_t>(round_up(job.inner / 4, 32), 32, run_length);
+  const std::int64_t width = std::clamp<std::int64_t>(round_up(job.inner / 4, 32), 32, summed_run);
   const std::int64_t runs = ceil_div(job.inner, width);
   parallel_for(job.outer * runs, job.length * std::min(width, job.inner), [&](std::int64_t task) {
     const std::int64_t outer = task / runs;
@@ -59,8 +59,8 @@ void for_each_column_run(const ReduceJob& job, const Body& body) {
 template <class T>
 void sum_columns(const ReduceJob& job) {
   for_each_column_run(job, [&](Buffer in, std::int64_t first, std::int64_t count) {
-    std::array<T, run_length> scratch;
-    std::array<Total<T>, run_length> totals{};
+    std::array<T, summed_run> scratch;
+    std::array<Total<T>, summed_run> totals{};
     for (std::int64_t row = 0; row < job.length; ++row) {
       const T* values = view(in + row * job.inner, count, scratch.data());
       for (std::int64_t i = 0; i < count; ++i) totals[i] += values[i];
@@ -73,12 +73,12 @@ template <class T>
 void find_maxima(const ReduceJob& job) {
   parallel_for(job.outer * job.inner, job.length, [&](std::int64_t output) {
     const Buffer in = job.in + (output / job.inner * job.length * job.inner + output % job.inner);
-    std::array<T, run_length> scratch;
+    std::array<T, summed_run> scratch;
     T best{};
     std::int64_t best_index = 0;
     load(in, 1, &best);
-    for (std::int64_t first = 0; first < job.length; first += run_length) {
-      const std::int64_t count = std::min(run_length, job.length - first);
+    for (std::int64_t first = 0; first < job.length; first += summed_run) {
+      const std::int64_t count = std::min(summed_run, job.length - first);
       const T* values = view(in + first * job.inner, count, scratch.data(), job.inner);
       for (std::int64_t i = 0; i < count; ++i) {
         if (!math::beats(values[i], first + i, best, best_index)) continue;

@@ -79,7 +79,7 @@ void spread_bias(Device device, const GemmJob& job) {
   copy.layout.rows = job.m * job.batch;
   copy.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
   copy.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
-  run(device, copy);
+  cuda::run(device, copy);
 }
 
 void multiply(Device device, const GemmJob& job, void* workspace) {

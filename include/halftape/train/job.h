@@ -1,0 +1,74 @@
+#pragma once
+
+#include <halftape/config/config.h>
+#include <halftape/memory.h>
+#include <halftape/train/gpt.h>
+#include <halftape/train/trainer.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace halftape::train {
+
+/// Where a job's config comes from. Each of the first four goes on top of those before, and all on the
+/// defaults.
+struct JobOptions {
+  /// A folder that a job saved to. This one carries on from there, and saves there unless `out` is set anew.
+  std::filesystem::path resume = {};
+  std::filesystem::path config_file = {};
+  /// See `Config::apply_override`.
+  std::vector<std::string> overrides = {};
+  config::Config settings = {};
+
+  /// Whether `out` may hold another model, which is then lost.
+  bool overwrite = false;
+  /// What to train on when the config names no data.
+  std::string default_text = {};
+};
+
+/// The whole config, with its interpolations unresolved. An unknown key is an error.
+config::Config compose_job_config(const JobOptions& options);
+
+struct JobReport {
+  /// How many steps had been taken before this run.
+  std::int64_t resumed_after = 0;
+  /// One for each step of this run.
+  std::vector<float> losses = {};
+  /// Steps and their validation losses.
+  std::vector<std::pair<std::int64_t, double>> val_losses = {};
+  /// From the median step after the first two.
+  double step_ms = 0;
+  double tokens_per_s = 0;
+  MemoryStats memory = {};
+};
+
+/// A GPT's training run as `halftape train` makes it: built from a config, validated, tracked and saved.
+class Job {
+ public:
+  /// Whatever is wrong with the config, the data or the folders is an error here, before training.
+  explicit Job(const JobOptions& options);
+  Job(Job&& other) noexcept;
+  Job& operator=(Job&& other) noexcept;
+  ~Job();
+
+  /// Takes the remaining steps, or those until `keep_going` returns false, then saves if there is an `out`.
+  JobReport run(const std::function<bool(const StepReport&)>& keep_going = {});
+
+  /// Resolved.
+  const config::Config& config() const;
+  Gpt& model() const;
+  Trainer& trainer() const;
+  const TokenDataset& data() const;
+  Device device() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace halftape::train

@@ -1,0 +1,10 @@
+#pragma once
+
+namespace halftape::cli {
+
+/// From now on Ctrl-C and SIGTERM only leave a note. Another, a second or more later, ends the process.
+void defer_interrupts();
+/// The signal that was deferred, or 0.
+int pending_interrupt();
+
+}  // namespace halftape::cli

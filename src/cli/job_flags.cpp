@@ -1,0 +1,194 @@
+#include "cli/job_flags.h"
+
+#include <fmt/core.h>
+#include <halftape/device.h>
+#include <halftape/error.h>
+
+#include <limits>
+
+#include "cli/default_text.h"
+#include "core/text.h"
+
+namespace halftape::cli {
+namespace {
+
+constexpr std::int64_t largest_count = std::numeric_limits<std::int32_t>::max();
+constexpr double largest_real = 1e30;
+
+/// Unlike `CLI::Range` it refuses NaN, and reads a leading zero as decimal.
+template <class T>
+CLI::Validator number_in(T low, T high, const std::string& expected) {
+  return {[=](std::string& text) {
+            const std::optional<T> value = parse_number<T>(text);
+            if (!(value >= low && value <= high)) return fmt::format("expected {}, got '{}'", expected, text);
+            text = fmt::format("{}", *value);
+            return std::string();
+          },
+          ""};
+}
+
+CLI::Validator count_from(std::int64_t low, std::int64_t high = largest_count) {
+  return number_in(low, high, fmt::format("a whole number from {} to {}", low, high));
+}
+
+CLI::Validator one_of(const std::vector<std::string>& names) {
+  return CLI::IsMember(names, CLI::ignore_case);
+}
+
+std::string check_device(const std::string& text) {
+  try {
+    Device::parse(text);
+    return "";
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    return message.substr(message.find(' ') + 1);  // The flag's name takes the place of the op's.
+  }
+}
+
+std::string check_ratio(std::string& text) {
+  text = lower_case(text);
+  return text == "none" || text == "all" ? "" : number_in(0.0, 1.0, "none, all or a ratio from 0 to 1")(text);
+}
+
+bool is_preset(const std::string& text) {
+  const std::string name = lower_case(text);
+  return name == "tiny" || name == "small" || name == "gpt2";
+}
+
+std::string check_model(const std::string& text) {
+  std::error_code error;
+  if (is_preset(text) || std::filesystem::is_directory(text, error)) return "";
+  return fmt::format("expected tiny, small, gpt2 or a folder on this machine, got '{}'", text);
+}
+
+std::string check_path(const std::string& text) { return text.empty() ? "expected a path" : ""; }
+
+/// Adds flags that each set one key of the job's config.
+struct KeyFlags {
+  void plain(const char* flag, const char* key, const char* type, const char* help,
+             const CLI::Validator& validator) const {
+    const auto set = [target = settings, key](const std::string& text) {
+      target->set(key, config::Config::parse(text));
+    };
+    command->add_option_function<std::string>(flag, set, help)->type_name(type)->transform(validator);
+  }
+
+  void count(const char* flag, const char* key, const char* help, std::int64_t least = 1,
+             std::int64_t most = largest_count) const {
+    plain(flag, key, "N", help, count_from(least, most));
+  }
+
+  void real(const char* flag, const char* key, const char* help) const {
+    plain(flag, key, "X", help, number_in(0.0, largest_real, "a number of 0 or more"));
+  }
+
+  void path(const char* flag, const char* key, const char* type, const char* help) const {
+    const auto set = [target = settings, key](const std::string& text) { target->set(key, text); };
+    command->add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
+  }
+
+  void group(const char* name) const { command->option_defaults()->group(name); }
+
+  CLI::App* command;
+  config::Config* settings;
+};
+
+void add_model_flags(const KeyFlags& keys) {
+  keys.group("Model");
+  const auto set_model = [settings = keys.settings](const std::string& name) {
+    settings->set("pretrained", std::nullopt);
+    settings->set(is_preset(name) ? "preset" : "pretrained", is_preset(name) ? lower_case(name) : name);
+  };
+  keys.command
+      ->add_option_function<std::string>("--model", set_model,
+                                         "tiny (default), small, gpt2, or a Hugging Face GPT-2 folder")
+      ->check(check_model);
+  keys.count("--layers", "model.layers", "Change the preset's blocks", 1, train::max_gpt_layers);
+  keys.count("--width", "model.width", "Change the preset's width");
+  keys.count("--heads", "model.heads", "Change the preset's attention heads");
+  keys.count("--vocab", "model.vocab", "Change the preset's vocabulary");
+  keys.plain("--dropout", "model.dropout", "X", "Dropout probability (default: 0)",
+             number_in(0.0, 1.0, "0 to 1"));
+}
+
+void add_data_flags(const KeyFlags& keys) {
+  keys.group("Data");
+  keys.path("--data", "data", "FILE",
+            "Text, read as bytes, or tokens in a .bin file (default: halftape's manual)");
+  keys.count("--batch", "batch", "Rows in a micro-batch (default: the preset's)");
+  keys.count("--seq", "seq", "Tokens in a row (default: the model's positions)");
+  keys.command->add_flag_callback(
+      "--no-shuffle", [settings = keys.settings] { settings->set("shuffle", false); },
+      "Take the batches in order");
+  keys.path("--val-data", "val_data", "FILE", "Data for a validation loss");
+  keys.count("--val-every", "val_every", "Steps between validations; 0 is only at the end (default: 100)", 0);
+  keys.count("--val-batches", "val_batches", "The most batches in a validation (default: 20)");
+}
+
+void add_memory_flags(const KeyFlags& keys) {
+  keys.group("Memory and speed");
+  keys.plain("--device", "device", "NAME", "auto (default), cpu, cuda or cuda:N", {check_device, ""});
+  keys.plain("--precision", "precision", "NAME", "Default: bf16, or fp16 on a GPU without it",
+             one_of({"fp32", "bf16", "fp16"}));
+  keys.plain("--recompute", "recompute", "SHARE",
+             "none (default), all, or the ratio of blocks to recompute in backward", {check_ratio, ""});
+  keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);
+}
+
+void add_optimizer_flags(const KeyFlags& keys) {
+  keys.group("Optimiser");
+  keys.count("--steps", "steps", "Steps in all, also after a resume (default: 300)");
+  keys.real("--lr", "optimizer.lr", "Peak learning rate (default: the preset's)");
+  const auto set_schedule = [settings = keys.settings](const std::string& name) {
+    settings->set("schedule._target_",
+                  name == "cosine" ? "halftape.optim.warmup_cosine" : "halftape.optim.constant");
+  };
+  keys.command->add_option_function<std::string>("--schedule", set_schedule, "cosine (default) has a warm-up")
+      ->type_name("NAME")
+      ->transform(one_of({"cosine", "constant"}));
+  keys.real("--weight-decay", "optimizer.weight_decay", "On matrices only (default: 0.1)");
+  keys.real("--clip", "optimizer.max_grad_norm", "Largest gradient norm; 0 is off (default: 1)");
+  keys.count("--seed", "seed", "For weights, batches and dropout (default: 1337)", 0,
+             std::numeric_limits<std::int64_t>::max());
+}
+
+}  // namespace
+
+std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
+  auto flags = std::make_shared<JobFlags>();
+  train::JobOptions& job = flags->job;
+  job.default_text = default_text();
+  command.add_option("overrides", job.overrides, "Changes to the config, such as optimizer.beta2=0.99")
+      ->type_name("KEY=VALUE")
+      ->check([](const std::string& text) {
+        return text.starts_with('~') || text.find('=') != std::string::npos
+                   ? ""
+                   : "expected a flag or key=value, got '" + text + "'";
+      });
+  command.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  const auto add_path = [&](const char* flag, std::filesystem::path& path, const char* type,
+                            const char* help) {
+    const auto set = [&path](const std::string& text) { path = text; };
+    command.add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
+  };
+  add_path("--config", job.config_file, "FILE", "A YAML config, which flags and overrides go on top of");
+
+  const KeyFlags keys{&command, &job.settings};
+  add_model_flags(keys);
+  add_data_flags(keys);
+  add_memory_flags(keys);
+  add_optimizer_flags(keys);
+
+  keys.group("Output");
+  keys.path("--out", "out", "DIR", "Save a Hugging Face folder, the training state and metrics there");
+  keys.count("--save-every", "save_every",
+             "Steps between saves; 0 is only at the end and on Ctrl-C (default)", 0);
+  add_path("--resume", job.resume, "DIR",
+           "Carry on from a saved run, with its settings, and keep saving there");
+  command.add_flag("--overwrite", job.overwrite, "Let --out replace another model");
+  keys.count("--sample", "sample", "Bytes of text to generate at the end (default: 200)", 0);
+  command.add_flag("--json", flags->json, "Print one JSON object on stdout");
+  return flags;
+}
+
+}  // namespace halftape::cli

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halftape::config {
+
+inline constexpr std::size_t max_text_bytes = std::size_t{1} << 20;
+inline constexpr std::size_t max_depth = 64;
+/// Counted with every alias and interpolation expanded.
+inline constexpr std::size_t max_nodes = 100000;
+
+struct Node;
+using NodePointer = std::shared_ptr<const Node>;
+using Keys = std::vector<std::string>;
+
+/// Once made, a node never changes. So aliases and copies of a config share their nodes.
+struct Node {
+  enum class Kind { null, scalar, list, map };
+
+  bool has_children() const { return kind == Kind::list || kind == Kind::map; }
+  /// Null if there is none.
+  NodePointer child(const std::string& key) const;
+  /// Adds or replaces a child; null removes it.
+  void put(const std::string& key, NodePointer value);
+
+  Kind kind = Kind::null;
+  std::string text = {};
+  /// Quoted text stays text when it is written out again, whatever it looks like.
+  bool quoted = false;
+  /// Text in which `${` means nothing.
+  bool literal = false;
+  bool strict = false;
+  /// The file that it came from.
+  std::shared_ptr<const std::string> source = {};
+  /// In order. A list's are "0", "1" and so on.
+  Keys keys = {};
+  std::map<std::string, NodePointer> children = {};
+};
+
+inline NodePointer share(Node node) { return std::make_shared<const Node>(std::move(node)); }
+
+Keys split_path(std::string_view path);
+std::string join_path(const Keys& keys);
+/// Such as `"a.yaml": model.width`.
+std::string describe_place(const Node* node, const Keys& path);
+/// For the last key of `path`, which `map` lacks. `origin` is where it was written, if anywhere.
+[[noreturn]] void refuse_unknown_key(const Node& map, const Node* origin, const Keys& path);
+
+}  // namespace halftape::config

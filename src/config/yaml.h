@@ -1,0 +1,11 @@
+#pragma once
+
+#include "config/node.h"
+
+namespace halftape::config {
+
+/// One document, within the limits of node.h. `name` is for messages.
+NodePointer parse_yaml(std::string_view text, const std::string& name);
+std::string emit_yaml(const Node& node);
+
+}  // namespace halftape::config

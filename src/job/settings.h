@@ -1,0 +1,36 @@
+#pragma once
+
+#include <halftape/train/job.h>
+
+namespace halftape::train {
+
+/// The key, in a training state's metadata, of the config that the job had.
+inline constexpr const char* saved_config_key = "config";
+
+/// Without the keys of the user's own, which nothing reads any more.
+config::Config resolve_job_config(const config::Config& config);
+
+/// As a config spells it.
+inline const char* precision_name(DType dtype) {
+  return dtype == DType::f32 ? "fp32" : dtype == DType::f16 ? "fp16" : "bf16";
+}
+
+/// A job config's plain values, checked. Paths are empty where it has none.
+struct JobSettings {
+  explicit JobSettings(const config::Config& config);
+
+  std::filesystem::path pretrained;
+  std::filesystem::path data;
+  std::filesystem::path val_data;
+  std::filesystem::path out;
+  BatchOptions batches;
+  DType precision;
+  double recompute;
+  std::int64_t steps;
+  std::int64_t accumulate;
+  std::int64_t val_every;
+  std::int64_t val_batches;
+  std::int64_t save_every;
+};
+
+}  // namespace halftape::train

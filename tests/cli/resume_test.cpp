@@ -1,0 +1,144 @@
+#include <halftape/io/safetensors.h>
+
+#include <algorithm>
+
+#include "support/program.h"
+#include "support/tensors.h"
+
+namespace halftape {
+namespace {
+
+const std::string small = "train --json --layers 1 --width 16 --heads 2 --seq 8 --batch 2 --sample 0 ";
+
+Floats joined(Floats first, const ProgramRun& second) {
+  const Floats more = second.json().at("losses");
+  first.insert(first.end(), more.begin(), more.end());
+  return first;
+}
+
+Floats losses_of(const ProgramRun& run) { return joined({}, run); }
+
+TEST(Resume, S7_ANewProcessCarriesOnBitForBit) {
+  const ScratchFolder folder;
+  const std::string flags = small +
+                            "--precision fp16 --dropout 0.1 --accumulate 2 schedule.total_steps=20 "
+                            "scaler.init_scale=1e6 scaler.growth_interval=5 --val-every 3 --val-data " +
+                            folder.write("val.txt", std::string(40, 'a'));
+  const ProgramRun whole(flags + " --steps 20 --val-every 0 --out " + folder / "whole");
+  const ProgramRun first(flags + " --steps 7 --out " + folder / "parts");
+  const ProgramRun second("train --json --steps 20 --resume " + folder / "parts");
+  EXPECT_EQ(joined(losses_of(first), second), losses_of(whole));
+  EXPECT_GT(first.json().at("skipped_steps"), 0);
+  EXPECT_EQ(second.json().at("resumed_after"), 7);
+  EXPECT_EQ(second.json().at("val_loss"), whole.json().at("val_loss"));
+  EXPECT_EQ(second.json().at("val_losses").size(), 5U);
+  for (const std::string name : {"model.safetensors", "training_state.safetensors"})
+    EXPECT_TRUE(folder.read("parts/" + name) == folder.read("whole/" + name)) << name;
+
+  const ProgramRun finished("train --resume " + folder / "parts");
+  EXPECT_EQ(finished.status, 0);
+  EXPECT_THAT(finished.out, HasSubstr("nothing to do"));
+}
+
+/// Sends the signal once the run has saved.
+std::string signalling(const ScratchFolder& folder, const std::string& signal) {
+  return "sh " +
+         folder.write("signal.sh", "(while kill -0 $$ && [ ! -e " + folder / "run/training_state.json" +
+                                       " ]; do sleep 0.02; done; kill -" + signal + " $$) &\nexec \"$@\"");
+}
+
+TEST(Resume, AnInterruptedOrKilledRunLosesNothingThatItSaved) {
+  for (const auto& [signal, status] : {std::pair{"INT", 130}, {"TERM", 143}, {"KILL", 0}}) {
+    const ScratchFolder folder;
+    const std::string flags = small + "--schedule constant --dropout 0.1 ";
+    const ProgramRun stopped(flags + "--steps 1000000 --save-every 2 --out " + folder / "run",
+                             signalling(folder, signal));
+    const int saved =
+        ProgramRun("train --json --steps 1 --resume " + folder / "run").json().at("resumed_after");
+    const std::string steps = "--steps " + std::to_string(saved + 3);
+    const Floats expected = losses_of(ProgramRun(flags + steps));
+    const ProgramRun resumed("train --json " + steps + " --resume " + folder / "run");
+    EXPECT_EQ(losses_of(resumed), Floats(expected.begin() + saved, expected.end()));
+    EXPECT_EQ(std::ranges::count(folder.read("run/metrics.jsonl"), '\n'), saved + 3);
+    if (status == 0) continue;
+    EXPECT_EQ(stopped.status, status);
+    EXPECT_THAT(stopped.err, HasSubstr("saved after step " + std::to_string(saved)));
+    EXPECT_EQ(joined(losses_of(stopped), resumed), expected);
+  }
+}
+
+TEST(Resume, ASaveThatFailsLeavesTheLastOne) {
+  const ScratchFolder folder;
+  ProgramRun(small + "--steps 2 --out " + folder / "run");
+  const std::string weights = folder.read("run/model.safetensors");
+  // The weights fit under this limit on a file's size, but the moments do not.
+  const std::string limit = "prlimit --fsize=" + std::to_string(weights.size() + 100);
+  const ProgramRun failed("train --steps 4 --save-every 3 --resume " + folder / "run", limit);
+  EXPECT_EQ(failed.status, 1);
+  EXPECT_THAT(failed.err, HasSubstr("step 3 was not saved"));
+  EXPECT_THAT(failed.err, HasSubstr("File too large"));
+  EXPECT_TRUE(folder.read("run/model.safetensors") == weights);
+  EXPECT_EQ(ProgramRun("train --json --steps 4 --resume " + folder / "run").json().at("resumed_after"), 2);
+}
+
+TEST(Resume, AnotherModelIsReplacedOnlyOnRequest) {
+  const ScratchFolder folder;
+  const std::string flags = small + "--steps 2 --out " + folder / "";
+  folder.write("notes.txt", "mine");
+  EXPECT_EQ(ProgramRun(flags).status, 0);
+  EXPECT_THAT(ProgramRun(flags).err, HasSubstr("use --resume to carry on, --overwrite to replace it"));
+  for (const char* change :
+       {"--width 32", "--heads 4", "--model small", "optimizer._target_=halftape.optim.SGD"})
+    EXPECT_EQ(ProgramRun("train --steps 3 --resume " + folder / " " + change).status, 1) << change;
+  EXPECT_EQ(ProgramRun(flags + " --overwrite --width 32").status, 0);
+  EXPECT_EQ(std::ranges::count(folder.read("metrics.jsonl"), '\n'), 2);
+  EXPECT_EQ(folder.read("notes.txt"), "mine");
+}
+
+TEST(Resume, SettingsMayChangeAndThePretrainedFolderMayBeGone) {
+  const ScratchFolder folder;
+  copy(fixtures / "gpt2", folder.path() / "source");
+  folder.write("source/vocab.json", "{}");
+  const std::string tokens =
+      folder.write("a.bin", bytes_of<std::uint16_t>({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0, 1, 2}));
+  EXPECT_EQ(ProgramRun("train --batch 2 --steps 1 --lr 0 --model " + folder / "source" + " --data " + tokens +
+                       " --out " + folder / "a")
+                .status,
+            0);
+  const StateDict pretrained = io::load_safetensors(folder / "source");
+  EXPECT_TRUE(same_state(io::load_safetensors(folder / "a"), pretrained));
+
+  remove_all(folder.path() / "source");
+  folder.write("a.bin", bytes_of(std::vector<std::uint16_t>(13, 4)));
+  const ProgramRun run(
+      "train --steps 2 --lr 0.1 --schedule constant --precision fp16 scaler.init_scale=2 --resume " +
+      folder / "a" + " --out " + folder / "b");
+  EXPECT_THAT(run.err, HasSubstr("is not the data that the run"));
+  EXPECT_THAT(folder.read("b/metrics.jsonl"), HasSubstr(R"("lr":0.1,"loss_scale":2.0)"));
+  EXPECT_FALSE(same_state(io::load_safetensors(folder / "b"), pretrained));
+  EXPECT_TRUE(same_state(io::load_safetensors(folder / "a"), pretrained));
+  EXPECT_EQ(folder.read("b/vocab.json"), "{}");
+}
+
+// fixtures/README.md says how these were made. They never change.
+TEST(Resume, FormatVersion1StillOpens) {
+  const ScratchFolder folder;
+  const std::string run = fixtures / "run_v1";
+  const std::string flags = "train --json --steps 6 --data " + run + "/tokens.bin --out ";
+  const Floats expected = nlohmann::json::parse(contents_of(run + "/losses.json"));
+  const auto near = [](const Floats& values) { return ::testing::Pointwise(FloatNear(1e-4f), values); };
+  EXPECT_THAT(losses_of(ProgramRun(flags + folder / "a --resume " + run)),
+              near({expected.begin() + 3, expected.end()}));
+  EXPECT_THAT(losses_of(ProgramRun(flags + folder / "b --config " + run + "/resolved_config.yaml")),
+              near(expected));
+
+  ProgramRun(flags + folder / "c --steps 3 --resume " + run);
+  for (const std::string name : {"/model.safetensors", "/training_state.safetensors"}) {
+    const StateDict written_again = io::load_safetensors(folder / "c" + name);
+    for (const auto& [key, tensor] : io::load_safetensors(run + name))
+      EXPECT_TRUE(same_bits({written_again.at(key)}, {tensor})) << key;
+  }
+}
+
+}  // namespace
+}  // namespace halftape
