@@ -72,6 +72,17 @@ def check_warm_steps() -> None:
     require(few["peak_device_bytes"] == summary["peak_reserved_bytes"], "reserved bytes are what the device counted")
 
 
+def check_a_run_moves_between_devices() -> None:
+    flags = "--schedule constant --device"
+    expected = train(f"--steps 4 {flags} cuda")[0]["losses"]
+    with tempfile.TemporaryDirectory() as folder:
+        first = train(f"--steps 2 {flags} cuda --out {folder}/a")[0]["losses"]
+        on_cuda = train(f"--steps 4 {flags} cuda --resume {folder}/a --out {folder}/b")[0]["losses"]
+        on_cpu = train(f"--steps 4 {flags} cpu --resume {folder}/a")[0]["losses"]
+    require(first + on_cuda == expected, "a run resumes on CUDA bit for bit")
+    require(math.isclose(on_cpu[-1], expected[-1], rel_tol=1e-4), "and carries on from CUDA on the CPU")
+
+
 def check_accesses_are_wide() -> None:
     kernels = train("--steps 1 --device cuda --width 128 --seq 64 --layers 1 --sample 0")[1]["kernels"]
     for part in ("Identity, float, 4", "GeluTanh,", "layer_norm(", "cross_entropy<", "update<"):
@@ -97,6 +108,7 @@ def check_switches_take_effect() -> None:
 def main() -> None:
     check_training_matches_the_cpu()
     check_warm_steps()
+    check_a_run_moves_between_devices()
     check_accesses_are_wide()
     check_running_out_of_memory()
     check_switches_take_effect()

@@ -16,7 +16,7 @@ class Evaluating {
     model.eval();
   }
 
-  ~Evaluating() {
+  ~Evaluating() {  // NOLINT(bugprone-exception-escape): only a module that was moved from throws
     // Parents come first, since `train` reaches their children too.
     for (const auto& [module, training] : modes_) module->train(training);
   }

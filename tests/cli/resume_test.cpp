@@ -69,7 +69,7 @@ TEST(Resume, AnInterruptedOrKilledRunLosesNothingThatItSaved) {
 
 TEST(Resume, ASaveThatFailsLeavesTheLastOne) {
   const ScratchFolder folder;
-  ProgramRun(small + "--steps 2 --out " + folder / "run");
+  ASSERT_EQ(ProgramRun(small + "--steps 2 --out " + folder / "run").status, 0);
   const std::string weights = folder.read("run/model.safetensors");
   // The weights fit under this limit on a file's size, but the moments do not.
   const std::string limit = "prlimit --fsize=" + std::to_string(weights.size() + 100);
@@ -132,7 +132,7 @@ TEST(Resume, FormatVersion1StillOpens) {
   EXPECT_THAT(losses_of(ProgramRun(flags + folder / "b --config " + run + "/resolved_config.yaml")),
               near(expected));
 
-  ProgramRun(flags + folder / "c --steps 3 --resume " + run);
+  ASSERT_EQ(ProgramRun(flags + folder / "c --steps 3 --resume " + run).status, 0);
   for (const std::string name : {"/model.safetensors", "/training_state.safetensors"}) {
     const StateDict written_again = io::load_safetensors(folder / "c" + name);
     for (const auto& [key, tensor] : io::load_safetensors(run + name))

@@ -34,7 +34,7 @@ class Arguments {
   void read(const std::string& name, T& field) {
     const Value* value = find(name);
     if (value == nullptr) return;
-    if (std::optional<T> given = value->as<std::optional<T>>()) field = *std::move(given);
+    if (auto given = value->as<std::optional<T>>()) field = *std::move(given);
   }
 
  private:
