@@ -48,10 +48,7 @@ void multiply_in_registers(const Band<T>& a, std::int64_t rows, const T* panel, 
   for (int i = 0; i < register_rows; ++i) {
     row[i] = a.values + std::min<std::int64_t>(i, rows - 1) * a.row_stride;
 #pragma GCC unroll 4
-    for (int j = 0; j < Packets; ++j) {
-      total[i][j] =
-          add ? simd::ploadu<Packet<T>>(sums + i * sums_stride + j * lanes<T>) : simd::pset1<Packet<T>>(0);
-    }
+    for (int j = 0; j < Packets; ++j) total[i][j] = simd::pset1<Packet<T>>(0);
   }
   const std::int64_t step = a.depth_stride;
   for (std::int64_t k = 0, at = 0; k < depth; ++k, at += step, panel += panel_width<T>) {
@@ -68,7 +65,11 @@ void multiply_in_registers(const Band<T>& a, std::int64_t rows, const T* panel, 
 #pragma GCC unroll 6
   for (int i = 0; i < register_rows; ++i) {
 #pragma GCC unroll 4
-    for (int j = 0; j < Packets; ++j) simd::pstoreu(sums + i * sums_stride + j * lanes<T>, total[i][j]);
+    for (int j = 0; j < Packets; ++j) {
+      // Each pass starts from 0 and is added at its end, which rounds far less than one long chain.
+      T* out = sums + i * sums_stride + j * lanes<T>;
+      simd::pstoreu(out, add ? simd::padd(total[i][j], simd::ploadu<Packet<T>>(out)) : total[i][j]);
+    }
   }
 }
 
