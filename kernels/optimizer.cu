@@ -45,8 +45,9 @@ __device__ __forceinline__ void for_each_chunk(const Table& table, const Body& b
   }
 }
 
-__device__ __forceinline__ Pack<4> load_floats(const float* optional, std::int64_t at, std::int64_t count) {
-  return optional != nullptr ? load<4>({const_cast<float*>(optional)}, at, count) : Pack<4>{};
+__device__ __forceinline__ Pack<4> load_floats(const void* optional, std::int64_t at, std::int64_t count,
+                                               DType dtype = DType::f32) {
+  return optional != nullptr ? load<4>({const_cast<void*>(optional), dtype}, at, count) : Pack<4>{};
 }
 
 __global__ void square_sums(const __grid_constant__ Table table, double* chunk_sums) {
@@ -75,23 +76,27 @@ __global__ void count_steps(const __grid_constant__ Table table, const bool* ski
   if (!*skipped && thread_in_block() < table.size) ++*table.slots[thread_in_block()].steps;
 }
 
-template <class Rule>
+template <class Rule, DType Moments>
 __global__ void update(const __grid_constant__ Table table, const Rule general, const bool* skipped,
                        const StepFactors* step_factors) {
   if (*skipped) return;
   const StepFactors factors = *step_factors;
   for_each_chunk(table, [&](std::int64_t, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
     const Rule rule = general.at(*slot.lr * factors.lr, slot.weight_decay, *slot.steps);
+    const std::uint32_t key = rounding_key(slot, *slot.steps);
     for (std::int64_t at = begin + 4 * thread_in_block(); at < end; at += 4 * block_size()) {
       const Pack<4> grad = load_floats(slot.grad, at, end - at);
       Pack<4> value = load_floats(slot.value, at, end - at);
-      Pack<4> first = load_floats(slot.first_moment, at, end - at);
-      Pack<4> second = load_floats(slot.second_moment, at, end - at);
+      Pack<4> first = load_floats(slot.first_moment, at, end - at, Moments);
+      Pack<4> second = load_floats(slot.second_moment, at, end - at, Moments);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) rule.update(value[i], grad[i] * factors.grad, first[i], second[i]);
+      for (int i = 0; i < 4; ++i) {
+        rule.update(value[i], grad[i] * factors.grad, first[i], second[i]);
+        if constexpr (Moments == DType::bf16) round_at_random(first[i], second[i], key, at + i);
+      }
       store(value, {slot.value}, at, end - at);
-      if (slot.first_moment != nullptr) store(first, {slot.first_moment}, at, end - at);
-      if (slot.second_moment != nullptr) store(second, {slot.second_moment}, at, end - at);
+      if (slot.first_moment != nullptr) store(first, {slot.first_moment, Moments}, at, end - at);
+      if (slot.second_moment != nullptr) store(second, {slot.second_moment, Moments}, at, end - at);
     }
   });
 }
@@ -117,7 +122,9 @@ void launch(const Queue& queue, const UpdateJob& job) {
     start("the optimiser's step count", count_steps, queue, {.threads = Table::capacity}, table, job.skipped);
     std::visit(
         [&]<class Rule>(const Rule& rule) {
-          start("the optimiser's update", update<Rule>, queue, {table.chunks()}, table, rule, job.skipped,
+          const auto kernel =
+              job.moment_dtype == DType::f32 ? update<Rule, DType::f32> : update<Rule, DType::bf16>;
+          start("the optimiser's update", kernel, queue, {table.chunks()}, table, rule, job.skipped,
                 job.factors);
         },
         job.rule);

@@ -12,18 +12,21 @@ target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -
 
 add_library(halftape
   core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp core/tuning.cpp
-  memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp memory/resources.cpp
-  memory/segment.cpp
+  memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp memory/pools.cpp
+  memory/resources.cpp
   array/array.cpp array/storage.cpp
-  backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp
+  backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp autograd/function.cpp
-  autograd/grad.cpp autograd/node.cpp autograd/op.cpp autograd/saved.cpp autograd/tensor.cpp
+  autograd/grad.cpp autograd/node.cpp autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp
+  autograd/tensor.cpp
   ops/attention.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
   ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
   ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
   nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
+  plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
+  plan/recorder.cpp plan/solver.cpp
   $<TARGET_OBJECTS:halftape_cpu>)
 add_library(halftape::halftape ALIAS halftape)
 halftape_set_options(halftape)
@@ -50,12 +53,14 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_library(halftape_train
-  io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/safetensors.cpp io/token_file.cpp
+  io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/perfetto.cpp io/plan_file.cpp
+  io/safetensors.cpp io/token_file.cpp
   config/config.cpp config/edit.cpp config/node.cpp config/resolver.cpp config/yaml.cpp
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
   train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
-  job/compose.cpp job/job.cpp job/parts.cpp job/settings.cpp)
+  job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/settings.cpp job/sweep.cpp
+  report/charts.cpp report/svg.cpp report/sweep_report.cpp)
 add_library(halftape::train ALIAS halftape_train)
 halftape_set_options(halftape_train)
 halftape_use_internals(halftape_train)
@@ -75,8 +80,8 @@ add_custom_command(OUTPUT default_text.cpp
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(halftape_program
-  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/progress_bar.cpp cli/summary.cpp cli/train.cpp
-  default_text.cpp)
+  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/plan.cpp cli/progress_bar.cpp cli/summary.cpp
+  cli/sweep.cpp cli/train.cpp default_text.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
 halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)

@@ -4,6 +4,7 @@
 #include <halftape/autograd.h>
 #include <halftape/checkpoint.h>
 #include <halftape/device.h>
+#include <halftape/dry_run.h>
 #include <halftape/dtype.h>
 #include <halftape/error.h>
 #include <halftape/factories.h>
@@ -19,7 +20,9 @@
 #include <halftape/nn/transformer.h>
 #include <halftape/ops.h>
 #include <halftape/optim.h>
+#include <halftape/plan.h>
 #include <halftape/random.h>
+#include <halftape/saving.h>
 #include <halftape/shape.h>
 #include <halftape/state_dict.h>
 #include <halftape/tensor.h>

@@ -19,6 +19,9 @@ inline constexpr std::size_t GiB = 1024 * MiB;
 
 /// Such as "1.5 GiB".
 std::string format_bytes(std::size_t bytes);
+/// Reads sizes such as `2GiB`, `2.5 GB` or `800m`, in any letter case. `kB` to `TB` are powers of 1000;
+/// `KiB`, `Ki` and a bare `k` are powers of 1024.
+std::size_t parse_bytes(std::string_view text);
 
 struct MemoryCapacity {
   std::size_t free_bytes = 0;
@@ -86,6 +89,9 @@ void reset_peak_memory(Device device = default_device());
 void empty_cache(Device device = default_device());
 /// Caps the reserved bytes; `std::nullopt` lifts the cap.
 void set_memory_limit(Device device, std::optional<std::size_t> bytes);
+/// Caps the reserved bytes too, and takes all that the cap leaves at once, as a slab in which this stream's
+/// tensors are packed. A slab that still holds a tensor stays as it is. `std::nullopt` ends the budget.
+void set_memory_budget(Device device, std::optional<std::size_t> bytes);
 /// With caching off each tensor gets its own exact allocation, so memory checkers see its bounds.
 /// It starts off when `HALFTAPE_NO_POOL=1`. Returns the earlier setting.
 bool set_memory_caching(Device device, bool enable);

@@ -83,6 +83,8 @@ struct SGDOptions {
   /// Clips the norm of all gradients together; 0 is off.
   double max_grad_norm = 0;
   Schedule schedule = {};
+  /// `bf16` halves the state's memory, and rounds it stochastically.
+  DType state_dtype = DType::f32;
 };
 
 class SGD : public Optimizer {
@@ -102,6 +104,8 @@ struct AdamWOptions {
   /// Clips the norm of all gradients together; 0 is off.
   double max_grad_norm = 0;
   Schedule schedule = {};
+  /// `bf16` halves the state's memory, and rounds it stochastically.
+  DType state_dtype = DType::f32;
 };
 
 class AdamW : public Optimizer {

@@ -46,6 +46,8 @@ bool Array::overlaps_itself() const {
 }
 
 bool Array::may_overlap(const Array& other) const {
+  if (storage_ != other.storage_ && storage_->owned_bytes() > 0 && other.storage_->owned_bytes() > 0)
+    return false;
   const auto starts_before_end = [](const Array& a, const Array& b) {
     std::int64_t last = 0;
     for (int i = 0; i < b.rank(); ++i) last += (b.size(i) - 1) * b.stride(i);

@@ -51,6 +51,12 @@ class Array {
   /// Whether the spans of memory that the two cover meet.
   bool may_overlap(const Array& other) const;
 
+  /// The same view of another storage. With null, it is only a layout to come back to.
+  Array on(std::shared_ptr<Storage> storage) const {
+    Array view = *this;
+    view.storage_ = std::move(storage);
+    return view;
+  }
   /// Nothing if the strides allow no view of that shape.
   std::optional<Array> try_reshape(const Shape& shape) const;
   Array transposed(int a = -2, int b = -1) const;

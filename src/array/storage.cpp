@@ -5,6 +5,9 @@
 #include <mutex>
 #include <utility>
 
+#include "core/check.h"
+#include "core/dry.h"
+
 namespace halftape {
 namespace {
 
@@ -15,8 +18,8 @@ std::mutex other_streams_mutex;
 }  // namespace
 
 Storage::Storage(std::size_t bytes, Device device, MemoryCategory category)
-    : device_(device), id_(storages_made++) {
-  if (bytes > 0) allocation_ = Pool::of(device).allocate(bytes, category, current_stream(device));
+    : device_(device), pool_(Pool::of(device)), id_(storages_made++) {
+  if (bytes > 0) allocation_ = pool_->allocate(bytes, category, current_stream(device));
   data_ = allocation_.data;
 }
 
@@ -31,19 +34,27 @@ Storage::~Storage() {
   if (owned_bytes() == 0) return;
   try {
     // Only the segment's stream will reuse the memory, so that stream waits for the other readers.
-    for (const Stream& stream : other_streams_) allocation_.segment->stream().wait(stream);
+    for (const Stream& stream : other_streams_) allocation_.segment->stream.wait(stream);
   } catch (const Error&) {
     // The context is lost, so nothing is running on it.
   }
-  Pool::of(device_).deallocate(allocation_);
+  pool_->deallocate(allocation_);
+}
+
+void Storage::require_dry_run() {
+  check(dry_state != nullptr,
+        "this tensor was made in a dry run, so it has no values and cannot be used after it");
 }
 
 void Storage::set_category(MemoryCategory category) {
-  if (category != allocation_.category) Pool::of(device_).recategorize(allocation_, category);
+  if (!pool_)
+    allocation_.category = category;
+  else if (category != allocation_.category)
+    pool_->recategorize(allocation_, category);
 }
 
 void Storage::record_stream(const Stream& stream) {
-  if (owned_bytes() == 0 || stream == allocation_.segment->stream()) return;
+  if (owned_bytes() == 0 || dry_state != nullptr || stream == allocation_.segment->stream) return;
   const std::lock_guard lock(other_streams_mutex);
   if (std::find(other_streams_.begin(), other_streams_.end(), stream) == other_streams_.end()) {
     other_streams_.push_back(stream);
@@ -54,22 +65,27 @@ std::uint64_t Storage::next_id() { return storages_made; }
 
 void Storage::extend_lineage(std::uint64_t cause) { lineage_ = hash_combine(lineage_, cause); }
 
-void Storage::copy_history(const Storage& source) {
-  version_ = source.version_;
-  lineage_ = source.lineage_;
+void Storage::set_history(History history) {
+  version_ = history.version;
+  lineage_ = history.lineage;
 }
 
 void Storage::swap_contents(Storage& other) noexcept {
   std::swap(data_, other.data_);
+  std::swap(pool_, other.pool_);
   std::swap(allocation_, other.allocation_);
   std::swap(other_streams_, other.other_streams_);
   std::swap(version_, other.version_);
   std::swap(lineage_, other.lineage_);
+  std::swap(recipe_, other.recipe_);
+  std::swap(host_copy_, other.host_copy_);
 }
 
 void Storage::mark_written(std::uint64_t cause) {
   ++version_;
   extend_lineage(cause);
+  recipe_.reset();
+  if (const auto copy = std::exchange(host_copy_, {}).lock()) copy->stale = true;
 }
 
 }  // namespace halftape

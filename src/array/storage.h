@@ -5,12 +5,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "core/hash.h"
 #include "memory/pool.h"
 
 namespace halftape {
+
+/// Something that the tape can hold instead of a storage's contents.
+struct StandIn {
+  virtual ~StandIn() = default;
+  /// The storage has been written since.
+  bool stale = false;
+};
 
 /// A run of bytes on one device, shared by the arrays that view it.
 class Storage {
@@ -24,6 +32,7 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
 
   Device device() const { return device_; }
+  bool is_in(const Pool& pool) const { return pool_.get() == &pool; }
   /// 0 for the caller's memory.
   std::size_t owned_bytes() const { return allocation_.bytes; }
   MemoryCategory category() const { return allocation_.category; }
@@ -31,6 +40,7 @@ class Storage {
 
   /// The address, for work about to be queued on the current stream.
   std::byte* use() {
+    if (pool_ && pool_->is_dry()) require_dry_run();
     if (device_.is_cuda()) record_stream(current_stream(device_));
     return data_;
   }
@@ -48,13 +58,29 @@ class Storage {
   void extend_lineage(std::uint64_t cause);
   void mark_written(std::uint64_t cause = 0);
 
-  /// Takes the version and lineage of a storage whose bytes it holds.
-  void copy_history(const Storage& source);
+  struct History {
+    std::uint64_t version;
+    std::uint64_t lineage;
+  };
+  /// For a copy of the bytes to take over.
+  History history() const { return {version_, lineage_}; }
+  void set_history(History history);
+
+  /// A write takes both away.
+  const std::shared_ptr<StandIn>& recipe() const { return recipe_; }
+  void set_recipe(std::shared_ptr<StandIn> recipe) { recipe_ = std::move(recipe); }
+  const std::weak_ptr<StandIn>& host_copy() const { return host_copy_; }
+  void set_host_copy(std::weak_ptr<StandIn> copy) { host_copy_ = std::move(copy); }
+
   /// Trades bytes and history with a pool storage of the same size and device. Each keeps its id.
   void swap_contents(Storage& other) noexcept;
 
  private:
+  static void require_dry_run();
+
   Device device_;
+  /// Null for the caller's memory.
+  std::shared_ptr<Pool> pool_;
   std::byte* data_ = nullptr;
   Allocation allocation_;
   std::function<void(void*)> deleter_;
@@ -62,6 +88,8 @@ class Storage {
   std::uint64_t id_;
   std::uint64_t version_ = 0;
   std::uint64_t lineage_ = 0;
+  std::shared_ptr<StandIn> recipe_;
+  std::weak_ptr<StandIn> host_copy_;
 };
 
 }  // namespace halftape

@@ -4,9 +4,12 @@
 #include <map>
 #include <memory>
 
+#include "autograd/checkpoint.h"
 #include "autograd/node.h"
+#include "autograd/recipe.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 namespace {
@@ -25,6 +28,8 @@ class CastCache {
     }
     std::erase_if(casts_, [](const auto& entry) { return entry.second.stale(); });
     Array value = arrays::clone(weight, dtype, MemoryCategory::weights);
+    // The cache would keep alive what the checkpoint is there to drop.
+    if (is_dropping_saves()) return value;
     casts_.emplace(storage.id(), Cast{weight.shared_storage(), storage.version(), weight.offset(),
                                       weight.strides(), stream, value});
     return value;
@@ -56,6 +61,7 @@ class CastCache {
 
 CastCache& cast_cache() {
   thread_local CastCache cache;
+  restore_after_dry_run(std::shared_ptr<CastCache>(std::shared_ptr<void>(), &cache));
   return cache;
 }
 
@@ -92,10 +98,21 @@ AutocastScope::~AutocastScope() { cast_cache().close_scope(); }
 Array operand(const Tensor& tensor, DType dtype) {
   const Array& array = array_of(tensor);
   if (array.dtype() == dtype) return array;
-  if (!is_weight(tensor)) return arrays::clone(array, dtype);
+  if (!is_weight(tensor)) {
+    Array cast = arrays::clone(array, dtype);
+    extend_recipe(cast, array, [dtype](const Array& source) { return arrays::clone(source, dtype); });
+    return cast;
+  }
+  const auto cast_weight = [dtype](const std::vector<Array>& weight) {
+    return arrays::clone(weight[0], dtype, MemoryCategory::weights);
+  };
+  if (save_policy().recompute_casts) {
+    Array cast = cast_weight({array});
+    offer_recipe_from_weight(cast, array, cast_weight);
+    return cast;
+  }
   const AutocastState& state = execution_state().autocast;
-  if (state.in_scope && state.cache) return cast_cache().get(array, dtype);
-  return arrays::clone(array, dtype, MemoryCategory::weights);
+  return state.in_scope && state.cache ? cast_cache().get(array, dtype) : cast_weight({array});
 }
 
 struct Autocast::Scope : AutocastScope {

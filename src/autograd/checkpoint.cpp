@@ -3,12 +3,15 @@
 #include <halftape/checkpoint.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <unordered_map>
 #include <vector>
 
 #include "autograd/autocast.h"
 #include "autograd/node.h"
+#include "autograd/offload.h"
+#include "autograd/recipe.h"
 #include "autograd/snapshots.h"
 #include "core/check.h"
 #include "core/state.h"
@@ -28,6 +31,8 @@ struct ReplayComplete {};
 
 class CheckpointSegment;
 
+std::atomic<std::uint64_t> frames_made = 0;
+
 /// A segment that this thread is running, forward or again.
 struct Frame {
   /// Tells apart saves whose lineage is the same, by their order.
@@ -43,6 +48,7 @@ struct Frame {
   bool rolled_back = false;
   std::int64_t slots_waiting = 0;
   Flags flags = {};
+  std::uint64_t id = ++frames_made;
 };
 
 thread_local Frame* innermost_frame = nullptr;
@@ -58,7 +64,9 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
   CheckpointSegment(const Tensors& inputs, std::function<void(const Tensors&)> function)
       : function_(std::move(function)),
         autocast_(execution_state().autocast),
-        random_(execution_state().random) {
+        random_(execution_state().random),
+        saving_(save_policy()),
+        module_(execution_state().module) {
     for (const Tensor& input : inputs) {
       Input& kept = inputs_.emplace_back();
       if (!input.defined()) continue;
@@ -84,7 +92,14 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
   void note_flag(const ReplayedFlag* flag, bool value) { flags_.try_emplace(flag, value); }
   Snapshots& snapshots() { return snapshots_; }
 
-  void restore() override {
+  void prefetch() override {
+    if (std::exchange(prefetched_, true)) return;
+    for (const Input& input : inputs_) {
+      if (input.slot) input.slot->prefetch();
+    }
+  }
+
+  void restore(SavedTensor&, std::string_view) override {
     const Tensors inputs = restore_inputs();
     if (!snapshots_.empty()) {
       const Snapshots::Rollback rollback(snapshots_);
@@ -159,6 +174,8 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
         std::ranges::count_if(slots_, [](const auto& entry) { return entry.second.is_waiting(); });
     const ScopedValue current(innermost_frame, &frame);
     const ScopedValue random(execution_state().random, random_);
+    const ScopedValue module(execution_state().module, module_);
+    const SaveScope saving(saving_);
     const AutocastScope autocast(autocast_);
     const GradMode recording(true);
     try {
@@ -171,6 +188,9 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
   std::function<void(const Tensors&)> function_;
   AutocastState autocast_;
   RandomState random_;
+  SavePolicy saving_;
+  const void* module_;
+  bool prefetched_ = false;
   Flags flags_;
   Snapshots snapshots_;
   std::vector<Input> inputs_;
@@ -180,17 +200,30 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 }  // namespace
 
 bool in_checkpoint() { return innermost_frame != nullptr; }
+bool is_dropping_saves() { return in_checkpoint() && !innermost_frame->replaying; }
+std::uint64_t innermost_segment() { return in_checkpoint() ? innermost_frame->id : 0; }
+
+bool is_open(std::uint64_t segment) {
+  const Frame* frame = innermost_frame;
+  while (frame != nullptr && frame->id != segment) frame = frame->outer;
+  return frame != nullptr || segment == 0;
+}
+
 bool is_recomputing() { return enclosing_replay() != nullptr; }
 
 std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
                                                bool needed) {
-  if (Frame* frame = innermost_frame) {
-    const std::uint64_t key = frame->key_for(hash_combine(cause, array.lineage()));
-    if (!frame->replaying) return needed ? frame->segment->add_empty_slot(key, op, array) : nullptr;
+  Frame* frame = innermost_frame;
+  const std::uint64_t key = frame != nullptr ? frame->key_for(hash_combine(cause, array.lineage())) : 0;
+  if (frame != nullptr && frame->replaying) {
     if (frame->segment->refill(key, array)) --frame->slots_waiting;
     if (frame->slots_waiting == 0) throw ReplayComplete();
   }
-  return needed ? std::make_shared<SavedTensor>(array) : nullptr;
+  if (!needed) return nullptr;
+  if (auto slot = save_as_recipe(array)) return slot;
+  if (is_dropping_saves()) return frame->segment->add_empty_slot(key, op, array);
+  if (auto slot = frame == nullptr && save_policy().offload ? save_on_host(array) : nullptr) return slot;
+  return std::make_shared<SavedTensor>(array);
 }
 
 bool prepare_write(const Array& target) {

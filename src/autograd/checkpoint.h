@@ -11,8 +11,14 @@
 namespace halftape {
 
 bool in_checkpoint();
+/// Whether ops are in a segment's forward, where what they save is dropped.
+bool is_dropping_saves();
+/// Names the innermost segment that this thread is running; 0 is none, and is always open.
+std::uint64_t innermost_segment();
+bool is_open(std::uint64_t segment);
 
-/// The slot for an array that `op` may need in backward: null unless `needed`, and empty inside a segment.
+/// The slot for an array that `op` may need in backward: null unless `needed`, and empty inside a segment or
+/// under a `SavePolicy` that drops it.
 /// `cause` is a hash of the op, its inputs and which of its saves this is. A replay takes what it is waiting
 /// for, needed or not, and throws to end itself once it has it all.
 std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,

@@ -7,9 +7,13 @@
 #include "autograd/stream_relay.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 namespace {
+
+/// About one transformer block: long enough to hide a copy from the host.
+constexpr std::size_t prefetch_nodes = 8;
 
 /// Adds into whichever of the two nothing else can see.
 Array add_gradients(const Array& a, const Array& b) {
@@ -91,7 +95,7 @@ bool Engine::wants(const Edge& edge) const {
 }
 
 void Engine::deliver(const Edge& edge, Array gradient) {
-  if (fills_leaves() && edge.node->leaf) return add_to_leaf(*edge.node->leaf, std::move(gradient));
+  if (fills_leaves() && edge.node->leaf) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
   std::vector<Array>& grads = visits_[position_.at(edge.node.get())].grads;
   grads.resize(edge.node->outputs.size());
   Array& total = grads[edge.output];
@@ -105,7 +109,10 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
 
   std::vector<Array> results(targets_ ? targets_->size() : 0);
   StreamRelay streams;
+  std::size_t prefetched = 0;
   for (Visit& pending : visits_) {
+    const std::size_t horizon = std::min(&pending - visits_.data() + prefetch_nodes + 1, visits_.size());
+    for (; prefetched < horizon; ++prefetched) prefetch(visits_[prefetched]);
     const std::shared_ptr<Node> node = std::move(pending.node);
     std::vector<Array> grads = std::move(pending.grads);
     for (std::size_t i = 0; pending.is_target && !grads.empty() && i < results.size(); ++i) {
@@ -113,9 +120,19 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
     }
     if (!pending.runs) continue;
     streams.continue_on(node->stream);
+    if (DryObserver* observer = dry_observer()) observer->on_node(node->sequence);
+    const ScopedValue module(execution_state().module, node->module);
     run_node(*node, std::move(grads));
   }
+  if (DryObserver* observer = dry_observer()) observer->on_backward_end();
   return results;
+}
+
+void Engine::prefetch(const Visit& visit) {
+  if (!visit.runs) return;
+  for (const auto& slot : visit.node->saved) {
+    if (slot) slot->prefetch();
+  }
 }
 
 void Engine::run_node(Node& node, std::vector<Array> grads) {

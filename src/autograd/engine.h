@@ -37,6 +37,7 @@ class Engine {
   void find_nodes(const Tensors& outputs);
   void mark_paths_to_targets();
   void check_can_run() const;
+  static void prefetch(const Visit& visit);
   void run_node(Node& node, std::vector<Array> grads);
 
   std::optional<std::vector<Edge>> targets_;

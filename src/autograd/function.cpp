@@ -11,9 +11,9 @@
 namespace halftape {
 namespace {
 
-class Recorder final : public ForwardContext {
+class ForwardRecorder final : public ForwardContext {
  public:
-  Recorder(Op& op, std::size_t inputs) : op_(op), inputs_(inputs) {}
+  ForwardRecorder(Op& op, std::size_t inputs) : op_(op), inputs_(inputs) {}
 
   bool needs_input_grad(std::size_t input) const override {
     return input < inputs_ && op_.needs_grad(static_cast<int>(input));
@@ -81,7 +81,7 @@ void give_all(Backward& pass, Tensors grads) {
 Tensors Function::operator()(const Tensors& inputs) const {
   check(forward && backward, name, ": a Function needs both a forward and a backward");
   Op op = Op::over(name, inputs);
-  Recorder context(op, inputs.size());
+  ForwardRecorder context(op, inputs.size());
   Tensors outputs = no_grad(std::cref(forward))(context, inputs);
 
   op.set_gradient([backward = backward, autocast = execution_state().autocast](Backward& pass) {

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <utility>
 
+#include "core/dry.h"
+
 namespace halftape {
 namespace {
 
@@ -24,7 +26,15 @@ std::shared_ptr<Node> Node::make(std::string_view name) {
   std::shared_ptr<Node> node(new Node, delete_without_recursion);
   node->name = name;
   node->sequence = nodes_made++;
+  node->module = execution_state().module;
   return node;
+}
+
+std::uint64_t Node::next_sequence() { return nodes_made; }
+
+Leaf& leaf_to_change(const std::shared_ptr<Node>& node) {
+  if (dry_state != nullptr) restore_after_dry_run(std::shared_ptr<Leaf>(node, node->leaf.get()));
+  return *node->leaf;
 }
 
 bool Edge::requires_grad() const { return node && (!node->leaf || node->leaf->requires_grad); }

@@ -49,6 +49,7 @@ struct Leaf {
 struct Node {
   /// Dropping the last reference to a long chain of these does not recurse.
   static std::shared_ptr<Node> make(std::string_view name);
+  static std::uint64_t next_sequence();
 
   std::string name;
   /// Larger than that of any node it depends on.
@@ -60,6 +61,7 @@ struct Node {
   /// Captures no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
   std::function<void(Backward&)> gradient;
   Stream stream;
+  const void* module = nullptr;
   std::unique_ptr<Leaf> leaf;
   bool scales_loss = false;
 
@@ -71,10 +73,13 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
   Array array;
   Edge edge;
   /// Set while a module's lazy tensor has no values.
-  std::unique_ptr<Shape> lazy_shape;
+  std::shared_ptr<const Shape> lazy_shape;
 
   Leaf* leaf() const { return edge.node ? edge.node->leaf.get() : nullptr; }
 };
+
+/// Call before changing a leaf, so that a dry run can undo it.
+Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
 inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array(); }

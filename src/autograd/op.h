@@ -9,6 +9,7 @@
 
 #include "autograd/backward.h"
 #include "autograd/node.h"
+#include "autograd/recipe.h"
 
 namespace halftape {
 
@@ -29,6 +30,10 @@ class Op {
   /// Each call takes the next index of `Backward::saved`, even if it saves nothing.
   void save(const Array& array) { save_if(true, array); }
   void save_if(bool needed, const Array& array);
+  /// Lets later ops drop `output`, which `remake` can compute from what this op has saved.
+  void offer_recipe(const Array& output, Remake remake) const {
+    if (recording()) halftape::offer_recipe(output, node_->saved, std::move(remake));
+  }
   /// Declares the settings that the result depends on, so that a replay notices if one has changed.
   template <class... Settings>
   void depends_on(const Settings&... settings) {

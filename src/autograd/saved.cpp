@@ -10,7 +10,7 @@ void SavedTensor::set(const Array& value) {
 }
 
 const Array& SavedTensor::get(std::string_view op) {
-  if (!has_value()) restorer_->restore();
+  if (!has_value()) restorer_->restore(*this, op);
   const std::uint64_t version = value_.storage().version();
   check(version == version_, "backward: a ", value_.dtype(), ' ', value_.shape(), " tensor that ", op,
         " saved has been written in place since (expected version ", version_, ", got ", version, ")");

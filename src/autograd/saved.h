@@ -8,12 +8,16 @@
 
 namespace halftape {
 
-/// A way to get a saved tensor back instead of keeping it.
+class SavedTensor;
+
+/// A way to get a saved tensor back instead of keeping it: a checkpoint, a recipe or a copy on the host.
 class Restorer {
  public:
   virtual ~Restorer() = default;
-  /// Gives a value to every empty slot that relies on this restorer.
-  virtual void restore() = 0;
+  /// Gives a value to the slot, and perhaps to others that rely on this restorer.
+  virtual void restore(SavedTensor& slot, std::string_view op) = 0;
+  /// Backward will soon ask. Starts any copy from the host.
+  virtual void prefetch() = 0;
 };
 
 /// A slot on the tape for one array that backward needs: either kept, or empty until it is restored.
@@ -26,6 +30,9 @@ class SavedTensor {
   void set(const Array& value);
   /// Restores the value if need be, and checks that nothing has written to it since it was saved.
   const Array& get(std::string_view op);
+  void prefetch() {
+    if (!has_value()) restorer_->prefetch();
+  }
   void drop_if_restorable() {
     if (restorer_) value_ = {};
   }

@@ -35,7 +35,7 @@ class Snapshots {
   static std::shared_ptr<Storage> duplicate(const std::shared_ptr<Storage>& storage) {
     const Array bytes(storage, {static_cast<std::int64_t>(storage->owned_bytes())}, {1}, DType::u8);
     const Array copy = arrays::clone(bytes, DType::u8);
-    copy.storage().copy_history(*storage);
+    copy.storage().set_history(storage->history());
     return copy.shared_storage();
   }
 

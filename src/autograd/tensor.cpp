@@ -5,6 +5,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 
@@ -21,7 +22,12 @@ std::int64_t Tensor::numel() const { return impl().array.numel(); }
 DType Tensor::dtype() const { return impl().array.dtype(); }
 Device Tensor::device() const { return impl().array.device(); }
 bool Tensor::is_contiguous() const { return impl().array.is_contiguous(); }
-void* Tensor::data_ptr() const { return impl().array.buffer().data; }
+void* Tensor::data_ptr() const {
+  check(dry_state == nullptr,
+        "data_ptr: a dry run has no memory to point to; skip this code when is_dry_run()");
+  return impl().array.buffer().data;
+}
+
 void Tensor::mark_modified() const { impl().array.storage().mark_written(); }
 
 void Tensor::record_stream(const Stream& stream) const {
@@ -42,7 +48,7 @@ Tensor Tensor::set_requires_grad(bool value) const {
     edge.node->leaf = std::make_unique<Leaf>();
     edge.node->outputs = {TensorMeta::of(impl().array)};
   }
-  edge.node->leaf->requires_grad = value;
+  leaf_to_change(edge.node).requires_grad = value;
   return *this;
 }
 
@@ -52,7 +58,7 @@ Tensor Tensor::grad() const {
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
-  Leaf* leaf = impl().leaf();
+  Leaf* leaf = impl().leaf() != nullptr ? &leaf_to_change(impl().edge.node) : nullptr;
   if (gradient.defined()) {
     check(leaf != nullptr, "set_grad: expected a leaf that requires a gradient");
     check(gradient.shape() == shape() && gradient.dtype() == dtype() && gradient.device() == device(),
@@ -66,6 +72,8 @@ void Tensor::set_grad(const Tensor& gradient) const {
 }
 
 void Tensor::read(void* destination, DType dtype, std::int64_t count) const {
+  check(dry_state == nullptr, "a dry run computes no values, but this code reads those of a ", shape(),
+        " tensor; skip it when is_dry_run()");
   check(numel() == count, "item: expected one element, got shape ", shape());
   const Array out(std::make_shared<Storage>(destination, Device::cpu(), nullptr), shape(),
                   row_major_strides(shape()), dtype);

@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "backend/arrays.h"
+#include "core/dry.h"
 #include "core/gpu.h"
 
 namespace halftape::arrays {
@@ -9,7 +10,8 @@ namespace {
 /// Between contiguous arrays of one shape and type, on any devices.
 void copy_bytes(const Array& out, const Array& source) {
   const std::size_t bytes = out.numel() * size_of(out.dtype());
-  if (bytes == 0) return;
+  if (DryObserver* observer = dry_observer()) observer->on_work({.bytes = 2 * static_cast<double>(bytes)});
+  if (bytes == 0 || dry_state != nullptr) return;
   if (out.device().is_cpu() && source.device().is_cpu()) {
     std::memmove(out.buffer().data, source.buffer().data, bytes);
     return;

@@ -40,7 +40,8 @@ void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& o
     if (!options.accumulate) fill(out, 0);
     return;
   }
-  if (a.dtype() == DType::bf16 && out.device().is_cuda() && !gpu::properties(out.device()).supports_bf16) {
+  if (a.dtype() == DType::bf16 && out.device().is_cuda() &&
+      !gpu::properties_or_stand_in(out.device()).supports_bf16) {
     return gemm_widened(out, a, b, options);
   }
   const Array left = as_matrix(a) ? a : contiguous(a);

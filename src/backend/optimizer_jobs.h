@@ -2,6 +2,7 @@
 
 #include <halftape/optim.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -20,12 +21,13 @@ inline constexpr std::int64_t optimizer_chunk = 16384;
 struct ParameterSlot {
   float* value = nullptr;
   const float* grad = nullptr;
-  float* first_moment = nullptr;  ///< Null where the rule has none, like the next.
-  float* second_moment = nullptr;
+  void* first_moment = nullptr;  ///< Null where the rule has none, like the next.
+  void* second_moment = nullptr;
   std::int64_t* steps = nullptr;
   const float* lr = nullptr;
   std::int64_t count = 0;
   float weight_decay = 0;
+  std::uint32_t position = 0;  ///< Among the optimiser's parameters.
 
   constexpr std::int64_t chunks() const { return (count + optimizer_chunk - 1) / optimizer_chunk; }
 };
@@ -125,12 +127,35 @@ struct AdamWRule {
 
 using UpdateRule = std::variant<SgdRule, AdamWRule>;
 
+HT_HOST_DEVICE std::uint32_t scramble(std::uint32_t x) {
+  x = (x ^ x >> 16) * 0x85EBCA6B;
+  x = (x ^ x >> 13) * 0xC2B2AE35;
+  return x ^ x >> 16;
+}
+
+HT_HOST_DEVICE std::uint32_t rounding_key(const ParameterSlot& slot, std::int64_t step) {
+  return scramble(scramble(static_cast<std::uint32_t>(step)) + slot.position);
+}
+
+/// Rounds both moments to BF16, up with the chance that keeps their mean. To nearest, a change of under 1/256
+/// would be lost every time. The noise follows from the step and the element, so it needs no state.
+HT_HOST_DEVICE void round_at_random(float& first, float& second, std::uint32_t key, std::int64_t element) {
+  const std::uint32_t noise = scramble(key + static_cast<std::uint32_t>(element) * 0x9E3779B9);
+  const auto rounded = [](float value, std::uint32_t low_bits) {
+    const float result = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + low_bits) & 0xFFFF0000);
+    return math::is_nan(value) ? value : result;
+  };
+  first = rounded(first, noise & 0xFFFF);
+  second = rounded(second, noise >> 16);
+}
+
 /// Unless skipped, updates every slot and counts its step.
 struct UpdateJob {
   std::span<const ParameterSlot> slots;
   UpdateRule rule;
   const bool* skipped = nullptr;
   const StepFactors* factors = nullptr;
+  DType moment_dtype = DType::f32;
 };
 
 struct LossScaleJob {

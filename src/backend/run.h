@@ -2,18 +2,27 @@
 
 #include <halftape/device.h>
 
+#include "array/array.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cuda/cuda.h"
+#include "backend/cuda/workspace.h"
+#include "backend/work.h"
 
 namespace halftape {
 
-/// The one door to the back ends: all arithmetic in the library passes through here.
+/// The one door to the back ends: all arithmetic in the library passes through here. In a dry run a job takes
+/// its workspace and does nothing else.
 template <class Job>
 void run(Device device, const Job& job) {
+  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(job));
+  if (device.is_cpu()) return cpu::run(job);
+
+  const std::int64_t bytes = cuda::workspace_bytes(device, job);
+  const Array workspace =
+      bytes > 0 ? Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace) : Array();
   if constexpr (HALFTAPE_CUDA != 0) {
-    if (device.is_cuda()) return cuda::run(device, job);
+    if (dry_state == nullptr) cuda::run(device, job, workspace.buffer().data);
   }
-  cpu::run(job);
 }
 
 }  // namespace halftape

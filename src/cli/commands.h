@@ -5,6 +5,8 @@
 namespace halftape::cli {
 
 void add_train_command(CLI::App& app);
+void add_plan_command(CLI::App& app);
+void add_sweep_command(CLI::App& app);
 void add_info_command(CLI::App& app);
 
 }  // namespace halftape::cli

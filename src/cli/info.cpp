@@ -4,14 +4,12 @@
 #include <halftape/memory_monitor.h>
 
 #include <memory>
-#include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/json.h"
 
 namespace halftape::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json describe(Device device) {
   Json entry{{"device", to_string(device)}};

@@ -28,6 +28,7 @@ void note(int signal) {
 void defer_interrupts() {
   std::signal(SIGINT, note);
   std::signal(SIGTERM, note);
+  if (std::signal(SIGHUP, note) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // As under nohup.
 }
 
 int pending_interrupt() { return pending; }

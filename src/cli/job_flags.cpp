@@ -130,8 +130,11 @@ void add_memory_flags(const KeyFlags& keys) {
   keys.plain("--device", "device", "NAME", "auto (default), cpu, cuda or cuda:N", {check_device, ""});
   keys.plain("--precision", "precision", "NAME", "Default: bf16, or fp16 on a GPU without it",
              one_of({"fp32", "bf16", "fp16"}));
-  keys.plain("--recompute", "recompute", "SHARE",
-             "none (default), all, or the ratio of blocks to recompute in backward", {check_ratio, ""});
+  keys.plain("--optimizer-state", "optimizer.state_dtype", "NAME",
+             "fp32 (default), or bf16 with stochastic rounding", one_of({"fp32", "bf16"}));
+  keys.command->add_flag_callback(
+      "--no-offload", [settings = keys.settings] { settings->set("offload", false); },
+      "Keep the planner from using pinned host memory");
   keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);
 }
 
@@ -154,6 +157,21 @@ void add_optimizer_flags(const KeyFlags& keys) {
 
 }  // namespace
 
+std::string check_size(const std::string& text) {
+  try {
+    parse_bytes(text);
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void add_path_flag(CLI::App& command, const char* flag, std::filesystem::path& path, const char* type,
+                   const char* help) {
+  const auto set = [&path](const std::string& text) { path = text; };
+  command.add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
+}
+
 std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
   auto flags = std::make_shared<JobFlags>();
   train::JobOptions& job = flags->job;
@@ -166,29 +184,39 @@ std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
                    : "expected a flag or key=value, got '" + text + "'";
       });
   command.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  const auto add_path = [&](const char* flag, std::filesystem::path& path, const char* type,
-                            const char* help) {
-    const auto set = [&path](const std::string& text) { path = text; };
-    command.add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
-  };
-  add_path("--config", job.config_file, "FILE", "A YAML config, which flags and overrides go on top of");
+  add_path_flag(command, "--config", job.config_file, "FILE",
+                "A YAML config, which flags and overrides go on top of");
 
   const KeyFlags keys{&command, &job.settings};
   add_model_flags(keys);
   add_data_flags(keys);
   add_memory_flags(keys);
   add_optimizer_flags(keys);
+  return flags;
+}
+
+void add_run_flags(CLI::App& command, JobFlags& flags) {
+  train::JobOptions& job = flags.job;
+  const KeyFlags keys{&command, &job.settings};
+  keys.group("Memory and speed");
+  keys.plain("--recompute", "recompute", "SHARE",
+             "none, all, or the ratio of blocks to recompute in backward", {check_ratio, ""});
+  const auto check_budget = [](const std::string& text) {
+    return lower_case(text) == "auto" ? "" : check_size(text);
+  };
+  keys.plain("--budget", "budget", "SIZE", "Plan for, and cap, reserved memory: 2GiB, 800m or auto",
+             {check_budget, ""});
+  keys.path("--plan", "plan", "FILE", "Follow a plan from plan --save");
 
   keys.group("Output");
   keys.path("--out", "out", "DIR", "Save a Hugging Face folder, the training state and metrics there");
   keys.count("--save-every", "save_every",
              "Steps between saves; 0 is only at the end and on Ctrl-C (default)", 0);
-  add_path("--resume", job.resume, "DIR",
-           "Carry on from a saved run, with its settings, and keep saving there");
+  add_path_flag(command, "--resume", job.resume, "DIR",
+                "Carry on from a saved run, with its settings, and keep saving there");
   command.add_flag("--overwrite", job.overwrite, "Let --out replace another model");
   keys.count("--sample", "sample", "Bytes of text to generate at the end (default: 200)", 0);
-  command.add_flag("--json", flags->json, "Print one JSON object on stdout");
-  return flags;
+  command.add_flag("--json", flags.json, "Print one JSON object on stdout");
 }
 
 }  // namespace halftape::cli

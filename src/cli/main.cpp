@@ -23,6 +23,8 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", HALFTAPE_VERSION);
   app.require_subcommand(0, 1);
   halftape::cli::add_train_command(app);
+  halftape::cli::add_plan_command(app);
+  halftape::cli::add_sweep_command(app);
   halftape::cli::add_info_command(app);
   try {
     app.parse(argc, argv);
@@ -34,8 +36,9 @@ int run(int argc, char** argv) {
     return report(fmt::format("{} (see --help)", error.what()), usage_error);
   }
   if (std::fflush(stdout) != 0) return report("cannot write to standard output", input_error);
-  return app.get_subcommands().empty() ? report("expected a command, train or info (see --help)", usage_error)
-                                       : 0;
+  return app.get_subcommands().empty()
+             ? report("expected a command, train, plan, sweep or info (see --help)", usage_error)
+             : 0;
 }
 
 }  // namespace

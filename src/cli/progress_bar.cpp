@@ -13,7 +13,7 @@ ProgressBar::ProgressBar(std::string heading, std::int64_t done, std::int64_t to
       done_before_(done),
       total_(total),
       on_terminal_(isatty(STDERR_FILENO) != 0) {
-  if (on_terminal_) fmt::print(stderr, "{}", std::exchange(heading_, {}));
+  if (on_terminal_) std::fputs(std::exchange(heading_, {}).c_str(), stderr);
   // The library's messages take the bar's line, and it is drawn again below them.
   log_ = set_log_sink([this](LogLevel level, std::string_view message) {
     if (std::exchange(line_open_, false)) std::fputs("\r\x1b[K", stderr);
@@ -41,10 +41,9 @@ void ProgressBar::show(std::int64_t done, std::string_view status) {
       fmt::format("[{:.<{}}] {}/{}  {}  {}:{:02} left", std::string(width * done / total_, '#'), width, done,
                   total_, status, left / 60, left % 60);
   line_open_ = on_terminal_;
-  if (on_terminal_)
-    fmt::print(stderr, "\r{}\x1b[K", line);
-  else
-    fmt::print(stderr, "{}{}\n", std::exchange(heading_, {}), line);
+  // Unlike fmt::print, this does not end the run when nobody is reading.
+  std::fputs((on_terminal_ ? '\r' + line + "\x1b[K" : std::exchange(heading_, {}) + line + '\n').c_str(),
+             stderr);
 }
 
 }  // namespace halftape::cli

@@ -3,19 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <span>
+
+#include "cli/json.h"
 
 namespace halftape::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-/// A byte-level model can emit broken UTF-8, which becomes U+FFFD.
-std::string dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
-/// It can emit control codes too, which a terminal must not obey.
+/// A byte-level model can emit control codes, which a terminal must not obey.
 std::string printable(std::string bytes) {
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     const auto byte = static_cast<unsigned char>(bytes[i]);
@@ -62,10 +58,6 @@ void print_json(const TrainSummary& summary) {
   const train::JobReport& report = summary.report;
   Json val_losses = Json::array();
   for (const auto& [step, loss] : report.val_losses) val_losses.push_back({{"step", step}, {"loss", loss}});
-  Json by_category;
-  for (const MemoryCategory category : memory_categories) {
-    by_category[std::string(to_string(category))] = report.memory.at_peak[category];
-  }
   fmt::print("{}\n", dump({{"device", to_string(summary.device)},
                            {"precision", summary.precision},
                            {"parameters", summary.parameters},
@@ -77,7 +69,7 @@ void print_json(const TrainSummary& summary) {
                            {"tokens_per_s", report.tokens_per_s},
                            {"peak_bytes", report.memory.peak_bytes},
                            {"peak_reserved_bytes", report.memory.peak_reserved_bytes},
-                           {"peak_bytes_by_category", by_category},
+                           {"peak_bytes_by_category", by_category(report.memory.at_peak)},
                            {"skipped_steps", summary.skipped_steps},
                            {"interrupted", summary.interrupted},
                            {"sample", summary.sample}}));

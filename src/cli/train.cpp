@@ -10,6 +10,7 @@
 #include "cli/job_flags.h"
 #include "cli/progress_bar.h"
 #include "cli/summary.h"
+#include "core/check.h"
 
 namespace halftape::cli {
 namespace {
@@ -23,11 +24,12 @@ std::string heading(const train::Job& job, const TrainSummary& summary) {
   if (summary.device.is_cpu() && cuda_device_count() == 0)
     hardware += "; no CUDA: " + cuda_unavailable_reason();
   const std::int64_t done = job.trainer().steps();
-  return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} {}\n{}",
+  return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} {}\n{}{}",
                      job.config().get("pretrained", job.config().get<std::string>("preset")),
                      summary.parameters, summary.precision, to_string(summary.device), hardware,
                      job.data().name(), job.data().size(), job.data().is_text() ? "bytes" : "tokens",
-                     done > 0 ? fmt::format("Resuming after step {}\n", done) : "");
+                     done > 0 ? fmt::format("Resuming after step {}\n", done) : "",
+                     job.plan() ? concat("Following the ", *job.plan(), '\n') : "");
 }
 
 train::JobReport run_with_progress(train::Job& job, const TrainSummary& summary) {
@@ -47,7 +49,7 @@ std::string sample_text(const train::Job& job) {
   for (std::int64_t i = 0; i < std::min(prompt_length, job.data().size()); ++i)
     tokens.push_back(job.data()[i]);
   const DType precision = job.trainer().precision();
-  const Autocast autocast({.dtype = precision, .enabled = is_half(precision)});
+  const Autocast autocast({.dtype = precision, .enabled = is_half(precision), .cache = !job.plan()});
   const auto drawn = job.model().generate(
       tokens, {.count = count, .context = job.config().get<std::int64_t>("seq"), .vocab_limit = 256});
   tokens.insert(tokens.end(), drawn.begin(), drawn.end());
@@ -55,7 +57,8 @@ std::string sample_text(const train::Job& job) {
 }
 
 void run_training(const JobFlags& flags) {
-  std::signal(SIGXFSZ, SIG_IGN);  // A write past the limit on file size then fails like any other.
+  // These writes then fail like any other. Ctrl-C also ends a `tee` that reads the progress.
+  for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
   train::Job job(flags.job);
   TrainSummary summary{job.device(), job.config().get<std::string>("precision"),
                        job.config().get<std::string>("out", "")};
@@ -78,6 +81,7 @@ void run_training(const JobFlags& flags) {
 void add_train_command(CLI::App& app) {
   CLI::App& train = *app.add_subcommand("train", "Train or fine-tune a GPT");
   const std::shared_ptr<JobFlags> flags = add_job_flags(train);
+  add_run_flags(train, *flags);
   train.callback([flags] { run_training(*flags); });
 }
 

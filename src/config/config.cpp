@@ -16,8 +16,8 @@ namespace {
 
 /// YAML's spelling of a number, as `from_chars` wants it.
 std::string bare_number(std::string text) {
-  std::erase(text, '_');
-  if (text.starts_with('+')) text.erase(0, 1);
+  if (!text.starts_with('_')) std::erase(text, '_');
+  if (text.starts_with('+') && !text.starts_with("+-")) text.erase(0, 1);
   const std::string word = lower_case(text);
   if (word == ".inf" || word == "-.inf" || word == ".nan") std::erase(text, '.');
   return text;
@@ -34,7 +34,6 @@ std::string spell(double value) {
 Config::Config(NodePointer root) : root_(std::move(root)), node_(root_) {}
 Config::Config() : Config(share({.kind = Node::Kind::map})) {}
 Config::Config(std::nullopt_t) : Config(share({})) {}
-Config::Config(bool value) : Config(plain(value ? "true" : "false")) {}
 Config::Config(double value) : Config(plain(spell(value))) {}
 Config::Config(const std::string& text)
     : Config(share({.kind = Node::Kind::scalar, .text = text, .quoted = true, .literal = true})) {}
@@ -42,6 +41,14 @@ Config::Config(const std::string& text)
 Config Config::plain(std::string text) {
   return Config(share({.kind = Node::Kind::scalar, .text = std::move(text)}));
 }
+
+Config Config::list(const std::vector<Config>& items) {
+  Node node{.kind = Node::Kind::list};
+  for (const Config& item : items) node.put(std::to_string(node.keys.size()), item.detached());
+  return Config(share(std::move(node)));
+}
+
+NodePointer Config::detached() const { return path_.empty() ? node_ : resolved().node_; }
 
 Config Config::parse(std::string_view yaml, const std::string& name) {
   return Config(parse_yaml(yaml, name));
@@ -58,7 +65,13 @@ bool Config::is_null() const { return !node_ || node_->kind == Node::Kind::null;
 bool Config::is_map() const { return node_ && node_->kind == Node::Kind::map; }
 bool Config::is_list() const { return node_ && node_->kind == Node::Kind::list; }
 std::vector<std::string> Config::keys() const { return node_ ? node_->keys : Keys(); }
-std::string Config::where() const { return describe_place(node_ ? node_.get() : root_.get(), path_); }
+
+std::string Config::where(const std::string& key) const {
+  Keys path = path_;
+  if (!key.empty()) path.push_back(key);
+  const NodePointer child = node_ ? node_->child(key) : nullptr;
+  return describe_place((child ? child : node_ ? node_ : root_).get(), path);
+}
 
 std::vector<Config> Config::values() const {
   Resolver resolver;
@@ -81,6 +94,7 @@ Config Config::operator[](std::string_view path) const {
   Config part = *this;
   for (const std::string& key : split_path(path)) {
     const NodePointer parent = part.node_;
+    if (parent && parent->kind == Node::Kind::scalar) part.refuse(concat("a map with the key '", key, "'"));
     part = resolver.descend(std::move(part), {key});
     if (!part.node_ && parent && parent->strict) refuse_unknown_key(*parent, parent.get(), part.path_);
   }
@@ -88,6 +102,7 @@ Config Config::operator[](std::string_view path) const {
 }
 
 void Config::refuse(const std::string& expected) const {
+  if (node_ && node_->is_missing()) refuse_at(*this, "a value is required here");
   if (!node_) refuse_at(*this, "expected ", expected, ", but there is no such key");
   const std::string found = is_null()   ? "null"
                             : is_map()  ? "a map"
@@ -121,7 +136,7 @@ double Config::as_real() const {
 }
 
 std::string Config::as_text() const {
-  if (!node_ || node_->kind != Node::Kind::scalar) refuse("text");
+  if (!node_ || node_->kind != Node::Kind::scalar || node_->is_missing()) refuse("text");
   return node_->text;
 }
 
@@ -130,9 +145,13 @@ std::vector<Config> Config::list_items() const {
   return values();
 }
 
-Config Config::resolved() const { return Config(Resolver().expand(*this)); }
+Config Config::resolved() const { return Config(Resolver().expand(*this, false)); }
 
-bool Config::interpolates(std::string_view path) const { return Resolver::mentions(*this, split_path(path)); }
+std::vector<std::string> Config::interpolated_paths() const {
+  std::vector<std::string> paths;
+  Resolver::list_references(*this, paths);
+  return paths;
+}
 
 std::string Config::to_yaml() const { return emit_yaml(node_ ? *node_ : Node()); }
 

@@ -42,6 +42,7 @@ NodePointer edit(const NodePointer& node, const Keys& path, std::size_t depth, b
 }
 
 NodePointer merged(const NodePointer& base, const NodePointer& other, Keys path) {
+  if (base && base->kind != Node::Kind::null && other->is_missing()) return base;
   if (!base || base->kind != Node::Kind::map) return other;
   if (other->kind != Node::Kind::map) return adopted_by(*base, other);
   Node copy = *base;
@@ -83,15 +84,14 @@ void Config::set_struct(bool strict, std::string_view path) & {
 }
 
 void Config::set(std::string_view path, const Config& value) & {
-  // A part of another config cannot take that one's interpolations along.
-  const NodePointer node = value.path_.empty() ? value.node_ : value.resolved().node_;
+  const NodePointer node = value.detached();
   replace(edit(root_, place_of(path), 0, false,
                [&](const NodePointer& old) { return old ? adopted_by(*old, node) : node; }));
 }
 
 void Config::merge(const Config& other) & {
   if (other.is_null()) return;
-  const NodePointer node = other.path_.empty() ? other.node_ : other.resolved().node_;
+  const NodePointer node = other.detached();
   replace(edit(root_, path_, 0, false, [&](const NodePointer& old) { return merged(old, node, path_); }));
 }
 
@@ -100,7 +100,8 @@ void Config::apply_override(std::string_view assignment) & {
   const std::size_t equals = assignment.find('=');
   const std::string_view action = assignment.substr(0, signs);
   const std::string_view key = assignment.substr(signs, equals - signs);
-  const std::string name = concat("the override '", assignment, '\'');
+  const std::string name =
+      concat("the override '", assignment.substr(assignment.starts_with("++") ? 2 : 0), '\'');
   const bool assigns = equals != std::string_view::npos;
   check(!split_path(key).empty() &&
             (assigns ? action.empty() || action == "+" || action == "++" : action == "~"),
@@ -110,7 +111,12 @@ void Config::apply_override(std::string_view assignment) & {
   check(action != "+" || !contains(key), name, ": '", key, "' is there already; to change it, drop the +");
 
   const Keys path = place_of(key);
-  const NodePointer value = assigns ? parse_yaml(assignment.substr(equals + 1), name) : nullptr;
+  const std::string_view text = assigns ? assignment.substr(equals + 1) : "";
+  // An empty shell variable, and text that YAML would cut at a comment, are unlikely to be meant.
+  check(!assigns || !text.empty(), name, ": it has no value; for none, write null");
+  check(text.find(" #") == std::string_view::npos || text.find_first_of("'\"") == 0, name,
+        ": put a value with # in quotes");
+  const NodePointer value = assigns ? parse_yaml(text, name) : nullptr;
   const auto change = [&](const NodePointer& old) {
     if (!value || !old) return NodePointer(value);
     return action.empty() ? merged(old, value, path)

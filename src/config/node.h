@@ -11,6 +11,8 @@ namespace halftape::config {
 
 inline constexpr std::size_t max_text_bytes = std::size_t{1} << 20;
 inline constexpr std::size_t max_depth = 64;
+/// Of a key with those above it, and of what an interpolation names.
+inline constexpr std::size_t max_path_bytes = 1024;
 /// Counted with every alias and interpolation expanded.
 inline constexpr std::size_t max_nodes = 100000;
 
@@ -23,6 +25,7 @@ struct Node {
   enum class Kind { null, scalar, list, map };
 
   bool has_children() const { return kind == Kind::list || kind == Kind::map; }
+  bool is_missing() const { return text == "?\?\?" && !literal; }
   /// Null if there is none.
   NodePointer child(const std::string& key) const;
   /// Adds or replaces a child; null removes it.

@@ -29,6 +29,7 @@ Piece take_piece(std::string_view& rest, const Config& part) {
 
   const std::size_t end = rest.find('}');
   if (end == std::string_view::npos) refuse_at(part, "an interpolation has no closing }");
+  if (end > max_path_bytes) refuse_at(part, "an interpolation is longer than ", max_path_bytes, " bytes");
   std::string_view reference = rest.substr(0, end);
   rest.remove_prefix(end + 1);
   if (reference.find_first_of(":$") != std::string_view::npos)
@@ -80,20 +81,19 @@ Keys Resolver::path_named(const Config& from, std::string_view reference) {
   return path;
 }
 
-bool Resolver::mentions(const Config& part, const Keys& path) {
-  if (!part.node_) return false;
+void Resolver::list_references(const Config& part, std::vector<std::string>& paths) {
+  if (!part.node_) return;
   for (std::string_view rest = part.node_->text; !rest.empty() && !part.node_->literal;) {
-    const Piece piece = take_piece(rest, part);
-    if (!piece.reference) continue;
-    const Keys named = path_named(part, *piece.reference);
-    if (std::ranges::mismatch(path, named).in1 == path.end()) return true;
+    if (const auto reference = take_piece(rest, part).reference)
+      paths.push_back(join_path(path_named(part, *reference)));
+    if (paths.size() > max_nodes) refuse_at(part, "there are more than ", max_nodes, " interpolations");
   }
-  return std::ranges::any_of(part.node_->keys, [&](const std::string& key) {
+  for (const std::string& key : part.node_->keys) {
     Config child = part;
     child.path_.push_back(key);
     child.node_ = part.node_->child(key);
-    return mentions(child, path);
-  });
+    list_references(child, paths);
+  }
 }
 
 Config Resolver::look_up(const Config& from, std::string_view reference) {
@@ -106,9 +106,9 @@ Config Resolver::look_up(const Config& from, std::string_view reference) {
 
 Config Resolver::follow(Config part) {
   const NodePointer node = part.node_;
-  if (!node || node->kind != Node::Kind::scalar || node->literal) return part;
-  if (node->text == "???") refuse_at(part, "a value is required here");
-  if (node->text.find("${") == std::string::npos) return part;
+  if (!node) return part;
+  spend(part, node->text.size() / 64);
+  if (node->literal || node->text.find("${") == std::string::npos) return part;
 
   const Visit visit(following_, part.path_, part);
   Node spelt = *node;
@@ -122,7 +122,7 @@ Config Resolver::follow(Config part) {
       if (is_first && piece.text.empty() && rest.empty()) return target;
       if (target.node_->kind != Node::Kind::scalar)
         refuse_at(part, "${", *piece.reference, "} is inside text, so it must name a scalar");
-      piece.text += target.node_->text;
+      piece.text += target.as<std::string>();
     }
     spend(part, piece.text.size() / 64);
     spelt.text += piece.text;
@@ -140,13 +140,14 @@ Config Resolver::descend(Config part, const Keys& path) {
   return part;
 }
 
-NodePointer Resolver::expand(const Config& part) {
+NodePointer Resolver::expand(const Config& part, bool allow_missing) {
   if (!part.node_) return share({});
-  spend(part, 1 + part.node_->text.size() / 64);
+  if (part.node_->is_missing() && !allow_missing) refuse_at(part, "a value is required here");
+  spend(part, 1);
   if (!part.node_->has_children()) return part.node_;
   const Visit visit(expanding_, part.path_, part);
   Node copy = *part.node_;
-  for (auto& [key, child] : copy.children) child = expand(descend(part, {key}));
+  for (auto& [key, child] : copy.children) child = expand(descend(part, {key}), allow_missing);
   return share(std::move(copy));
 }
 

@@ -17,10 +17,10 @@ class Resolver {
   /// Follows each step, so a path may lead through an interpolation.
   Config descend(Config part, const Keys& path);
   /// A copy with no interpolation left in it.
-  NodePointer expand(const Config& part);
+  NodePointer expand(const Config& part, bool allow_missing);
 
-  /// Whether an interpolation in `part`, as it is written, names `path` or something inside it.
-  static bool mentions(const Config& part, const Keys& path);
+  /// Adds the paths that the interpolations in `part` name, without following them.
+  static void list_references(const Config& part, std::vector<std::string>& paths);
 
  private:
   static Keys path_named(const Config& from, std::string_view reference);

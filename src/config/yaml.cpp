@@ -11,7 +11,7 @@
 #include <sstream>
 
 #include "config/resolver.h"
-#include "core/check.h"
+#include "core/text.h"
 
 namespace halftape::config {
 namespace {
@@ -33,6 +33,8 @@ class Builder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    if (tag.size() > 1 && !tag.starts_with("tag:yaml.org"))
+      refuse(mark, concat("the tag ", tag, " is not supported"));
     const bool quoted = tag == "!" || tag.ends_with(":str");
     add(mark, anchor,
         {share({Node::Kind::scalar, text, quoted, false, false, source_}), 1 + text.size() / 64});
@@ -127,6 +129,12 @@ class Builder final : public YAML::EventHandler {
     } else {
       if (built.node->kind != Node::Kind::scalar) refuse(mark, "expected a key to be a name");
       parent.key = built.node->text;
+      std::size_t path_bytes = 0;
+      for (const Open& outer : open_) path_bytes += outer.key ? outer.key->size() : 0;
+      if (path_bytes > max_path_bytes) {
+        parent.key.reset();
+        refuse(mark, concat("a path is longer than ", max_path_bytes, " bytes"));
+      }
       if (parent.node.child(*parent.key)) refuse(mark, "the key is given twice");
     }
   }
@@ -155,21 +163,30 @@ void emit(YAML::Emitter& out, const Node& node) {
   }
 }
 
-}  // namespace
-
-NodePointer parse_yaml(std::string_view text, const std::string& name) {
+NodePointer build_tree(const std::string& text, const std::string& name) {
   Builder builder(name);
-  const std::string place = describe_place(builder.root().get(), {});
-  check(text.size() <= max_text_bytes, place, " is over the limit of ", format_bytes(max_text_bytes));
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(text);
   try {
     YAML::Parser parser(stream);
     if (parser.HandleNextDocument(builder)) parser.HandleNextDocument(builder);
   } catch (const YAML::Exception& error) {
-    throw ConfigError(
-        concat(place, " is damaged or not valid: ", error.msg, " (line ", error.mark.line + 1, ')'));
+    throw ConfigError(concat(name.empty() ? "the config" : name, " is damaged or not valid: ", error.msg,
+                             " (line ", error.mark.line + 1, ')'));
   }
   return builder.root();
+}
+
+}  // namespace
+
+NodePointer parse_yaml(std::string_view text, const std::string& name) {
+  check(text.size() <= max_text_bytes, name.empty() ? "the config" : name, " is over the limit of ",
+        format_bytes(max_text_bytes));
+  // yaml-cpp decodes UTF-16 itself.
+  if (text.find('\0') != std::string_view::npos) return build_tree(std::string(text), name);
+  const std::string lines = with_lf_line_ends(std::string(text));
+  // It lets a quotation that is never closed swallow the rest, unless the text ends in mid-line.
+  build_tree(lines.substr(0, lines.find_last_not_of(" \t\n") + 1), name);
+  return build_tree(lines, name);
 }
 
 std::string emit_yaml(const Node& node) {

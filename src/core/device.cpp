@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "core/check.h"
+#include "core/dry.h"
 #include "core/gpu.h"
 #include "core/state.h"
 #include "core/text.h"
@@ -32,8 +33,14 @@ Device Device::parse(std::string_view text) {
 std::string to_string(Device device) { return device.is_cpu() ? "cpu" : concat("cuda:", device.index()); }
 std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
 
+const DeviceProperties& gpu::properties_or_stand_in(Device device) {
+  return dry_state != nullptr && device.index() >= cuda_device_count() ? dry_state->absent_gpu
+                                                                       : properties(device);
+}
+
 DeviceProperties device_properties(Device device) {
-  return device.is_cuda() ? gpu::properties(device) : DeviceProperties{"CPU", omp_get_max_threads()};
+  return device.is_cuda() ? gpu::properties_or_stand_in(device)
+                          : DeviceProperties{"CPU", omp_get_max_threads()};
 }
 
 int cuda_device_count() { return gpu::availability().device_count; }
@@ -42,7 +49,8 @@ Device default_device() { return cuda_device_count() > 0 ? Device::cuda() : Devi
 
 Stream Stream::create(Device device) {
   Stream stream(device);
-  if (device.is_cuda()) stream.handle_ = gpu::create_stream(device);
+  if (device.is_cuda())
+    stream.handle_ = dry_state != nullptr ? std::make_shared<char>() : gpu::create_stream(device);
   return stream;
 }
 
@@ -58,16 +66,16 @@ Stream Stream::borrow(Device device, void* cuda_stream) {
 }
 
 void Stream::synchronize() const {
-  if (device_.is_cpu()) return;
+  if (device_.is_cpu() || dry_state != nullptr) return;
   gpu::synchronize(*this);
   BadIndex* record = gpu::bad_index_record(device_);
   if (record->source != BadIndex::none) std::exchange(*record, {}).raise();
 }
 
 void Stream::wait(const Stream& other) const {
-  if (other.device_.is_cpu() || other == *this) return;
+  if (other.device_.is_cpu() || other == *this || dry_state != nullptr) return;
   if (device_.is_cpu()) return other.synchronize();
-  gpu::wait(*this, other);
+  gpu::wait(*this, gpu::mark(other));
 }
 
 Stream current_stream(Device device) { return execution_state().streams.on(device).value_or(Stream(device)); }

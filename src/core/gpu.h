@@ -22,19 +22,29 @@ struct Availability {
 
 const Availability& availability();
 const DeviceProperties& properties(Device device);
+/// In a dry run, also for a device that is not here.
+const DeviceProperties& properties_or_stand_in(Device device);
 
 /// Null when the device is full.
 void* allocate(Device device, std::size_t bytes);
 void deallocate(Device device, void* pointer) noexcept;
+/// Host memory that copies can reach at any time. Null when there is none.
+void* allocate_pinned(Device device, std::size_t bytes);
+void deallocate_pinned(void* pointer) noexcept;
 std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device);
 /// To a device, in stream order. A source on the host may be reused as soon as this returns.
 void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream);
+/// To or from pinned memory, in stream order. The host does not wait.
+void copy_pinned(void* destination, const void* source, std::size_t bytes, const Stream& stream);
 /// To the host, waiting for the stream.
 void read(void* destination, const void* source, std::size_t bytes, const Stream& stream);
 
 std::shared_ptr<void> create_stream(Device device);
 void synchronize(const Stream& stream);
-void wait(const Stream& waiter, const Stream& other);
+/// A point in a stream's work.
+using Marker = std::shared_ptr<void>;
+Marker mark(const Stream& stream);
+void wait(const Stream& waiter, const Marker& marker);
 /// Waits for every stream of the devices that halftape has used. A failed device is left to its next use.
 void synchronize_used_devices() noexcept;
 

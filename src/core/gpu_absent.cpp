@@ -16,12 +16,16 @@ const Availability& availability() {
 const DeviceProperties& properties(Device device) { refuse(device); }
 void* allocate(Device device, std::size_t) { refuse(device); }
 void deallocate(Device, void*) noexcept {}
+void* allocate_pinned(Device device, std::size_t) { refuse(device); }
+void deallocate_pinned(void*) noexcept {}
 std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device) { refuse(device); }
 void copy(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
+void copy_pinned(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
 void read(void*, const void*, std::size_t, const Stream& stream) { refuse(stream.device()); }
 std::shared_ptr<void> create_stream(Device device) { refuse(device); }
 void synchronize(const Stream& stream) { refuse(stream.device()); }
-void wait(const Stream& waiter, const Stream&) { refuse(waiter.device()); }
+Marker mark(const Stream& stream) { refuse(stream.device()); }
+void wait(const Stream& waiter, const Marker&) { refuse(waiter.device()); }
 void synchronize_used_devices() noexcept {}
 std::uint64_t start_range(const std::string&) { return 0; }
 void end_range(std::uint64_t) noexcept {}

@@ -36,10 +36,19 @@ void require_present(Device device) {
   check(device.index() < count, device, " is not available: the last CUDA device here is cuda:", count - 1);
 }
 
-void* allocate_pinned(std::size_t bytes) {
-  void* memory = nullptr;
-  check_cuda(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped | cudaHostAllocPortable), "cudaHostAlloc");
+void* require_pinned(Device device, std::size_t bytes) {
+  void* memory = allocate_pinned(device, bytes);
+  check(memory != nullptr, "the host has no pinned memory left");
   return memory;
+}
+
+/// Whether it succeeded. Any failure but a lack of memory is an error.
+bool got_memory(cudaError_t status, const char* what) {
+  if (status == cudaErrorMemoryAllocation)
+    cudaGetLastError();
+  else
+    check_cuda(status, what);
+  return status == cudaSuccess;
 }
 
 /// A value made on first use for each device. Unlike `std::call_once`, it is safe to throw from `make`.
@@ -99,13 +108,18 @@ const DeviceProperties& properties(Device device) {
 void* allocate(Device device, std::size_t bytes) {
   const CurrentDevice current(device);
   void* pointer = nullptr;
-  const cudaError_t status = cudaMalloc(&pointer, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check_cuda(status, "cudaMalloc");
-  return pointer;
+  return got_memory(cudaMalloc(&pointer, bytes), "cudaMalloc") ? pointer : nullptr;
+}
+
+void* allocate_pinned(Device device, std::size_t bytes) {
+  const CurrentDevice current(device);
+  void* pointer = nullptr;
+  const cudaError_t status = cudaHostAlloc(&pointer, bytes, cudaHostAllocMapped | cudaHostAllocPortable);
+  return got_memory(status, "cudaHostAlloc") ? pointer : nullptr;
+}
+
+void deallocate_pinned(void* pointer) noexcept {
+  if (cudaFreeHost(pointer) != cudaSuccess) cudaGetLastError();
 }
 
 void deallocate(Device device, void* pointer) noexcept {
@@ -125,9 +139,14 @@ std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device) {
   return {free, total};
 }
 
-void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
+void copy_pinned(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
   const CurrentDevice current(stream.device());
   check_cuda(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, native(stream)), "a copy");
+}
+
+void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
+  const CurrentDevice current(stream.device());
+  copy_pinned(destination, source, bytes, stream);
   // Pageable memory has been staged by now, but pinned memory is read only when the copy runs.
   cudaPointerAttributes attributes{};
   check_cuda(cudaPointerGetAttributes(&attributes, source), "a copy");
@@ -139,7 +158,8 @@ void read(void* destination, const void* source, std::size_t bytes, const Stream
   // each step's loss, goes through pinned memory.
   constexpr std::size_t staging_bytes = 4096;
   const CurrentDevice current(stream.device());
-  thread_local const std::shared_ptr<void> staging(allocate_pinned(staging_bytes), cudaFreeHost);
+  thread_local const std::shared_ptr<void> staging(require_pinned(stream.device(), staging_bytes),
+                                                   deallocate_pinned);
   void* landing = bytes <= staging_bytes ? staging.get() : destination;
   copy(landing, source, bytes, stream);
   stream.synchronize();
@@ -158,12 +178,17 @@ void synchronize(const Stream& stream) {
   check_cuda(cudaStreamSynchronize(native(stream)), "work queued on a stream");
 }
 
-void wait(const Stream& waiter, const Stream& other) {
-  const CurrentDevice recording(other.device());
-  Event done(cudaEventDisableTiming);
-  done.record(other);
-  const CurrentDevice waiting(waiter.device());
-  check_cuda(cudaStreamWaitEvent(native(waiter), done.get(), 0), "waiting for a stream");
+Marker mark(const Stream& stream) {
+  const CurrentDevice current(stream.device());
+  const auto event = std::make_shared<Event>(cudaEventDisableTiming);
+  event->record(stream);
+  return event;
+}
+
+void wait(const Stream& waiter, const Marker& marker) {
+  const CurrentDevice current(waiter.device());
+  check_cuda(cudaStreamWaitEvent(native(waiter), static_cast<Event*>(marker.get())->get(), 0),
+             "waiting for a stream");
 }
 
 void synchronize_used_devices() noexcept {
@@ -183,10 +208,7 @@ void end_range(std::uint64_t range) noexcept { nvtxRangeEnd(range); }
 
 BadIndex* bad_index_record(Device device) {
   static OncePerDevice<BadIndex*> records;
-  return records.get(device, [&] {
-    const CurrentDevice current(device);
-    return new (allocate_pinned(sizeof(BadIndex))) BadIndex;
-  });
+  return records.get(device, [&] { return new (require_pinned(device, sizeof(BadIndex))) BadIndex; });
 }
 
 }  // namespace halftape::gpu

@@ -3,6 +3,7 @@
 #include <halftape/device.h>
 #include <halftape/dtype.h>
 #include <halftape/random.h>
+#include <halftape/saving.h>
 
 #include <array>
 #include <optional>
@@ -34,6 +35,9 @@ struct ExecutionState {
   bool grad_enabled = true;
   AutocastState autocast;
   RandomState random;
+  SavePolicy saving;
+  /// The innermost module that is running, to which a dry run puts down memory and work.
+  const void* module = nullptr;
   PerDevice<std::optional<Stream>> streams{};
 };
 

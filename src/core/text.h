@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <iomanip>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -31,6 +32,21 @@ inline std::optional<bool> parse_switch(std::string_view text) {
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
   return std::nullopt;
+}
+
+inline std::string decimals(double value, int places) {
+  return concat(std::fixed, std::setprecision(places), value);
+}
+
+/// Turns CRLF and a lone CR into LF.
+inline std::string with_lf_line_ends(std::string text) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] == '\n') continue;
+    text[kept++] = text[i] == '\r' ? '\n' : text[i];
+  }
+  text.resize(kept);
+  return text;
 }
 
 /// Such as "a, b, c and 9 more", for a message.

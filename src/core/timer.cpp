@@ -2,10 +2,10 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <iomanip>
 #include <memory>
 #include <mutex>
 
+#include "core/dry.h"
 #include "core/gpu.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -65,7 +65,7 @@ struct Timer::Running {
 
 void Timer::start(std::string_view name) {
   const TimerSettings settings = current_settings();
-  if (settings.rank_zero_only && settings.rank != 0) return;
+  if ((settings.rank_zero_only && settings.rank != 0) || dry_state != nullptr) return;
   std::string label = concat(std::string(4 * depth, ' '),
                              settings.show_rank ? concat("[rank", settings.rank, "] ") : "", '[', name, ']');
   gpu::synchronize_used_devices();  // What was queued before is not this scope's.
@@ -80,8 +80,7 @@ std::optional<double> Timer::finish() noexcept {
   const double seconds = std::chrono::duration<double>(Clock::now() - running->start).count();
   gpu::end_range(running->range);
   try {
-    write_log(LogLevel::timing,
-              concat(running->label, " time: ", std::fixed, std::setprecision(4), seconds, " seconds"));
+    write_log(LogLevel::timing, concat(running->label, " time: ", decimals(seconds, 4), " seconds"));
   } catch (...) {
     // An exception may already be leaving the scope.
   }

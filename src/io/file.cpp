@@ -88,6 +88,8 @@ void File::truncate(std::uint64_t bytes) const { require(ftruncate(descriptor_, 
 void File::sync() const { require(fsync(descriptor_) == 0 || errno == EINVAL, "write"); }
 void File::lock() const { TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)); }
 
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
 std::string read_file(const Path& path, std::size_t most_bytes) {
   const File file = File::open(path);
   check(file.size() <= most_bytes, path, " is ", format_bytes(file.size()), ", over the limit of ",

@@ -40,6 +40,8 @@ class File {
   void sync() const;
   /// Until this object ends, others who ask wait.
   void lock() const;
+  /// The same, but false if another has the lock.
+  bool try_lock() const;
 
  private:
   File(Path path, int flags);

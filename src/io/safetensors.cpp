@@ -157,7 +157,9 @@ StoredStateDict open_safetensors(const Path& path) {
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     if (is_present(latest(path, name))) return open_safetensors(latest(path, name));
   }
-  fail(path, " holds no model.safetensors and no model.safetensors.index.json");
+  fail(path,
+       " holds no model.safetensors and no model.safetensors.index.json; weights in other formats are not "
+       "read");
 }
 
 StateDict load_safetensors(const Path& path) {

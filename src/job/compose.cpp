@@ -2,8 +2,11 @@
 #include <halftape/train/training_state.h>
 
 #include <array>
+#include <map>
+#include <set>
 
 #include "config/refuse.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "job/settings.h"
 
@@ -20,8 +23,8 @@ format_version: 1
 preset: tiny
 pretrained: null
 model: {_target_: halftape.train.Gpt}
-optimizer: {_target_: halftape.optim.AdamW, lr: null, weight_decay: 0.1, max_grad_norm: 1, beta1: 0.9, beta2: 0.95, eps: 1e-8}
-schedule: {_target_: halftape.optim.warmup_cosine, warmup_steps: null, total_steps: '${steps}', min_factor: 0.1}
+optimizer: {_target_: halftape.optim.AdamW, lr: null, weight_decay: 0.1, max_grad_norm: 1, state_dtype: fp32}
+schedule: {_target_: halftape.optim.warmup_cosine}
 scaler: {_target_: halftape.LossScaler, init_scale: 65536, growth_interval: 2000}
 data: null
 val_data: null
@@ -33,13 +36,23 @@ steps: 300
 seed: 1337
 device: auto
 precision: null
-recompute: none
+recompute: null
+budget: null
+plan: null
+offload: true
 val_every: 100
 val_batches: 20
 out: null
 save_every: 0
 sample: 200
 )";
+
+/// Defaults that come and go with a section's target.
+const std::map<std::string, std::string_view> target_defaults{
+    {"halftape.optim.AdamW", "{beta1: 0.9, beta2: 0.95, eps: 1e-8}"},
+    {"halftape.optim.SGD", "{momentum: 0, nesterov: false}"},
+    {"halftape.optim.warmup_cosine", "{warmup_steps: null, total_steps: '${steps}', min_factor: 0.1}"},
+    {"halftape.optim.constant", "{warmup_steps: 0}"}};
 
 constexpr std::array sections{"model", "optimizer", "schedule", "scaler"};
 
@@ -81,62 +94,104 @@ Config saved_config(const std::filesystem::path& folder) {
   return config;
 }
 
-/// Another target takes none of the old one's arguments, but for those that every optimiser has.
-void drop_stale_arguments(Config& base, const Config& chosen) {
-  for (const std::string section : sections) {
-    const std::string target = section + "._target_";
-    if (chosen.get<std::string>(target, "") == base.get<std::string>(target, "")) continue;
-    for (const std::string& key : base[section].keys()) {
-      if (key != "_target_" && key != "lr" && key != "weight_decay" && key != "max_grad_norm")
-        base.apply_override(concat('~', section, '.', key));
-    }
+/// A layer that names another target than the one chosen loses that one's arguments, but for those that every
+/// optimiser has.
+void retarget(Config& layer, const std::string& section, const std::string& chosen) {
+  if (layer.get(section + "._target_", chosen) == chosen) return;
+  const std::set<std::string> shared{"_target_", "lr", "weight_decay", "max_grad_norm", "state_dtype"};
+  for (const std::string& key : layer[section].keys()) {
+    if (!shared.contains(key)) layer.apply_override(concat('~', section, '.', key));
   }
+}
+
+void add_target_defaults(Config& base, const std::string& section, const std::string& target) {
+  if (!target_defaults.contains(target)) return;
+  Config defaults;
+  defaults.set(section, Config::parse(target_defaults.at(target)));
+  for (const std::string& key : defaults[section].keys()) {
+    if (base[section].contains(key)) defaults.apply_override(concat('~', section, '.', key));
+  }
+  base.merge(defaults);
+}
+
+Config load_file(const std::filesystem::path& path) {
+  Config file = path.empty() ? Config() : Config::load(path);
+  if (!file.is_map()) refuse_at(file, "expected keys and values, got a list");
+  // A section whose lines have all been commented out.
+  for (const std::string section : sections) {
+    if (file.contains(section) && file[section].is_null()) file.apply_override('~' + section);
+  }
+  return file;
 }
 
 /// A key of the user's own is fine if something reads it, or did before an override took its place.
 void check_keys(const Config& config, const Config& base, const Config& file) {
+  std::set<std::string> read;
+  for (const Config* layer : {&config, &file}) {
+    for (const std::string& path : layer->interpolated_paths()) read.insert(path.substr(0, path.find('.')));
+  }
   const std::vector<std::string> known = Config::parse(defaults_yaml).keys();
   for (const std::string& key : config.keys()) {
-    if (!base.contains(key) && !config.interpolates(key) && !file.interpolates(key))
-      refuse_at(config[key], "unknown key, and no ${...} reads it; the known ones are ",
-                listing(known, known.size()));
+    if (!base.contains(key) && !read.contains(key))
+      throw config::ConfigError(concat(config.where(key),
+                                       ": unknown key, and no ${...} reads it; the known ones are ",
+                                       listing(known, known.size())));
   }
   if (config.get<int>("format_version") != config_version)
     refuse_at(config["format_version"], "this halftape reads version ", config_version);
 }
 
+/// A preset only gives defaults, so it could not change a shape that `earlier` has spelt out.
+void check_same_preset(const Config& config, const Config& earlier, const std::filesystem::path& source) {
+  const auto preset = lower_case(config.get<std::string>("preset"));
+  check(!earlier.contains("model.width") || lower_case(earlier.get("preset", preset)) == preset, source,
+        " describes another model, so it cannot carry on as the preset '", preset, "'");
+}
+
 }  // namespace
 
-Config resolve_job_config(const Config& config) {
-  const Config whole = config.resolved();
+Config resolve_job_config(const Config& config, const JobSettings& settings) {
+  const Config whole = pinned(config, settings).resolved();
   Config resolved;
   for (const std::string& key : Config::parse(defaults_yaml).keys()) resolved.set(key, whole[key]);
   return resolved;
 }
 
 Config compose_job_config(const JobOptions& options) {
-  const Config file = options.config_file.empty() ? Config() : Config::load(options.config_file);
-  if (!file.is_map()) refuse_at(file, "expected keys and values, got a list");
-  const auto on_top_of = [&](Config config) {
-    config.merge(file);
-    for (const std::string& assignment : options.overrides) config.apply_override(assignment);
-    config.merge(options.settings);
-    return config;
-  };
-
-  // What lies underneath depends on what goes on top, so the top is laid twice.
   const bool resumes = !options.resume.empty();
   Config base = resumes ? saved_config(options.resume) : defaults_for({});
-  const Config chosen = on_top_of(base);
-  if (!resumes) base = defaults_for(chosen);
-  drop_stale_arguments(base, chosen);
-  Config config = on_top_of(base);
-  check_keys(config, base, file);
-  config.resolved();
+  Config file = load_file(options.config_file);
 
-  if (resumes && lower_case(config.get<std::string>("preset")) != lower_case(base.get<std::string>("preset")))
-    fail("the run in ", options.resume, " cannot carry on as the preset '", config.get<std::string>("preset"),
-         "'");
+  // What lies underneath depends on the preset and targets that the top chooses, so the top is laid twice.
+  Config chosen = base;
+  chosen.merge(file);
+  for (const std::string& assignment : options.overrides) {
+    if (!assignment.starts_with('~'))
+      chosen.apply_override(
+          "++" + assignment.substr(std::min(assignment.find_first_not_of('+'), assignment.size())));
+  }
+  chosen.merge(options.settings);
+  if (!resumes) base = defaults_for(chosen);
+  for (const std::string section : sections) {
+    const auto target = chosen.get<std::string>(section + "._target_", "");
+    retarget(base, section, target);
+    retarget(file, section, target);
+    add_target_defaults(base, section, target);
+  }
+
+  Config config = base;
+  config.merge(file);
+  for (const std::string& assignment : options.overrides) config.apply_override(assignment);
+  config.merge(options.settings);
+  config.resolved();
+  check_keys(config, base, file);
+  if (options.settings.contains("preset")) check_same_preset(config, file, options.config_file);
+  if (resumes) check_same_preset(config, base, options.resume);
+  const auto pretrained = config.get<std::filesystem::path>("pretrained", {});
+  if (resumes && !pretrained.empty() &&
+      absolute(pretrained) != base.get<std::filesystem::path>("pretrained", {}))
+    write_log(LogLevel::warning, concat("the weights come from ", options.resume, ", not from ", pretrained));
+
   // A new model gets the positions that its rows need.
   if (!resumes && config["pretrained"].is_null() && config.contains("model.max_length") &&
       config.get<std::int64_t>("seq") > config.get<std::int64_t>("model.max_length")) {

@@ -1,17 +1,20 @@
 #include <halftape/timer.h>
-#include <halftape/tracking.h>
 #include <halftape/train/job.h>
 #include <halftape/train/training_state.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 
-#include "core/check.h"
 #include "core/log.h"
-#include "io/folder_update.h"
+#include "core/shape.h"
+#include "core/text.h"
+#include "job/budget.h"
+#include "job/out_folder.h"
 #include "job/parts.h"
 #include "nn/evaluating.h"
+#include "train/hugging_face.h"
 
 namespace halftape::train {
 namespace {
@@ -31,58 +34,41 @@ double median_after_warmup(std::vector<double> times) {
 
 bool is_due(std::int64_t step, std::int64_t every) { return every > 0 && step % every == 0; }
 
-bool is_same_folder(const Path& a, const Path& b) {
-  std::error_code missing;
-  return equivalent(a, b, missing);
-}
-
+/// What is quick to refuse is refused before the model is planned or built.
 JobSettings checked_settings(const Config& config, const JobOptions& options) {
   JobSettings settings(config);
-  if (settings.out.empty() || options.overwrite || is_same_folder(settings.out, options.resume))
-    return settings;
-  for (const char* name : {"model.safetensors", "config.json"}) {
-    check(!io::is_present(io::latest(settings.out, name)), settings.out, " already holds a ", name,
-          "; use --resume to carry on, --overwrite to replace it, or another folder");
-  }
+  OutFolder::check_free(settings.out, options);
+  if (options.resume.empty() && !settings.pretrained.empty()) check_gpt2_folder(settings.pretrained);
   return settings;
-}
-
-/// With what this machine and working folder decided written out, so that it means the same elsewhere.
-Config pinned(Config config, const JobSettings& settings) {
-  for (const char* key : {"pretrained", "data", "val_data"}) {
-    if (!config[key].is_null()) config.set(key, absolute(config.get<Path>(key)).string());
-  }
-  config.set("precision", precision_name(settings.precision));
-  return config;
 }
 
 }  // namespace
 
 struct Job::State {
-  explicit State(const JobOptions& job_options)
-      : options(job_options),
-        recipe(compose_job_config(options)),
+  explicit State(const JobOptions& options)
+      : recipe(compose_job_config(options)),
         settings(checked_settings(recipe, options)),
+        resolved(resolve_job_config(recipe, settings)),
         data(settings.data.empty() ? TokenDataset::from_text(options.default_text, "the built-in text")
                                    : TokenDataset::from_file(settings.data)),
         val_data(settings.val_data.empty() ? std::nullopt
                                            : std::optional(TokenDataset::from_file(settings.val_data))),
+        budget(recipe, settings),
         parts(recipe, settings) {
-    recipe = pinned(recipe, settings);
-    resolved = resolve_job_config(recipe);
+    if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
     settings.batches.vocab = parts.model->config().vocab;
     data.check_fits(settings.batches, *settings.batches.vocab);
     if (val_data) val_data->check_fits({.length = settings.batches.length}, *settings.batches.vocab);
     if (!options.resume.empty())
-      resume();
+      resume(options.resume);
     else if (!settings.pretrained.empty())
       load_pretrained();
-    if (settings.out.empty()) return;
-    io::make_folders(settings.out);
-    io::replace_file(settings.out / "resolved_config.yaml", resolved.to_yaml());
+    empty_cache(settings.batches.device);  // The steps start from what a plan assumes.
+    if (!settings.out.empty()) out.emplace(settings.out, options, resolved);
   }
 
-  void load_pretrained() const {
+  void load_pretrained() {
+    tokenizer = read_tokenizer_files(settings.pretrained);
     load_gpt2_weights(*parts.model, settings.pretrained);
     if (data.is_text() && *settings.batches.vocab > 256) {
       write_log(LogLevel::warning, concat(data.name(), " is read as bytes, which are not the tokens of ",
@@ -90,25 +76,23 @@ struct Job::State {
     }
   }
 
-  void resume() const {
-    // The config may ask for another rate than the one that was saved.
-    const StateDict configured = filter_state_dict(parts.optimizer->state_dict(), "group");
-    io::Metadata metadata = load_training_state(options.resume, *parts.model, *parts.trainer);
-    for (std::size_t i = 0; i < configured.size(); ++i)
-      parts.optimizer->set_lr(configured.at(concat(i, ".lr")).item<double>(), i);
+  void resume(const Path& folder) {
+    const StateDict configured = filter_state_dict(parts.trainer->state_dict(), "optimizer.group");
+    io::Metadata metadata = load_training_state(folder, *parts.model, *parts.trainer);
+    tokenizer = read_tokenizer_files(folder);
     if (metadata[fingerprint_key] != data.fingerprint())
-      write_log(LogLevel::warning,
-                concat(data.name(), " is not the data that the run in ", options.resume, " had"));
-  }
+      write_log(LogLevel::warning, concat(data.name(), " is not the data that the run in ", folder, " had"));
 
-  std::optional<tracking::Run> start_tracking() const {
-    if (settings.out.empty() || tracking::run_exists()) return std::nullopt;
-    const bool starts_afresh = parts.trainer->steps() == 0 && !options.overwrite;
-    return std::optional<tracking::Run>(
-        std::in_place,
-        std::vector{tracking::json_lines(settings.out / "metrics.jsonl"),
-                    tracking::tensorboard(settings.out / "tensorboard")},
-        tracking::RunOptions{starts_afresh ? std::nullopt : std::optional(parts.trainer->steps())});
+    // The config may ask for another rate than was saved, or for batches of another size.
+    StateDict state = parts.trainer->state_dict();
+    for (const auto& [key, rate] : configured) state["optimizer.group." + key] = rate;
+    if (!settings.batches.shuffle) {
+      const Config saved = Config::parse(metadata[saved_config_key]);
+      const Shape tokens{parts.trainer->batches(), saved.get<std::int64_t>("batch"),
+                         saved.get<std::int64_t>("seq")};
+      state["batches"].fill_(ceil_div(tokens.numel(), settings.batches.batch * settings.batches.length));
+    }
+    parts.trainer->load_state_dict(state);
   }
 
   std::vector<Batch> next_batches() const {
@@ -119,52 +103,77 @@ struct Job::State {
     return batches;
   }
 
-  /// Always on the same rows, from the start of the data.
-  void validate(JobReport& report) const {
-    if (!val_data) return;
-    const std::int64_t rows = (val_data->size() - 1) / settings.batches.length;
+  /// On the first rows of the data, so always on the same ones.
+  double loss_on(const TokenDataset& tokens, std::int64_t batch, std::int64_t most_batches) const {
+    const std::int64_t rows = (tokens.size() - 1) / settings.batches.length;
     BatchOptions batches = settings.batches;
     batches.shuffle = false;
-    batches.batch = std::min(batches.batch, rows);
-    const std::int64_t count = std::min(settings.val_batches, rows / batches.batch);
+    batches.batch = std::min(batch, rows);
+    const std::int64_t count = std::min(most_batches, rows / batches.batch);
     const nn::Evaluating evaluating(*parts.model);
-    double loss = 0;
-    for (std::int64_t i = 0; i < count; ++i)
-      loss += parts.trainer->evaluate({val_data->batch(i, batches)}) / static_cast<double>(count);
+    double total = 0;
+    for (std::int64_t i = 0; i < count; ++i) total += parts.trainer->evaluate({tokens.batch(i, batches)});
+    return total / static_cast<double>(count);
+  }
+
+  void validate(JobReport& report) const {
+    if (!val_data) return;
+    const double loss = loss_on(*val_data, settings.batches.batch, settings.val_batches);
     report.val_losses.emplace_back(parts.trainer->steps(), loss);
     tracking::log(parts.trainer->steps(), {{"val_loss", loss}});
   }
 
-  void save() const {
-    if (settings.out.empty()) return;
-    const Timer timer("save");
-    save_training_state(
-        settings.out, *parts.model, *parts.trainer,
-        {{{saved_config_key, recipe.to_yaml()}, {fingerprint_key, data.fingerprint()}}, tokenizer_folder()});
+  /// Weights that the last update ruined must not replace good ones.
+  void check_worth_saving() const {
+    check(std::isfinite(loss_on(data, 1, 1)),
+          "training diverged: the weights give no finite loss; try a lower learning rate");
   }
 
-  /// The folder that the model came from may be gone by now.
-  Path tokenizer_folder() const {
-    const Path& source = options.resume.empty() ? settings.pretrained : options.resume;
-    if (source.empty()) return {};
-    for (const Path& folder : {source, settings.out}) {
-      if (io::is_present(io::latest(folder, "config.json"))) return folder;
-    }
-    return {};
+  void save_to(const Path& folder) const {
+    const Timer timer("save");
+    save_training_state(
+        folder, *parts.model, *parts.trainer,
+        {{{saved_config_key, pinned(recipe, settings).to_yaml()}, {fingerprint_key, data.fingerprint()}},
+         {{resolved_config_name, resolved.to_yaml()}},
+         tokenizer});
   }
 
   /// A full disk may have room again by the next save, so it does not end the run.
-  void try_save() const try { save(); } catch (const Error& error) {
+  void save_on_the_way() const try {
+    check_worth_saving();
+    save_to(out->path());
+  } catch (const Error& error) {
     write_log(LogLevel::warning, concat("step ", parts.trainer->steps(), " was not saved: ", error.what()));
   }
 
-  JobOptions options;
+  /// There will be no next save, so if this one fails it tries the temporary folder.
+  void save_at_the_end() const {
+    check_worth_saving();
+    try {
+      save_to(out->path());
+    } catch (const Error& error) {
+      std::error_code ignored;
+      const Path rescue =
+          std::filesystem::temp_directory_path(ignored) / concat("halftape-rescue-", getpid());
+      try {
+        save_to(rescue);
+      } catch (const Error&) {
+        remove(rescue, ignored);
+        fail(error.what());
+      }
+      fail(error.what(), "; the run was saved in ", rescue, " instead");
+    }
+  }
+
   Config recipe;
-  Config resolved;
   JobSettings settings;
+  Config resolved;
   TokenDataset data;
   std::optional<TokenDataset> val_data;
+  JobBudget budget;
   JobParts parts;
+  TokenizerFiles tokenizer;
+  std::optional<OutFolder> out;
 };
 
 Job::Job(const JobOptions& options) : state_(std::make_unique<State>(options)) {}
@@ -177,10 +186,12 @@ Gpt& Job::model() const { return *state_->parts.model; }
 Trainer& Job::trainer() const { return *state_->parts.trainer; }
 const TokenDataset& Job::data() const { return state_->data; }
 Device Job::device() const { return state_->settings.batches.device; }
+const std::optional<Plan>& Job::plan() const { return state_->budget.plan(); }
 
 JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
   const JobSettings& settings = state_->settings;
-  const std::optional<tracking::Run> tracked = state_->start_tracking();
+  const std::optional<OutFolder>& out = state_->out;
+  const std::optional<tracking::Run> tracked = out ? out->track(trainer().steps()) : std::nullopt;
   JobReport report{.resumed_after = trainer().steps()};
   std::vector<double> step_ms;
   reset_peak_memory(device());
@@ -192,8 +203,7 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
     report.losses.push_back(step.loss);
     if ((keep_going && !keep_going(step)) || trainer().steps() == settings.steps) break;
     if (is_due(trainer().steps(), settings.val_every)) state_->validate(report);
-    // Weights that give no finite loss must not replace ones that did.
-    if (is_due(trainer().steps(), settings.save_every) && std::isfinite(step.loss)) state_->try_save();
+    if (is_due(trainer().steps(), settings.save_every)) state_->save_on_the_way();
   }
   report.memory = memory_stats(device());
 
@@ -205,7 +215,7 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
         static_cast<double>(settings.batches.batch * settings.batches.length * settings.accumulate);
     report.tokens_per_s = 1000 * tokens / report.step_ms;
   }
-  if (!step_ms.empty() || !is_same_folder(settings.out, state_->options.resume)) state_->save();
+  if (out && (!step_ms.empty() || !out->is_resumed())) state_->save_at_the_end();
   if (trainer().steps() >= settings.steps) state_->validate(report);
   return report;
 }

@@ -16,7 +16,7 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
     refuse_at(config["seq"], "the model has only ", model->config().max_length, " positions, not ",
               settings.batches.length);
   model->to(settings.batches.device);
-  apply_gradient_checkpointing(*model, settings.recompute);
+  apply_gradient_checkpointing(*model, settings.recompute.value_or(0));
 
   config::Overrides arguments{{"params", decay_groups(model->parameters())}};
   if (schedule && !config.contains("optimizer.schedule")) arguments.emplace("schedule", *schedule);

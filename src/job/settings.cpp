@@ -1,7 +1,9 @@
 #include "job/settings.h"
 
 #include <halftape/autocast.h>
+#include <halftape/io/plan_file.h>
 
+#include <cstdlib>
 #include <limits>
 
 #include "config/refuse.h"
@@ -22,7 +24,9 @@ std::int64_t count_from(std::int64_t least, const Config& part,
 std::filesystem::path path_at(const Config& part) {
   if (part.is_null()) return {};
   if (part.as<std::string>().empty()) refuse_at(part, "expected a path, got an empty one");
-  return part.as<std::string>();
+  const auto path = part.as<std::string>();
+  const char* home = std::getenv("HOME");
+  return path.starts_with("~/") && home != nullptr ? home + path.substr(1) : path;
 }
 
 Device device_at(const Config& part) {
@@ -46,12 +50,23 @@ DType precision_at(const Config& part, Device device) {
   refuse_at(part, "expected fp32, bf16 or fp16, got '", name, "'");
 }
 
-double ratio_at(const Config& part) {
-  const std::string word = part.is_null() ? "none" : lower_case(part.as<std::string>());
+std::optional<double> ratio_at(const Config& part) {
+  if (part.is_null()) return std::nullopt;
+  const std::string word = lower_case(part.as<std::string>());
   const std::optional<double> ratio = word == "none" ? 0 : word == "all" ? 1 : parse_number<double>(word);
   if (!(ratio >= 0 && ratio <= 1))
     refuse_at(part, "expected none, all or a ratio from 0 to 1, got '", word, "'");
-  return *ratio;
+  return ratio;
+}
+
+std::optional<std::size_t> budget_at(const Config& part, Device device) {
+  if (part.is_null()) return std::nullopt;
+  const auto text = part.as<std::string>();
+  try {
+    return lower_case(text) == "auto" ? auto_budget(device) : parse_bytes(text);
+  } catch (const Error& error) {
+    refuse_at(part, error.what());
+  }
 }
 
 }  // namespace
@@ -65,13 +80,27 @@ JobSettings::JobSettings(const Config& config)
               config.get<std::uint64_t>("seed"), device_at(config["device"])},
       precision(precision_at(config["precision"], batches.device)),
       recompute(ratio_at(config["recompute"])),
+      saved_plan(config["plan"].is_null() ? std::nullopt
+                                          : std::optional(io::load_plan(path_at(config["plan"])))),
+      budget(budget_at(config["budget"], batches.device)),
+      offload(config.get<bool>("offload")),
       steps(count_from(1, config["steps"])),
       accumulate(count_from(1, config["accumulate"], 65536)),
       val_every(count_from(0, config["val_every"])),
       val_batches(count_from(1, config["val_batches"])),
       save_every(count_from(0, config["save_every"])) {
   count_from(0, config["sample"]);
+  if (saved_plan && recompute) refuse_at(config["recompute"], "the plan file already says what to recompute");
+  if (saved_plan && !budget) budget = saved_plan->budget_bytes;
   if (save_every > 0 && out.empty()) refuse_at(config["save_every"], "there is no out folder to save to");
+}
+
+Config pinned(Config config, const JobSettings& settings) {
+  for (const char* key : {"pretrained", "data", "val_data", "plan"}) {
+    if (!config[key].is_null()) config.set(key, absolute(path_at(config[key])).string());
+  }
+  config.set("precision", precision_name(settings.precision));
+  return config;
 }
 
 }  // namespace halftape::train

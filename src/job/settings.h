@@ -7,9 +7,6 @@ namespace halftape::train {
 /// The key, in a training state's metadata, of the config that the job had.
 inline constexpr const char* saved_config_key = "config";
 
-/// Without the keys of the user's own, which nothing reads any more.
-config::Config resolve_job_config(const config::Config& config);
-
 /// As a config spells it.
 inline const char* precision_name(DType dtype) {
   return dtype == DType::f32 ? "fp32" : dtype == DType::f16 ? "fp16" : "bf16";
@@ -25,12 +22,22 @@ struct JobSettings {
   std::filesystem::path out;
   BatchOptions batches;
   DType precision;
-  double recompute;
+  /// Nothing leaves it to the planner, if there is a budget.
+  std::optional<double> recompute;
+  std::optional<Plan> saved_plan;
+  /// The saved plan's, unless the config has its own.
+  std::optional<std::size_t> budget;
+  bool offload;
   std::int64_t steps;
   std::int64_t accumulate;
   std::int64_t val_every;
   std::int64_t val_batches;
   std::int64_t save_every;
 };
+
+/// With what this machine and working folder decided written out, so that it means the same elsewhere.
+config::Config pinned(config::Config config, const JobSettings& settings);
+/// That, resolved, and without the keys of the user's own, which nothing reads any more.
+config::Config resolve_job_config(const config::Config& config, const JobSettings& settings);
 
 }  // namespace halftape::train

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/check.h"
+#include "core/dry.h"
 #include "core/log.h"
 #include "memory/pool.h"
 #include "memory/scope.h"
@@ -27,7 +28,8 @@ MemoryStatus MemoryManager::check_memory() const {
 
 MemoryStatus MemoryManager::relieve_pressure() const {
   const MemoryStatus status = check_memory();
-  if (status.pressure == MemoryPressure::normal) return status;
+  // A budget has counted on the cache staying as it is.
+  if (status.pressure == MemoryPressure::normal || Pool::of(options_.device)->has_budget()) return status;
   empty_cache(options_.device);
   return check_memory();
 }
@@ -50,6 +52,7 @@ struct MemoryMonitor::State {
   }
 
   void publish(const MemoryReport& report) const {
+    if (dry_state != nullptr) return;
     if (manager.options().on_report) return manager.options().on_report(report);
     write_log(
         LogLevel::info,
@@ -67,7 +70,7 @@ struct MemoryMonitor::State {
 MemoryMonitor::MemoryMonitor(std::string name, const MemoryManager& manager)
     : state_(std::make_unique<State>(std::move(name), manager)) {
   state_->relieve_pressure();
-  Pool& pool = Pool::of(manager.options().device);
+  Pool& pool = *Pool::of(manager.options().device);
   state_->live_at_entry = pool.stats().live_bytes;
   if (manager.options().track_peak) state_->watch.emplace(pool);
 }

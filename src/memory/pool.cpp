@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/check.h"
-#include "core/state.h"
+#include "core/dry.h"
 #include "memory/resources.h"
 #include "memory/scope.h"
 
@@ -29,20 +29,31 @@ bool caching_requested() {
 
 }  // namespace
 
-Pool& Pool::of(Device device) {
-  // Never destroyed: a static tensor may be freed after every other static.
-  static const auto* const pools = [] {
-    auto* all = new PerDevice<std::unique_ptr<Pool>>;
-    all->on(Device::cpu()) = std::make_unique<Pool>(Device::cpu());
-    for (int i = 0; i < max_cuda_devices; ++i)
-      all->on(Device::cuda(i)) = std::make_unique<Pool>(Device::cuda(i));
-    return all;
-  }();
-  return *pools->on(device);
-}
+Pool::Pool(Device device, std::shared_ptr<MemoryResource> resource)
+    : device_(device), resource_(std::move(resource)), caching_(caching_requested()) {}
 
-Pool::Pool(Device device)
-    : device_(device), resource_(make_default_resource(device)), caching_(caching_requested()) {}
+std::shared_ptr<Pool> Pool::dry_copy(bool observed) const {
+  const std::lock_guard lock(mutex_);
+  auto copy = std::make_shared<Pool>(device_, make_phantom_resource());
+  const auto copy_of = [&](const Segment& segment) {
+    const auto resource = segment.resource == resource_ ? copy->resource_ : make_phantom_resource();
+    auto same = std::make_unique<Segment>(resource, segment.stream, resource->allocate(0, segment.stream),
+                                          segment.size);
+    same->gaps = segment.gaps;
+    return same;
+  };
+  for (const auto& segment : segments_) copy->segments_.push_back(copy_of(*segment));
+  if (slab_segment_) copy->slab_segment_ = copy_of(*slab_segment_);
+  copy->slab_ = slab_;
+  copy->slab_grows_ = slab_grows_;
+  copy->budgeted_ = budgeted_;
+  copy->limit_ = limit_;
+  copy->caching_ = caching_;
+  copy->stats_ = stats_;
+  copy->dry_ = true;
+  copy->observed_ = observed;
+  return copy;
+}
 
 Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stream& stream) {
   const std::lock_guard lock(mutex_);
@@ -52,7 +63,7 @@ Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stre
   if (caching_) {
     const std::size_t padded = allocation.padded_bytes = pad(bytes, MemoryResource::alignment);
     allocation.segment = find_segment(padded, stream);
-    if (allocation.segment == nullptr) {
+    if (allocation.segment == nullptr && !place_in_slab(allocation, stream)) {
       std::unique_ptr<Segment> fresh = reserve(padded, pad(padded, segment_granularity), stream);
       allocation.segment = segments_.emplace_back(std::move(fresh)).get();
     }
@@ -61,40 +72,70 @@ Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stre
     allocation.own_segment = reserve(bytes, bytes, stream);
     allocation.segment = allocation.own_segment.get();
   }
-  allocation.data = allocation.segment->take(allocation.padded_bytes);
+  Segment& segment = *allocation.segment;
+  if (!allocation.end) allocation.offset = segment.gaps.take(allocation.padded_bytes);
+  const bool from_the_top = allocation.end == Slab::gradients_end;
+  allocation.data = segment.base + (from_the_top ? segment.size - allocation.offset - allocation.padded_bytes
+                                                 : allocation.offset);
+  if (dry_) allocation.module = execution_state().module;
   count_allocation(allocation);
   return allocation;
 }
 
+bool Pool::place_in_slab(Allocation& allocation, const Stream& stream) {
+  if (!budgeted_ || !slab_segment_ || slab_segment_->stream != stream) return false;
+  const bool outlives_backward =
+      allocation.category == MemoryCategory::gradients || allocation.category == MemoryCategory::optimizer;
+  const Slab::End end = outlives_backward ? Slab::gradients_end : Slab::activations_end;
+  const auto offset =
+      slab_.take(end, allocation.padded_bytes, slab_grows_ ? Slab::unbounded : slab_segment_->size);
+  if (!offset) return false;
+  if (const std::size_t needed = slab_.needed(); needed > slab_segment_->size)
+    count_reserved(needed - std::exchange(slab_segment_->size, needed));
+  allocation.segment = slab_segment_.get();
+  allocation.offset = *offset;
+  allocation.end = end;
+  return true;
+}
+
 void Pool::deallocate(Allocation& allocation) noexcept {
   const std::lock_guard lock(mutex_);
-  stats_.live_bytes -= allocation.bytes;
-  stats_.live[allocation.category] -= allocation.bytes;
+  note(allocation, -1);
   if (allocation.own_segment) {
-    stats_.reserved_bytes -= allocation.own_segment->size();
+    stats_.reserved_bytes -= allocation.own_segment->size;
     allocation.own_segment.reset();
-    return;
+  } else if (allocation.end) {
+    slab_.give_back(*allocation.end, allocation.offset, allocation.padded_bytes);
+    if (!budgeted_) release_slab_if_unused();
+  } else {
+    allocation.segment->gaps.give_back(allocation.offset, allocation.padded_bytes);
+    // Nothing will be placed there again, and the host may be waiting to destroy that resource.
+    if (allocation.segment->resource != resource_ && allocation.segment->gaps.all_free())
+      release_unused_segments();
   }
-  allocation.segment->give_back(allocation.data, allocation.padded_bytes);
-  // Nothing will be placed there again, and the host may be waiting to destroy that resource.
-  if (allocation.segment->resource() != resource_.get() && allocation.segment->unused())
-    release_unused_segments();
 }
 
 void Pool::recategorize(Allocation& allocation, MemoryCategory category) {
   const std::lock_guard lock(mutex_);
-  stats_.live[allocation.category] -= allocation.bytes;
-  stats_.live[category] += allocation.bytes;
+  note(allocation, -1);
   allocation.category = category;
+  note(allocation, 1);
+}
+
+void Pool::note(const Allocation& allocation, std::int64_t sign) {
+  const std::int64_t change = sign * static_cast<std::int64_t>(allocation.bytes);
+  stats_.live_bytes += change;
+  stats_.live[allocation.category] += change;
+  if (!observed_ || dry_observer() == nullptr || dry_state->pools.on(device_).get() != this) return;
+  dry_observer()->on_memory(device_, allocation.category, change, allocation.module);
 }
 
 Segment* Pool::find_segment(std::size_t bytes, const Stream& stream) const {
   for (const auto& segment : segments_) {
-    if (segment->largest_gap() < bytes) continue;
+    if (segment->gaps.largest() < bytes) continue;
     const bool too_large =
-        segment->size() > segment_granularity && segment->size() / max_segment_per_piece > bytes;
-    if (!too_large && segment->stream() == stream && segment->resource() == resource_.get())
-      return segment.get();
+        segment->size > segment_granularity && segment->size / max_segment_per_piece > bytes;
+    if (!too_large && segment->stream == stream && segment->resource == resource_) return segment.get();
   }
   return nullptr;
 }
@@ -128,23 +169,33 @@ std::unique_ptr<Segment> Pool::try_reserve(std::size_t needed, std::size_t wante
   check(reinterpret_cast<std::uintptr_t>(base) % MemoryResource::alignment == 0,
         "MemoryResource::allocate: expected an address aligned to ", MemoryResource::alignment,
         " bytes, got ", base);
-  stats_.reserved_bytes += size;
+  count_reserved(size);
+  return segment;
+}
+
+void Pool::count_reserved(std::size_t bytes) {
+  stats_.reserved_bytes += bytes;
   stats_.peak_reserved_bytes = std::max(stats_.peak_reserved_bytes, stats_.reserved_bytes);
   ++stats_.resource_allocations;
-  return segment;
+}
+
+void Pool::release_slab_if_unused() {
+  if (!slab_segment_ || slab_.needed() > 0) return;
+  stats_.reserved_bytes -= slab_segment_->size;
+  slab_segment_.reset();
+  slab_grows_ = false;
 }
 
 void Pool::release_unused_segments() {
   std::erase_if(segments_, [&](const auto& segment) {
-    if (segment->unused()) stats_.reserved_bytes -= segment->size();
-    return segment->unused();
+    if (segment->gaps.all_free()) stats_.reserved_bytes -= segment->size;
+    return segment->gaps.all_free();
   });
 }
 
 void Pool::count_allocation(const Allocation& allocation) {
   ++stats_.allocations;
-  stats_.live_bytes += allocation.bytes;
-  stats_.live[allocation.category] += allocation.bytes;
+  note(allocation, 1);
   if (stats_.live_bytes > stats_.peak_bytes) {
     stats_.peak_bytes = stats_.live_bytes;
     stats_.at_peak = stats_.live;
@@ -163,6 +214,36 @@ void Pool::set_limit(std::optional<std::size_t> bytes) {
   const std::lock_guard lock(mutex_);
   limit_ = bytes;
   if (limit_ && stats_.reserved_bytes > *limit_) release_unused_segments();
+}
+
+void Pool::set_budget(std::optional<std::size_t> bytes) {
+  const std::lock_guard lock(mutex_);
+  release_unused_segments();
+  release_slab_if_unused();
+  const std::size_t held = stats_.reserved_bytes;
+  check(held <= bytes.value_or(held), "set_memory_budget: ", device_, " already holds ", format_bytes(held),
+        ", more than the budget of ", format_bytes(bytes.value_or(0)));
+  const std::size_t room =
+      (bytes.value_or(held) - held) / MemoryResource::alignment * MemoryResource::alignment;
+  limit_.reset();
+  budgeted_ = false;
+  if (caching_ && !slab_segment_ && room > 0) slab_segment_ = reserve(room, room, current_stream(device_));
+  limit_ = bytes;
+  budgeted_ = bytes.has_value();
+}
+
+void Pool::set_growing_budget() {
+  set_budget(std::nullopt);
+  const std::lock_guard lock(mutex_);
+  budgeted_ = true;
+  if (!caching_ || slab_segment_) return;
+  slab_segment_ = reserve(0, 0, current_stream(device_));
+  slab_grows_ = true;
+}
+
+bool Pool::has_budget() const {
+  const std::lock_guard lock(mutex_);
+  return budgeted_;
 }
 
 bool Pool::set_caching(bool enable) {
@@ -209,17 +290,5 @@ Peak Pool::PeakWatch::peak() const {
   const std::lock_guard lock(pool_.mutex_);
   return *entry_;
 }
-
-std::shared_ptr<MemoryResource> memory_resource(Device device) { return Pool::of(device).resource(); }
-
-void set_memory_resource(Device device, std::shared_ptr<MemoryResource> resource) {
-  Pool::of(device).set_resource(std::move(resource));
-}
-
-MemoryStats memory_stats(Device device) { return Pool::of(device).stats(); }
-void reset_peak_memory(Device device) { Pool::of(device).reset_peak(); }
-void empty_cache(Device device) { Pool::of(device).release_cache(); }
-void set_memory_limit(Device device, std::optional<std::size_t> bytes) { Pool::of(device).set_limit(bytes); }
-bool set_memory_caching(Device device, bool enable) { return Pool::of(device).set_caching(enable); }
 
 }  // namespace halftape

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "memory/segment.h"
+#include "memory/slab.h"
 
 namespace halftape {
 
@@ -19,6 +20,10 @@ struct Allocation {
   std::size_t padded_bytes = 0;
   MemoryCategory category = MemoryCategory::activations;
   Segment* segment = nullptr;
+  /// From the start of the segment, or from that end of the slab.
+  std::size_t offset = 0;
+  std::optional<Slab::End> end;
+  const void* module = nullptr;
   /// Set when caching is off, and the segment is this allocation's alone.
   std::unique_ptr<Segment> own_segment;
 };
@@ -32,11 +37,19 @@ struct Peak {
 ///
 /// A request goes to the oldest segment that can take it. Segments made later never change that choice, so
 /// once a step has run from some state, repeating it takes nothing new from the resource. No choice depends
-/// on an address or on how far the device has got.
+/// on an address or on how far the device has got. Under a budget, what no segment has room for goes to the
+/// slab.
 class Pool {
  public:
-  static Pool& of(Device device);
-  explicit Pool(Device device);
+  /// In a dry run, these give its copies.
+  static const std::shared_ptr<Pool>& of(Device device);
+  /// The host memory that a device's saved tensors are offloaded to.
+  static const std::shared_ptr<Pool>& pinned_for(Device device);
+  Pool(Device device, std::shared_ptr<MemoryResource> resource);
+
+  /// The same layout and statistics over no memory. If `observed`, it reports to the dry run's observer.
+  std::shared_ptr<Pool> dry_copy(bool observed) const;
+  bool is_dry() const { return dry_; }
 
   /// For use on `stream`; `bytes` is not 0.
   Allocation allocate(std::size_t bytes, MemoryCategory category, const Stream& stream);
@@ -45,6 +58,10 @@ class Pool {
 
   void release_cache();
   void set_limit(std::optional<std::size_t> bytes);
+  void set_budget(std::optional<std::size_t> bytes);
+  /// For a dry pool: a budget with no limit, whose slab is as large as it has ever needed to be.
+  void set_growing_budget();
+  bool has_budget() const;
   bool set_caching(bool enable);
   void set_resource(std::shared_ptr<MemoryResource> resource);
   std::shared_ptr<MemoryResource> resource() const;
@@ -67,18 +84,28 @@ class Pool {
   };
 
  private:
+  bool place_in_slab(Allocation& allocation, const Stream& stream);
+  void release_slab_if_unused();
+  void note(const Allocation& allocation, std::int64_t sign);
   Segment* find_segment(std::size_t bytes, const Stream& stream) const;
   std::unique_ptr<Segment> reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
   std::unique_ptr<Segment> try_reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
   void release_unused_segments();
+  void count_reserved(std::size_t bytes);
   void count_allocation(const Allocation& allocation);
 
   Device device_;
   mutable std::mutex mutex_;
   std::shared_ptr<MemoryResource> resource_;
   std::vector<std::unique_ptr<Segment>> segments_;  // Oldest first.
+  std::unique_ptr<Segment> slab_segment_;
+  Slab slab_;
+  bool slab_grows_ = false;
+  bool budgeted_ = false;
   std::optional<std::size_t> limit_;
   bool caching_;
+  bool dry_ = false;
+  bool observed_ = false;
   MemoryStats stats_;
   std::list<Peak> watched_peaks_;
 };

@@ -38,6 +38,27 @@ class CudaResource final : public MemoryResource {
   }
 };
 
+class PinnedResource final : public MemoryResource {
+ public:
+  void* allocate(std::size_t bytes, const Stream& stream) override {
+    return gpu::allocate_pinned(stream.device(), bytes);
+  }
+  // Like cudaFree, it waits for the device.
+  void deallocate(void* pointer, std::size_t, const Stream&) noexcept override {
+    gpu::deallocate_pinned(pointer);
+  }
+  MemoryCapacity capacity(Device) const override { return host_capacity(); }
+};
+
+class PhantomResource final : public MemoryResource {
+ public:
+  void* allocate(std::size_t, const Stream&) override {
+    return reinterpret_cast<void*>(std::uintptr_t{1} << 60);  // NOLINT(performance-no-int-to-ptr): never read
+  }
+  void deallocate(void*, std::size_t, const Stream&) noexcept override {}
+  MemoryCapacity capacity(Device) const override { return {std::size_t{1} << 60, std::size_t{1} << 60}; }
+};
+
 }  // namespace
 
 MemoryCapacity MemoryResource::capacity(Device device) const {
@@ -45,6 +66,9 @@ MemoryCapacity MemoryResource::capacity(Device device) const {
   const auto [free, total] = gpu::free_and_total_bytes(device);
   return {free, total};
 }
+
+std::shared_ptr<MemoryResource> make_pinned_resource() { return std::make_shared<PinnedResource>(); }
+std::shared_ptr<MemoryResource> make_phantom_resource() { return std::make_shared<PhantomResource>(); }
 
 std::shared_ptr<MemoryResource> make_default_resource(Device device) {
   if (device.is_cpu()) return std::make_shared<HostResource>();

@@ -52,10 +52,12 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, LayerNormModuleOptions optio
 Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, shape_, weight_, bias_, {.eps = eps_}); }
 
 Tensor LayerNorm::forward_for_matmul(const Tensor& x) const {
+  const CallScope scope(*this);
   return layer_norm(x, shape_, weight_, bias_, for_matmul(eps_, x));
 }
 
 AddLayerNormResult LayerNorm::add_for_matmul(const Tensor& x, const Tensor& residual) const {
+  const CallScope scope(*this);
   return add_layer_norm(x, residual, shape_, weight_, bias_, for_matmul(eps_, x));
 }
 

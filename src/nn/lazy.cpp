@@ -3,15 +3,22 @@
 #include <halftape/nn/lazy.h>
 
 #include <algorithm>
+#include <map>
 
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
+#include "core/dry.h"
 #include "core/text.h"
 #include "nn/evaluating.h"
 #include "nn/init.h"
+#include "nn/preserved_buffers.h"
 
 namespace halftape::nn {
 namespace {
+
+/// During a dummy forward: each lazy buffer, and once it has them its first values.
+using FirstValues = std::map<const TensorImpl*, Tensor>;
+thread_local FirstValues* first_values = nullptr;
 
 /// Either may have been loaded already.
 void initialize(const Tensor& weight, const Tensor& bias, std::int64_t inputs) {
@@ -29,7 +36,7 @@ Tensor make_lazy(const Shape& shape) {
   check(std::ranges::all_of(shape, [](std::int64_t size) { return size >= -1; }),
         "Module: expected a lazy shape of sizes and -1s, got ", shape);
   Tensor tensor = empty({0});
-  tensor.impl().lazy_shape = std::make_unique<Shape>(shape);
+  tensor.impl().lazy_shape = std::make_shared<Shape>(shape);
   return tensor;
 }
 
@@ -51,11 +58,14 @@ void materialize(const Tensor& lazy, const Tensor& values) {
   // The replay would not draw the weights again, so its random numbers would differ.
   check(!in_checkpoint(),
         "materialize: a lazy module cannot start in a checkpoint; call materialize_lazy_params");
+  check(dry_state == nullptr || array_of(lazy).storage().is_in(*Pool::of(lazy.device())),
+        "materialize: a dry run has no values for a lazy module; call materialize_lazy_params first");
   const Tensor own = empty(values.shape(), {lazy.dtype(), lazy.device()}).copy_(values.detach());
   array_of(own).storage().set_category(MemoryCategory::weights);
   TensorImpl& impl = lazy.impl();
   impl.array = array_of(own);
   impl.lazy_shape.reset();
+  if (first_values != nullptr && first_values->contains(&impl)) (*first_values)[&impl] = own.clone();
   if (impl.leaf() != nullptr) impl.edge.node->outputs = {TensorMeta::of(impl.array)};
 }
 
@@ -79,22 +89,15 @@ bool halftape::detail::materialize_by(nn::Module& model, const std::function<voi
   const NoGrad guard;
   const nn::Evaluating evaluating(model);
   // Evaluation mode does not stop every running statistic.
-  std::vector<std::pair<Tensor, Tensor>> saved;
+  nn::FirstValues firsts;
   for (const Tensor& buffer : model.buffers()) {
-    if (!nn::is_lazy(buffer)) saved.emplace_back(buffer, buffer.clone());
+    if (nn::is_lazy(buffer)) firsts[&buffer.impl()];
   }
-  const auto restore = [&] {
-    for (const auto& [buffer, values] : saved) {
-      if (!array_of(buffer).overlaps_itself()) buffer.copy_(values);
-    }
-  };
-  try {
-    run();
-  } catch (...) {
-    restore();
-    throw;
+  const ScopedValue noting(nn::first_values, &firsts);
+  nn::preserving_buffers(model, run);
+  for (const Tensor& buffer : model.buffers()) {
+    if (const Tensor& first = firsts[&buffer.impl()]; first.defined()) buffer.copy_(first);
   }
-  restore();
   const std::vector<std::string> unreached = model.lazy_names();
   check(unreached.empty(), "materialize_lazy_params: the example never reached ", listing(unreached));
   return true;

@@ -9,6 +9,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/dry.h"
 #include "core/log.h"
 #include "core/state.h"
 #include "core/text.h"
@@ -28,15 +29,22 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
     return result;
   };
   TensorImpl& impl = tensor.impl();
+  // Undoing it needs the old values, but those made in this dry run must be freed as they would be.
+  if (!impl.array.storage().is_in(*Pool::of(tensor.device()))) restore_after_dry_run(impl.shared_from_this());
   const bool requires_grad = tensor.requires_grad();
   const Array gradient =
       tensor.grad().defined() ? moved(impl.leaf()->grad, MemoryCategory::gradients) : Array();
   // It gets a new leaf: a graph recorded before the move would deliver gradients of the old kind.
   impl.array = moved(impl.array, MemoryCategory::weights);
-  if (Leaf* old = impl.leaf()) old->moved = true;
+  if (impl.leaf() != nullptr) leaf_to_change(impl.edge.node).moved = true;
   impl.edge = {};
   if (gradient.defined()) tensor.set_requires_grad().set_grad(make_tensor(gradient));
   tensor.set_requires_grad(requires_grad);
+}
+
+SavePolicy either(SavePolicy a, SavePolicy b) {
+  return {a.recompute_activations || b.recompute_activations, a.recompute_norms || b.recompute_norms,
+          a.recompute_casts || b.recompute_casts, a.offload || b.offload};
 }
 
 Tensors without_names(const NamedTensors& named) {
@@ -98,6 +106,8 @@ struct Module::State {
   ReplayedFlag training{true};
   ReplayedFlag checkpointed{false};
   ReplayedFlag mixed_precision{false};
+  SavePolicy saving;
+  std::vector<std::string> checkpointed_parts;
 };
 
 Module::Module() : state_(std::make_shared<State>(this)) {}
@@ -117,7 +127,7 @@ Module::State& Module::state() const {
 }
 
 Tensor Module::operator()(const Tensor& x) {
-  const std::optional<Autocast> scope = mixed_precision_scope();
+  const CallScope scope(*this);
   return is_checkpointed() ? checkpoint_forward(x) : forward(x);
 }
 
@@ -217,9 +227,31 @@ void Module::zero_grad() const {
 
 void Module::set_mixed_precision(bool enabled) { state().mixed_precision.set(enabled); }
 
-std::optional<Autocast> Module::mixed_precision_scope() const {
-  if (execution_state().autocast.in_scope || !state().mixed_precision.get()) return std::nullopt;
-  return std::optional<Autocast>(std::in_place, AutocastOptions{});
+Module::CallScope::CallScope(const Module& module)
+    : saving_(either(save_policy(), module.state().saving)), caller_(execution_state().module) {
+  if (!execution_state().autocast.in_scope && module.state().mixed_precision.get()) autocast_.emplace();
+  execution_state().module = &module;
+}
+
+Module::CallScope::~CallScope() { execution_state().module = caller_; }
+
+void Module::set_save_option(const SaveOption& option) {
+  const std::vector<std::string> known = parts();
+  for (const std::string& name : option.parts) {
+    check(std::ranges::find(known, name) != known.end(), "set_save_option: the module has no part '", name,
+          "'; it has ", listing(known));
+  }
+  state().saving = option.policy;
+  state().checkpointed_parts = option.parts;
+  set_checkpointed(option.checkpoint);
+}
+
+SaveOption Module::save_option() const {
+  return {state().saving, state().checkpointed_parts, is_checkpointed()};
+}
+
+bool Module::is_part_checkpointed(std::string_view name) const {
+  return std::ranges::find(state().checkpointed_parts, name) != state().checkpointed_parts.end();
 }
 
 void Module::set_checkpointed(bool checkpointed) { state().checkpointed.set(checkpointed); }

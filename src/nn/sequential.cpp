@@ -1,6 +1,9 @@
 #include <halftape/nn/sequential.h>
 
+#include <algorithm>
+
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 namespace {
@@ -14,10 +17,43 @@ class FunctionModule final : public nn::Module {
   std::function<Tensor(const Tensor&)> function_;
 };
 
-Tensor apply_in_turn(const nn::Module::NamedChildren& layers, Tensor x) {
-  for (const auto& layer : layers) x = (*layer.second)(x);
-  return x;
-}
+/// What a replay needs of a `Sequential`, which may have changed or gone by then.
+struct Chain : std::enable_shared_from_this<Chain> {
+  Chain(const nn::Sequential& sequential, std::vector<nn::CheckpointRun> checkpoints)
+      : owner(&sequential), layers(sequential.named_children()), runs(std::move(checkpoints)) {}
+
+  Tensor apply(const Tensor& x) const {
+    Tensor y = apply({0, layers.size()}, 0, x);
+    announce(layers.size(), y);
+    return y;
+  }
+
+  /// The runs before `next_run` are open or over.
+  Tensor apply(nn::CheckpointRun span, std::size_t next_run, Tensor x) const {
+    for (std::size_t i = span.begin; i < span.end;) {
+      while (next_run < runs.size() && runs[next_run].begin < i) ++next_run;
+      if (next_run < runs.size() && runs[next_run].begin == i) {
+        const nn::CheckpointRun run = runs[next_run++];
+        x = checkpoint([self = shared_from_this(), run,
+                        next_run](const Tensor& input) { return self->apply(run, next_run, input); },
+                       x);
+        i = run.end;
+      } else {
+        announce(i, x);
+        x = (*layers[i++].second)(x);
+      }
+    }
+    return x;
+  }
+
+  void announce(std::size_t index, const Tensor& x) const {
+    if (dry_observer() != nullptr && !is_recomputing()) dry_observer()->on_block(owner, index, x);
+  }
+
+  const nn::Module* owner;
+  nn::Module::NamedChildren layers;
+  std::vector<nn::CheckpointRun> runs;
+};
 
 }  // namespace
 
@@ -34,21 +70,32 @@ nn::Module& nn::Sequential::operator[](std::size_t index) const {
   return *named_children()[index].second;
 }
 
-Tensor nn::Sequential::forward(const Tensor& x) { return apply_in_turn(named_children(), x); }
+Tensor nn::Sequential::forward(const Tensor& x) { return std::make_shared<Chain>(*this, runs_)->apply(x); }
+
+void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {
+  std::ranges::sort(runs, [](CheckpointRun a, CheckpointRun b) {
+    return a.begin != b.begin ? a.begin < b.begin : a.end > b.end;
+  });
+  runs.erase(std::unique(runs.begin(), runs.end()), runs.end());
+  std::vector<std::size_t> open_ends{size()};
+  for (const auto [begin, end] : runs) {
+    check(begin < end && end <= size(), "set_checkpoint_runs: expected a run within ", size(),
+          " modules, got ", begin, " to ", end);
+    while (open_ends.back() <= begin) open_ends.pop_back();
+    check(end <= open_ends.back(), "set_checkpoint_runs: the run from ", begin, " to ", end,
+          " crosses another");
+    open_ends.push_back(end);
+  }
+  runs_ = std::move(runs);
+}
 
 Tensor nn::Sequential::run_in_segments(int segments, const Tensor& x) const {
-  const std::optional<Autocast> scope = mixed_precision_scope();
-  const NamedChildren& all = named_children();
-  check(segments >= 1 && segments <= std::ssize(all), "checkpoint_sequential: expected 1 to ", all.size(),
-        " segments, got ", segments);
-  const auto boundary = [&](int segment) { return all.begin() + std::ssize(all) * segment / segments; };
-  Tensor y = x;
-  for (int segment = 0; segment < segments; ++segment) {
-    const auto run = [part = nn::Module::NamedChildren(boundary(segment), boundary(segment + 1))](
-                         const Tensor& input) { return apply_in_turn(part, input); };
-    y = segment + 1 < segments ? checkpoint(run, y) : run(y);
-  }
-  return y;
+  const CallScope scope(*this);
+  check(segments >= 1 && static_cast<std::size_t>(segments) <= size(),
+        "checkpoint_sequential: expected 1 to ", size(), " segments, got ", segments);
+  std::vector<CheckpointRun> runs;
+  for (int i = 1; i < segments; ++i) runs.push_back({size() * (i - 1) / segments, size() * i / segments});
+  return std::make_shared<Chain>(*this, std::move(runs))->apply(x);
 }
 
 }  // namespace halftape

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "core/dry.h"
 #include "core/text.h"
 #include "nn/lazy.h"
 
@@ -71,8 +72,8 @@ CheckedLoad::CheckedLoad(const nn::NamedTensors& targets, const StoredStateDict&
     const auto [position, is_first] = copy_of.try_emplace(&target.impl(), copies_.size());
     if (is_first) copies_.push_back({target, name, &found->second});
     const Copy& first = copies_[position->second];
-    check(is_first || same_values(*first.source, found->second), context, ": '", first.name, "' and '", name,
-          "' are one tied tensor, but their values differ");
+    check(is_first || dry_state != nullptr || same_values(*first.source, found->second), context, ": '",
+          first.name, "' and '", name, "' are one tied tensor, but their values differ");
   }
   for (const auto& [name, target] : targets) {
     if (copy_of.try_emplace(&target.impl()).second) result_.missing_keys.push_back(name);

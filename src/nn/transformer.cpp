@@ -120,23 +120,31 @@ Tensor TransformerEncoderLayer::operator()(const Tensor& x, const AttentionMasks
       x, masks.attn_mask, masks.key_padding_mask);
 }
 
-Tensor TransformerEncoderLayer::encode(const Tensor& x, AttentionMasks masks) {
-  masks.is_causal |= options_.is_causal;
-  const auto attention = [&](const Tensor& input) {
-    return dropout((*self_attn_)(input, masks), options_.dropout, is_training());
-  };
+Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMasks& masks) {
   if (options_.norm_first) {
-    const auto [stream, normalized] = norm2_->add_for_matmul(x, attention(norm1_->forward_for_matmul(x)));
+    const auto [stream, normalized] = norm2_->add_for_matmul(x, attention(x, masks));
     return stream + feed_forward(normalized);
   }
-  const Tensor stream = (*norm1_)(x + attention(x));
+  const Tensor stream = (*norm1_)(x + attention(x, masks));
   return (*norm2_)(stream + feed_forward(stream));
 }
 
+Tensor TransformerEncoderLayer::attention(const Tensor& x, const AttentionMasks& masks) {
+  const auto attend = [this, causal = masks.is_causal || options_.is_causal](
+                          const Tensor& input, const Tensor& attn_mask, const Tensor& padding) {
+    const Tensor source = options_.norm_first ? norm1_->forward_for_matmul(input) : input;
+    return dropout((*self_attn_)(source, {attn_mask, padding, causal}), options_.dropout, is_training());
+  };
+  return part("attention", attend, x, masks.attn_mask, masks.key_padding_mask);
+}
+
 Tensor TransformerEncoderLayer::feed_forward(const Tensor& x) {
-  const Tensor hidden =
-      dropout(activate((*linear1_)(x), options_.activation), *options_.activation_dropout, is_training());
-  return dropout((*linear2_)(hidden), options_.dropout, is_training());
+  const auto mlp = [this](const Tensor& input) {
+    const Tensor hidden = dropout(activate((*linear1_)(input), options_.activation),
+                                  *options_.activation_dropout, is_training());
+    return dropout((*linear2_)(hidden), options_.dropout, is_training());
+  };
+  return part("mlp", mlp, x);
 }
 
 }  // namespace halftape::nn

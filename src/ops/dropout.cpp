@@ -26,7 +26,9 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   Op op("dropout", {x});
   const auto draw = math::DropoutDraw::make(draw_random(), p);
   op.depends_on(p, draw.random);
-  return op.finish(drop(array_of(x), draw), [draw](Backward& pass) {
+  Array y = drop(array_of(x), draw);
+  extend_recipe(y, array_of(x), [draw](const Array& source) { return drop(source, draw); });
+  return op.finish(std::move(y), [draw](Backward& pass) {
     Array grad_x = drop(std::move(pass.grad()), draw);
     pass.give(0, std::move(grad_x));
   });

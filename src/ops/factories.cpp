@@ -8,7 +8,7 @@
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
-#include "core/state.h"
+#include "core/dry.h"
 #include "ops/dtypes.h"
 
 namespace halftape {
@@ -49,7 +49,7 @@ Tensor ones_like(const Tensor& other) { return ones(other.shape(), {other.dtype(
 Tensor arange(std::int64_t count, const TensorOptions& options) {
   const Array values = Array::empty({count}, DType::i64, Device::cpu());
   auto* first = values.buffer().as<std::int64_t>();
-  std::iota(first, first + count, std::int64_t{0});
+  if (dry_state == nullptr) std::iota(first, first + count, std::int64_t{0});
   return detail::from_host(first, count, DType::i64, {count}, options);
 }
 
@@ -69,7 +69,7 @@ Tensor detail::from_host(const void* values, std::size_t count, DType dtype, con
   const Array copy = arrays::clone(array_of(borrowed), options.dtype.value_or(dtype));
   const std::string_view bytes(static_cast<const char*>(values), count * size_of(dtype));
   return new_leaf(arrays::to_device(copy, options.device), options.requires_grad,
-                  in_checkpoint() ? hash_of(bytes) : 0);
+                  in_checkpoint() && dry_state == nullptr ? hash_of(bytes) : 0);
 }
 
 Tensor from_blob(void* data, const Shape& shape, BlobOptions options) {

@@ -1,4 +1,5 @@
 #include <halftape/ops.h>
+#include <halftape/saving.h>
 
 #include <algorithm>
 
@@ -105,6 +106,25 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
   op.save(sum);
   op.save(scale);
   op.save(statistics);
+  if (save_policy().recompute_norms && x.numel() > 0) {
+    op.save(shift);
+    op.offer_recipe(out, [rows, width, dtype, eps = options.eps](const std::vector<Array>& saved) {
+      const Array& source = saved[0];
+      Array again = Array::empty(source.shape(), dtype, source.device());
+      // The statistics are written again, with the same values.
+      run(source.device(), LayerNormJob{source.buffer(),
+                                        {},
+                                        {},
+                                        saved[1].buffer(),
+                                        saved[3].buffer(),
+                                        again.buffer(),
+                                        saved[2].buffer(),
+                                        rows,
+                                        width,
+                                        eps});
+      return again;
+    });
+  }
 
   const Tensor normalized =
       op.finish(out, [rows, width](Backward& pass) { layer_norm_backward(pass, rows, width); });

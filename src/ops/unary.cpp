@@ -1,4 +1,5 @@
 #include <halftape/ops.h>
+#include <halftape/saving.h>
 
 #include <utility>
 
@@ -19,6 +20,9 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor fo
   if (keep == Keep::input) op.save(array_of(x));
   Array y = arrays::map(forward, dtype, {array_of(x)});
   if (keep == Keep::output) op.save(y);
+  if (keep == Keep::input && save_policy().recompute_activations)
+    op.offer_recipe(y,
+                    [forward, dtype](const auto& saved) { return arrays::map(forward, dtype, {saved[0]}); });
   return op.finish(std::move(y), [gradient](Backward& pass) {
     Array grad_x = arrays::reuse_or_empty(pass.grad(), pass.input(0).dtype);
     arrays::map_into(grad_x, gradient, {std::exchange(pass.grad(), {}), pass.saved(0)});

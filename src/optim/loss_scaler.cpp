@@ -10,6 +10,7 @@
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
+#include "core/dry.h"
 #include "nn/state_dict.h"
 #include "optim/state.h"
 
@@ -26,7 +27,7 @@ void require_scaled(std::string_view op, const optim::OptimizerState& state) {
 
 }  // namespace
 
-struct LossScaler::State {
+struct LossScaler::State : std::enable_shared_from_this<State> {
   /// What one optimiser has been through since the last update.
   struct Progress {
     Array overflow;
@@ -37,6 +38,7 @@ struct LossScaler::State {
 
   /// The state lives where it is first needed, and is copied to any other device that asks.
   Array scale_on(Device device) {
+    restore_after_dry_run(shared_from_this());
     if (!scale.defined()) {
       clean_steps = arrays::full({}, init_clean_steps, DType::i64, device, MemoryCategory::optimizer);
       scale = arrays::full({}, options.init_scale, DType::f32, device, MemoryCategory::optimizer);
@@ -91,7 +93,7 @@ void LossScaler::unscale(optim::Optimizer& optimizer) {
   const auto token = std::make_shared<bool>();
   state_->progress[state] = {state->inspect({.loss_scale = scale}).overflow, false, token};
   for (const Tensor& parameter : optimizer.parameters()) {
-    if (Leaf* leaf = parameter.impl().leaf()) leaf->unscaled = token;
+    if (parameter.impl().leaf() != nullptr) leaf_to_change(parameter.impl().edge.node).unscaled = token;
     if (parameter.grad().defined()) parameter.grad().mul_(make_tensor(inverse));
   }
 }
@@ -115,6 +117,7 @@ optim::StepResult LossScaler::step(optim::Optimizer& optimizer) {
 
 void LossScaler::update() {
   if (state_->progress.empty()) return;
+  restore_after_dry_run(state_);
   const Device device = state_->scale.device();
   Array overflow;
   for (const auto& entry : state_->progress) {

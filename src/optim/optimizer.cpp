@@ -8,6 +8,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/dry.h"
 #include "nn/state_dict.h"
 #include "optim/state.h"
 
@@ -32,13 +33,16 @@ template <class Options>
 std::shared_ptr<OptimizerState> make_state(std::string_view name, UpdateRule rule, int moments,
                                            const Options& options) {
   check_schedule(options.schedule);
+  check(options.state_dtype == DType::f32 || options.state_dtype == DType::bf16, name,
+        ": expected a state_dtype of f32 or bf16, got ", options.state_dtype);
   return std::make_shared<OptimizerState>(
       OptimizerState{name,
                      rule,
                      moments,
                      {options.lr, options.weight_decay},
                      non_negative(name, "max_grad_norm", options.max_grad_norm),
-                     options.schedule});
+                     options.schedule,
+                     options.state_dtype});
 }
 
 std::shared_ptr<OptimizerState> make_state(const SGDOptions& options) {
@@ -107,6 +111,7 @@ Optimizer::~Optimizer() = default;
 
 const std::shared_ptr<OptimizerState>& Optimizer::state() const {
   check(state_ != nullptr, "Optimizer: this optimiser has been moved from");
+  restore_after_dry_run(state_);
   return state_;
 }
 

@@ -25,10 +25,10 @@ std::vector<ParameterSlot> slots_with_gradients(const OptimizerState& state) {
     if (!gradient.defined()) continue;
     const OptimizerState::Group& group = state.groups[parameter.group];
     slots.push_back({array_of(parameter.tensor).buffer().as<float>(), gradient.buffer().as<float>(),
-                     parameter.first_moment.buffer().as<float>(),
-                     parameter.second_moment.buffer().as<float>(),
+                     parameter.first_moment.buffer().data, parameter.second_moment.buffer().data,
                      parameter.steps.buffer().as<std::int64_t>(), group.device_lr.buffer().as<float>(),
-                     gradient.numel(), static_cast<float>(group.weight_decay)});
+                     gradient.numel(), static_cast<float>(group.weight_decay),
+                     static_cast<std::uint32_t>(&parameter - state.parameters.data())});
   }
   return slots;
 }
@@ -84,8 +84,8 @@ void OptimizerState::prepare() {
     check(tensor.device() == home, name, ": expected all parameters on one device, got ", home, " and ",
           tensor.device());
     make_or_move(parameter.steps, {}, 0, DType::i64, home);
-    if (moments > 0) make_or_move(parameter.first_moment, tensor.shape(), 0, DType::f32, home);
-    if (moments > 1) make_or_move(parameter.second_moment, tensor.shape(), 0, DType::f32, home);
+    if (moments > 0) make_or_move(parameter.first_moment, tensor.shape(), 0, moment_dtype, home);
+    if (moments > 1) make_or_move(parameter.second_moment, tensor.shape(), 0, moment_dtype, home);
   }
 }
 
@@ -100,7 +100,7 @@ Decision OptimizerState::step(const Scaling& scaling) {
   const std::vector<ParameterSlot> slots = slots_with_gradients(*this);
   Decision decision = decide(*this, slots, scaling, !slots.empty());
   run(device(), UpdateJob{slots, rule, decision.skipped.buffer().as<bool>(),
-                          decision.factors.buffer().as<StepFactors>()});
+                          decision.factors.buffer().as<StepFactors>(), moment_dtype});
   for (const Parameter& parameter : parameters) {
     if (gradient_of(parameter.tensor).defined()) parameter.tensor.mark_modified();
   }

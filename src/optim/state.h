@@ -55,6 +55,7 @@ struct OptimizerState {
   Group defaults;
   double max_grad_norm = 0;
   Schedule schedule;
+  DType moment_dtype = DType::f32;
 
   std::vector<Group> groups = {};
   std::vector<Parameter> parameters = {};

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "config/refuse.h"
+#include "config/resolver.h"
 #include "core/text.h"
 #include "registry/targets.h"
 
@@ -57,16 +58,29 @@ class Instantiation {
     // Plain data goes into the tree, where interpolations see it.
     for (const auto& [path, value] : overrides) {
       const bool is_plain = !value.object_ && value.children_.empty();
-      if (!is_plain) objects.emplace(path, value);
-      node.set(path, is_plain ? value.config_ : Config(std::nullopt));
+      if (is_plain) {
+        Config change;
+        change.set(path, value.config_);
+        if (value.config_.is_map() && node.contains(path) && node[path].is_map())
+          node.merge(change);
+        else
+          node.set(path, value.config_);
+        continue;
+      }
+      if (split_path(path).size() != 1 || !node.contains("_target_"))
+        refuse_at(node, "the override '", path, "' is an object, so it must be an argument of this _target_");
+      objects.emplace(path, value);
+      if (node.contains(path)) node.apply_override('~' + path);
     }
-    node.resolved();  // Refuses a broken, circular or explosive config before anything is built.
+    Resolver().expand(node,
+                      true);  // Refuses a broken, circular or explosive config before anything is built.
     return build(node, objects);
   }
 
  private:
   static Value build(const Config& node, const Overrides& objects = {}) {
-    const bool has_target = node.is_map() && node.contains("_target_");
+    if (!node.is_map() && !node.is_list()) return node;
+    const bool has_target = node.contains("_target_");
     const bool recursive = node.get("_recursive_", true);
     const bool partial = node.get("_partial_", false);
     check_convert(node);
@@ -78,8 +92,7 @@ class Instantiation {
     const std::vector<std::string> keys = node.keys();
     const std::vector<Config> values = node.values();
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      const auto given = objects.find(keys[i]);
-      Value child = given != objects.end() ? given->second : recursive ? build(values[i]) : Value(values[i]);
+      Value child = recursive ? build(values[i]) : Value(values[i]);
       if (!has_target)
         plain.children_.push_back(std::move(child));
       else if (!is_directive(keys[i]))
@@ -103,8 +116,8 @@ class Instantiation {
     Value made = run(factory, arguments);
     for (const auto& [name, value] : values) {
       if (arguments.asked_.contains(name)) continue;
-      refuse_at(place_of(node, name), node.get<std::string>("_target_"), " has no such argument; it takes ",
-                listing(arguments.asked_, 32));
+      throw ConfigError(concat(node.where(name), ": ", node.get<std::string>("_target_"),
+                               " has no such argument; it takes ", listing(arguments.asked_, 32)));
     }
     return made_from(node, std::move(made));
   }
@@ -119,12 +132,6 @@ class Instantiation {
     throw;
   } catch (const std::exception& error) {
     refuse_at(arguments.node_, error.what());
-  }
-
-  /// The key may have come from code, and be absent.
-  static Config place_of(Config node, const std::string& key) {
-    node.set_struct(false);
-    return node[key];
   }
 };
 

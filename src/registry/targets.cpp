@@ -101,6 +101,9 @@ Optimizer make_optimizer(Arguments& args, Options options) {
   args.read("weight_decay", options.weight_decay);
   args.read("max_grad_norm", options.max_grad_norm);
   args.read("schedule", options.schedule);
+  int state = 0;
+  read_choice(args, "state_dtype", {"fp32", "bf16"}, state);
+  options.state_dtype = state == 0 ? DType::f32 : DType::bf16;
   const auto params = args.get<Value>("params");
   if (params.holds<Tensors>()) return Optimizer(params.as<Tensors>(), options);
   return Optimizer(params.as<std::vector<optim::ParamGroup>>(), options);

@@ -41,7 +41,7 @@ class JsonLines final : public Sink {
     check(file_.has_value(), "json_lines: the sink has not been started");
     Json record{{"step", step}, {"time", wall_time()}};
     for (const auto& [name, value] : metrics) {
-      if (name != "step") record[name] = value;
+      record[name == "step" || name == "time" ? name + "_metric" : name] = value;
     }
     file_->write(record.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n');
   }

@@ -1,3 +1,4 @@
+#include <halftape/dry_run.h>
 #include <halftape/timer.h>
 #include <halftape/tracking.h>
 
@@ -36,10 +37,11 @@ Run::~Run() {
 
 bool run_exists() {
   const std::lock_guard lock(run_mutex);
-  return active_run != nullptr;
+  return active_run != nullptr && !is_dry_run();
 }
 
 void log(std::int64_t step, const Metrics& metrics) {
+  if (is_dry_run()) return;
   const std::lock_guard lock(run_mutex);
   std::erase_if(active_sinks, [&](const std::shared_ptr<Sink>& sink) {
     try {

@@ -23,14 +23,8 @@ constexpr std::int64_t tokens_checked_ahead = 1 << 25;
 TokenDataset TokenDataset::from_text(std::string text, std::string name) {
   check(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
         " is UTF-16 or UTF-32; save it as UTF-8");
-  const std::size_t start = text.starts_with("\xEF\xBB\xBF") ? 3 : 0;
-  std::size_t kept = 0;
-  for (std::size_t i = start; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] == '\n') continue;
-    text[kept++] = text[i] == '\r' ? '\n' : text[i];
-  }
-  text.resize(kept);
-  const auto owner = std::make_shared<const std::string>(std::move(text));
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const auto owner = std::make_shared<const std::string>(with_lf_line_ends(std::move(text)));
   TokenDataset data;
   data.tokens_ = {owner, reinterpret_cast<const std::byte*>(owner->data())};
   data.size_ = std::ssize(*owner);

@@ -1,5 +1,6 @@
 #include "train/hugging_face.h"
 
+#include <halftape/dry_run.h>
 #include <halftape/io/safetensors.h>
 #include <halftape/memory.h>
 
@@ -43,6 +44,7 @@ constexpr std::array<std::pair<std::string_view, nn::Activation>, 7> activations
      {"silu", nn::Activation::silu},
      {"swish", nn::Activation::silu}}};
 
+constexpr std::array special_id_keys{"bos_token_id", "eos_token_id", "pad_token_id"};
 constexpr std::array tokenizer_files{
     "tokenizer.json",    "tokenizer_config.json", "vocab.json", "merges.txt", "special_tokens_map.json",
     "added_tokens.json", "generation_config.json"};
@@ -85,7 +87,7 @@ void check_supported(const Config& json) {
   }
 }
 
-io::Json config_json(const GptConfig& config, const Path& tokenizer_from) {
+io::Json config_json(const GptConfig& config, const TokenizerFiles& tokenizer) {
   io::Json json{
       {"architectures", {"GPT2LMHeadModel"}},
       {"model_type", "gpt2"},
@@ -101,14 +103,27 @@ io::Json config_json(const GptConfig& config, const Path& tokenizer_from) {
        std::ranges::find(activations, config.activation, &decltype(activations)::value_type::second)->first},
       {"tie_word_embeddings", true}};
   for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"}) json[key] = config.dropout;
-  const Config source = tokenizer_from.empty() ? Config() : read_config_json(tokenizer_from);
-  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-    const Config id = source[key];
-    json[key] = id.is_null()   ? io::Json()
-                : id.is_list() ? io::Json(id.as<std::vector<std::int64_t>>())
-                               : io::Json(id.as<std::int64_t>());
-  }
+  for (const char* key : special_id_keys) json[key] = nullptr;
+  for (const auto& [key, ids] : tokenizer.special_ids)
+    json[key] = ids.size() == 1 ? io::Json(ids[0]) : io::Json(ids);
   return json;
+}
+
+StoredStateDict open_weights(const Path& folder) {
+  StoredStateDict stored = io::open_safetensors(folder);
+  // Older files hold each block's causal mask.
+  std::erase_if(stored, [](const auto& entry) {
+    return entry.first.ends_with(".attn.bias") || entry.first.ends_with(".attn.masked_bias");
+  });
+  return stored;
+}
+
+CheckedLoad match_weights(const Gpt& model, const StoredStateDict& stored, const Path& folder) {
+  const std::string_view prefix = filter_state_dict(stored, body_prefix).empty() ? "" : body_prefix;
+  const StateDict views = in_gpt2_layout(model, prefix);
+  nn::NamedTensors targets(views.begin(), views.end());
+  targets.emplace_back("lm_head.weight", views.at(concat(prefix, "wte.weight")));
+  return {targets, stored, {}, concat("the weights in ", folder, " do not fit the model")};
 }
 
 }  // namespace
@@ -138,37 +153,49 @@ void load_gpt2_weights(Gpt& model, const Path& folder) {
   const std::int64_t heads = read_gpt2_config(folder).heads;
   check(heads == model.config().heads, "the model in ", folder, " has ", heads, " heads, not ",
         model.config().heads);
-  StoredStateDict stored = io::open_safetensors(folder);
-  // Older files hold each block's causal mask.
-  std::erase_if(stored, [](const auto& entry) {
-    return entry.first.ends_with(".attn.bias") || entry.first.ends_with(".attn.masked_bias");
-  });
-  const std::string_view prefix = filter_state_dict(stored, body_prefix).empty() ? "" : body_prefix;
-  const StateDict views = in_gpt2_layout(model, prefix);
-  nn::NamedTensors targets(views.begin(), views.end());
-  targets.emplace_back("lm_head.weight", views.at(concat(prefix, "wte.weight")));
-  CheckedLoad(targets, stored, {}, concat("the weights in ", folder, " do not fit the model")).apply();
+  match_weights(model, open_weights(folder), folder).apply();
+}
+
+void check_gpt2_folder(const Path& folder) {
+  const GptConfig config = read_gpt2_config(folder);
+  const StoredStateDict stored = open_weights(folder);
+  const DryRun shapes_only;
+  match_weights(Gpt(config), stored, folder);
 }
 
 Gpt load_gpt2(const Path& folder) {
+  check_gpt2_folder(folder);
   Gpt model(read_gpt2_config(folder));
   load_gpt2_weights(model, folder);
   return model;
 }
 
-void write_gpt2_files(const Gpt& model, const Path& drafts, const SaveGpt2Options& options) {
-  io::replace_file(drafts / "config.json", io::pretty(config_json(model.config(), options.tokenizer_from)));
-  io::save_safetensors(drafts / "model.safetensors", in_gpt2_layout(model, body_prefix));
-  if (options.tokenizer_from.empty()) return;
+TokenizerFiles read_tokenizer_files(const Path& folder) {
+  TokenizerFiles tokenizer;
   for (const char* name : tokenizer_files) {
-    const Path source = io::latest(options.tokenizer_from, name);
-    if (io::is_present(source)) io::replace_file(drafts / name, io::read_file(source, 256 * MiB));
+    const Path file = io::latest(folder, name);
+    if (io::is_present(file)) tokenizer.files[name] = io::read_file(file, 256 * MiB);
   }
+  const Config json = read_config_json(folder);
+  for (const char* key : special_id_keys) {
+    const Config id = json[key];
+    if (!id.is_null())
+      tokenizer.special_ids[key] =
+          id.is_list() ? id.as<std::vector<std::int64_t>>() : std::vector{id.as<std::int64_t>()};
+  }
+  return tokenizer;
 }
 
-void save_gpt2(const Gpt& model, const Path& folder, const SaveGpt2Options& options) {
+void write_gpt2_files(const Gpt& model, const Path& drafts, const TokenizerFiles& tokenizer) {
+  for (const auto& [name, contents] : tokenizer.files)
+    io::replace_file(drafts / Path(name).filename(), contents);
+  io::replace_file(drafts / "config.json", io::pretty(config_json(model.config(), tokenizer)));
+  io::save_safetensors(drafts / "model.safetensors", in_gpt2_layout(model, body_prefix));
+}
+
+void save_gpt2(const Gpt& model, const Path& folder, const TokenizerFiles& tokenizer) {
   const io::FolderUpdate update(folder);
-  write_gpt2_files(model, update.drafts(), options);
+  write_gpt2_files(model, update.drafts(), tokenizer);
   update.commit();
 }
 

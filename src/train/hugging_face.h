@@ -5,6 +5,9 @@
 namespace halftape::train {
 
 /// What `save_gpt2` writes, for a caller who has opened the `FolderUpdate`.
-void write_gpt2_files(const Gpt& model, const std::filesystem::path& drafts, const SaveGpt2Options& options);
+void write_gpt2_files(const Gpt& model, const std::filesystem::path& drafts, const TokenizerFiles& tokenizer);
+
+/// Throws unless the weights have the shapes that config.json gives. It builds no model.
+void check_gpt2_folder(const std::filesystem::path& folder);
 
 }  // namespace halftape::train

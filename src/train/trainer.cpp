@@ -1,4 +1,5 @@
 #include <halftape/autocast.h>
+#include <halftape/dry_run.h>
 #include <halftape/factories.h>
 #include <halftape/timer.h>
 #include <halftape/tracking.h>
@@ -82,6 +83,7 @@ StepReport Trainer::update(const Tensor& loss) {
   number(0).copy_(loss);
   number(1).copy_(grad_norm);
   number(2).copy_(skipped);
+  if (is_dry_run()) return {};
   const std::vector<float> values = numbers.to_vector<float>();
   const double lr =
       state.groups[0].lr * schedule_factor(state.schedule, static_cast<std::int64_t>(values[3]));
@@ -100,6 +102,7 @@ StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
     throw;
   }
   optimizer_->zero_grad();
+  if (is_dry_run()) return report;
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   for (const Batch& batch : micro_batches)
     report.tokens_per_s +=
@@ -126,7 +129,8 @@ void Trainer::track(const StepReport& report) const {
 double Trainer::evaluate(const std::vector<Batch>& batches) const {
   const Phase phase("evaluate");
   const NoGrad guard;
-  const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
+  // With no tape the cast cache would be the largest thing in memory.
+  const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_), .cache = false});
   double total = 0;
   std::int64_t count = 0;
   for (const Batch& batch : batches) {

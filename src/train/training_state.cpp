@@ -56,8 +56,10 @@ Manifest read_manifest(const Path& folder) {
 void save_training_state(const Path& folder, const nn::Module& model, const Trainer& trainer,
                          const SaveStateOptions& options) {
   const io::FolderUpdate update(folder);
+  for (const auto& [name, contents] : options.files)
+    io::replace_file(update.drafts() / Path(name).filename(), contents);
   if (const auto* gpt = dynamic_cast<const Gpt*>(&model))
-    write_gpt2_files(*gpt, update.drafts(), {options.tokenizer_from});
+    write_gpt2_files(*gpt, update.drafts(), options.tokenizer);
   else
     io::save_safetensors(update.drafts() / weights_name, model.state_dict());
   io::save_safetensors(update.drafts() / state_name, trainer.state_dict());

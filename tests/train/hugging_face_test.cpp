@@ -49,7 +49,7 @@ TEST_P(HuggingFaceOn, ASavedFolderHoldsWhatTransformersWrote) {
   const ScratchFolder out;
   Gpt model = load_gpt2(source.path());
   model.to(device());
-  save_gpt2(model, out / "new", {.tokenizer_from = source.path()});
+  save_gpt2(model, out / "new", read_tokenizer_files(source.path()));
   EXPECT_TRUE(same_state(io::load_safetensors(out / "new"), io::load_safetensors(source.path())));
   EXPECT_EQ(out.read("new/merges.txt"), "a b");
   const auto theirs = nlohmann::json::parse(source.read("config.json"));

@@ -43,13 +43,19 @@ class Config {
   /// An empty map.
   Config();
   Config(std::nullopt_t);
-  Config(bool value);
   template <std::integral T>
-  Config(T value) : Config(plain(std::to_string(value))) {}
+  Config(T value)
+      : Config(plain(!std::same_as<T, bool> ? std::to_string(value)
+                     : value                ? "true"
+                                            : "false")) {}
   Config(double value);
   /// Text that is never interpolated. For `${a.b}`, use `parse`.
   Config(const std::string& text);
   Config(const char* text) : Config(std::string(text)) {}
+  template <std::convertible_to<Config> T>
+  Config(const std::optional<T>& value) : Config(value ? Config(*value) : Config(std::nullopt)) {}
+  template <std::convertible_to<Config> T>
+  Config(const std::vector<T>& items) : Config(list({items.begin(), items.end()})) {}
 
   /// `name` is for messages.
   static Config parse(std::string_view yaml, const std::string& name = "");
@@ -63,8 +69,9 @@ class Config {
   /// The children, in the order of `keys`.
   std::vector<Config> values() const;
   bool contains(std::string_view path) const;
-  /// The file, if any, and the path: what a message about this part should start with.
-  std::string where() const;
+  /// The file, if any, and the path: what a message about this part, or about one of its keys, should start
+  /// with.
+  std::string where(const std::string& key = "") const;
 
   /// Follows interpolations. An unknown key gives null, or in struct mode an error.
   Config operator[](std::string_view path) const;
@@ -106,7 +113,7 @@ class Config {
   /// In struct mode, reading or setting an unknown key is an error. It applies to everything under `path`.
   void set_struct(bool strict, std::string_view path = "") &;
   void set(std::string_view path, const Config& value) &;
-  /// Maps are merged key by key and all else is replaced.
+  /// Maps are merged key by key and all else is replaced, but `???` replaces only null.
   void merge(const Config& other) &;
   /// As on Hydra's command line: `a.b=1` changes a key, `+a.b=1` adds one, `++a.b=1` does either, and `~a.b`
   /// removes one. The value is YAML.
@@ -114,8 +121,8 @@ class Config {
 
   /// A copy that stands alone, with every interpolation replaced by its value.
   Config resolved() const;
-  /// Whether an interpolation under this part names `path`, or something inside it.
-  bool interpolates(std::string_view path) const;
+  /// The paths, from the root, that the interpolations under this part name.
+  std::vector<std::string> interpolated_paths() const;
   /// Interpolations stay as they were written.
   std::string to_yaml() const;
 
@@ -126,6 +133,9 @@ class Config {
 
   explicit Config(NodePointer root);
   static Config plain(std::string text);
+  static Config list(const std::vector<Config>& items);
+  /// A part of a config cannot take its interpolations along to another.
+  NodePointer detached() const;
 
   bool as_bool() const;
   std::int64_t as_integer(std::int64_t least, std::int64_t most) const;

@@ -38,7 +38,7 @@ constexpr bool is_plain_data() {
 /// What `instantiate` makes of a part of a config: plain data, a C++ object, or a list or map of values.
 class Value {
  public:
-  /// Numbers and text are plain data. Anything else is an object, which a `shared_ptr` shares.
+  /// What converts to a `Config` is plain data. Anything else is an object, which a `shared_ptr` shares.
   template <class T>
   requires(!std::same_as<T, Value>) Value(T value) {
     if constexpr (std::is_convertible_v<T, Config>)

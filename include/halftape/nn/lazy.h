@@ -41,8 +41,8 @@ bool materialize_by(nn::Module& model, const std::function<void()>& run);
 /// If the model has lazy tensors, runs it once in evaluation mode with no tape, and returns true. Its buffers
 /// and modes are left as they were. A lazy tensor that the run does not reach is named in an error.
 ///
-/// `example` is an input, a callable that returns one, or a callable that runs the model itself and returns
-/// nothing. A callable is invoked only if something is lazy.
+/// `example` is an input, a callable that returns one, or a callable that runs the model itself.
+/// A callable is invoked only if something is lazy.
 template <class Example>
 bool materialize_lazy_params(nn::Module& model, Example&& example) {
   return detail::materialize_by(model, [&] {
@@ -50,8 +50,8 @@ bool materialize_lazy_params(nn::Module& model, Example&& example) {
       model(example);
     else if constexpr (std::is_void_v<std::invoke_result_t<Example&>>)
       example();
-    else
-      model(example());
+    else if (const Tensor input = example(); !model.lazy_names().empty())
+      model(input);
   });
 }
 

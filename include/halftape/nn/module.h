@@ -2,6 +2,7 @@
 
 #include <halftape/autocast.h>
 #include <halftape/checkpoint.h>
+#include <halftape/saving.h>
 #include <halftape/state_dict.h>
 #include <halftape/tensor.h>
 
@@ -10,12 +11,25 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 namespace halftape::nn {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// How a module's calls save memory.
+struct SaveOption {
+  /// It adds to the policy of the caller.
+  SavePolicy policy = {};
+  /// Which of the module's `parts` are checkpoints.
+  std::vector<std::string> parts = {};
+  /// Whether the whole call is one.
+  bool checkpoint = false;
+
+  bool operator==(const SaveOption&) const = default;
+};
 
 /// A layer or a model. Derive from it, register its parts in the constructor and override `forward`.
 /// Call it as `module(x)`: calling `forward` directly bypasses checkpointing and mixed precision.
@@ -66,6 +80,10 @@ class Module : public std::enable_shared_from_this<Module> {
   virtual void gradient_checkpointing_enable(double ratio);
   void set_checkpointed(bool checkpointed);
   bool is_checkpointed() const;
+  /// Override to name the pieces that `forward` runs through `part`, each of which can be a checkpoint.
+  virtual std::vector<std::string> parts() const { return {}; }
+  void set_save_option(const SaveOption& option);
+  SaveOption save_option() const;
 
   /// Whether a call outside any `Autocast` scope opens one. See `enable_mixed_precision`.
   void set_mixed_precision(bool enabled);
@@ -93,19 +111,43 @@ class Module : public std::enable_shared_from_this<Module> {
     return register_module(name, std::make_shared<M>(std::move(module)));
   }
 
-  /// The scope, if any, that a call of this module opens.
-  std::optional<Autocast> mixed_precision_scope() const;
+  /// The scopes that a call of a module opens: its mixed precision and its save policy.
+  class CallScope {
+   public:
+    explicit CallScope(const Module& module);
+    ~CallScope();
+    CallScope(const CallScope&) = delete;
+    CallScope& operator=(const CallScope&) = delete;
+
+   private:
+    std::optional<Autocast> autocast_;
+    SaveScope saving_;
+    const void* caller_;
+  };
 
   /// Runs an entry point that has other arguments than `forward` the way a call runs `forward`.
   template <class Fn, class... Inputs>
   auto call(Fn fn, const Inputs&... inputs) {
-    const std::optional<Autocast> scope = mixed_precision_scope();
-    if (!is_checkpointed()) return fn(inputs...);
+    const CallScope scope(*this);
+    return checkpoint_if(is_checkpointed(), fn, inputs...);
+  }
+
+  /// `fn(inputs...)`, as a checkpoint if the save option names this part. `fn` may capture `this`.
+  template <class Fn, class... Inputs>
+  auto part(std::string_view name, Fn fn, const Inputs&... inputs) {
+    return checkpoint_if(is_part_checkpointed(name), fn, inputs...);
+  }
+
+ private:
+  template <class Fn, class... Inputs>
+  auto checkpoint_if(bool wanted, Fn fn, const Inputs&... inputs) {
+    if (!wanted) return fn(inputs...);
     return checkpoint([fn, alive = keep_for_replay()](auto&... args) { return (alive(), fn(args...)); },
                       inputs...);
   }
 
- private:
+  bool is_part_checkpointed(std::string_view name) const;
+
   struct State;
 
   void add_child(const std::string& name, std::shared_ptr<Module> module);

@@ -8,8 +8,17 @@
 #include <memory>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace halftape::nn {
+
+/// The modules from `begin` up to `end`, as one checkpoint.
+struct CheckpointRun {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  bool operator==(const CheckpointRun&) const = default;
+};
 
 /// Modules applied in turn, named "0", "1" and so on. Each may be given as a module to move in, a
 /// `shared_ptr` to one, or a function from tensor to tensor.
@@ -38,12 +47,18 @@ class Sequential : public Module {
   std::size_t size() const { return named_children().size(); }
   Module& operator[](std::size_t index) const;
   Tensor forward(const Tensor& x) override;
+  /// Runs may nest, but not cross. Each replays once, so a module in k of them runs forward k + 1 times.
+  void set_checkpoint_runs(std::vector<CheckpointRun> runs);
+  /// By their beginnings, outermost first.
+  const std::vector<CheckpointRun>& checkpoint_runs() const { return runs_; }
   /// See `checkpoint_sequential`.
   Tensor run_in_segments(int segments, const Tensor& x) const;
 
  private:
   void append(std::shared_ptr<Module> module);
   void append_function(std::function<Tensor(const Tensor&)> function);
+
+  std::vector<CheckpointRun> runs_;
 };
 
 }  // namespace halftape::nn

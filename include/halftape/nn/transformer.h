@@ -72,9 +72,11 @@ class TransformerEncoderLayer : public Module {
   using Module::operator();
   Tensor operator()(const Tensor& x, const AttentionMasks& masks);
   bool supports_checkpointing() const override { return true; }
+  std::vector<std::string> parts() const override { return {"attention", "mlp"}; }
 
  private:
-  Tensor encode(const Tensor& x, AttentionMasks masks);
+  Tensor encode(const Tensor& x, const AttentionMasks& masks);
+  Tensor attention(const Tensor& x, const AttentionMasks& masks);
   Tensor feed_forward(const Tensor& x);
 
   TransformerEncoderLayerOptions options_;

@@ -2,7 +2,11 @@
 
 #include <halftape/train/gpt.h>
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
 
 // Folders in the layout of Hugging Face's GPT-2: config.json, and weights in safetensors, sharded or not.
 
@@ -14,12 +18,17 @@ GptConfig read_gpt2_config(const std::filesystem::path& folder);
 void load_gpt2_weights(Gpt& model, const std::filesystem::path& folder);
 Gpt load_gpt2(const std::filesystem::path& folder);
 
-struct SaveGpt2Options {
-  /// A folder whose tokenizer and special token ids come along, such as the one that the model came from.
-  std::filesystem::path tokenizer_from = {};
+/// What a folder needs beside its model to generate text. halftape only passes it on.
+struct TokenizerFiles {
+  /// Contents by name.
+  std::map<std::string, std::string> files = {};
+  /// From config.json, such as `eos_token_id`.
+  std::map<std::string, std::vector<std::int64_t>> special_ids = {};
 };
 
+TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
+
 /// Replaces the folder's model as a whole or not at all, and leaves its other files alone.
-void save_gpt2(const Gpt& model, const std::filesystem::path& folder, const SaveGpt2Options& options = {});
+void save_gpt2(const Gpt& model, const std::filesystem::path& folder, const TokenizerFiles& tokenizer = {});
 
 }  // namespace halftape::train

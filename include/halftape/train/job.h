@@ -2,6 +2,7 @@
 
 #include <halftape/config/config.h>
 #include <halftape/memory.h>
+#include <halftape/plan.h>
 #include <halftape/train/gpt.h>
 #include <halftape/train/trainer.h>
 
@@ -9,6 +10,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -50,7 +52,8 @@ struct JobReport {
 /// A GPT's training run as `halftape train` makes it: built from a config, validated, tracked and saved.
 class Job {
  public:
-  /// Whatever is wrong with the config, the data or the folders is an error here, before training.
+  /// Whatever is wrong with the config, the data, the folders or the budget is an error here, before
+  /// training.
   explicit Job(const JobOptions& options);
   Job(Job&& other) noexcept;
   Job& operator=(Job&& other) noexcept;
@@ -65,6 +68,8 @@ class Job {
   Trainer& trainer() const;
   const TokenDataset& data() const;
   Device device() const;
+  /// With a budget or a plan file.
+  const std::optional<Plan>& plan() const;
 
  private:
   struct State;

@@ -44,7 +44,8 @@ class Trainer {
 
   /// One update, equal to that of the micro-batches as a single batch. It waits for the device once, to read
   /// the report. It throws when training has diverged; after any error the gradients are gone.
-  /// Its phases are under `Timer`s, and an active `tracking::Run` gets its figures.
+  /// Its phases are under `Timer`s, and an active `tracking::Run` gets its figures. In a dry run it
+  /// counts nothing, and its report is empty.
   StepReport step(const std::vector<Batch>& micro_batches);
   /// The mean loss over every target that counts, with no tape. Put the model in evaluation mode first.
   double evaluate(const std::vector<Batch>& batches) const;

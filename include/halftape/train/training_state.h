@@ -11,8 +11,10 @@ namespace halftape::train {
 struct SaveStateOptions {
   /// Anything of your own that a resumed run needs.
   io::Metadata metadata = {};
-  /// For a `Gpt`: see `SaveGpt2Options`.
-  std::filesystem::path tokenizer_from = {};
+  /// Further files, by name, that change together with the state.
+  std::map<std::string, std::string> files = {};
+  /// For a `Gpt`.
+  TokenizerFiles tokenizer = {};
 };
 
 /// Writes the model and `trainer.state_dict()`: all that training needs to carry on bit for bit. A `Gpt` is

@@ -28,6 +28,6 @@ void run(const PoolGradJob& job);
 void run(const SquareSumJob& job);
 void run(const DecideJob& job);
 void run(const UpdateJob& job);
-inline void run(const LossScaleJob& job) { job.update(); }
+void run(const LossScaleJob& job);
 
 }  // namespace halftape::cpu

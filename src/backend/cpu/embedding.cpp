@@ -12,7 +12,7 @@ namespace halftape::cpu {
 namespace {
 
 std::span<const std::int64_t> checked_indices(const EmbeddingJob& job) {
-  const std::span indices(job.indices.as<const std::int64_t>(), job.count);
+  const std::span indices(job.indices.as<const std::int64_t>(), dry_state != nullptr ? 0 : job.count);
   for (const std::int64_t index : indices) {
     if (index < 0 || index >= job.table_rows) BadIndex{BadIndex::embedding, index, job.table_rows}.raise();
   }

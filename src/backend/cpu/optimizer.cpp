@@ -20,16 +20,36 @@ void for_each_chunk(std::span<const ParameterSlot> slots, const Body& body) {
   });
 }
 
-/// Which moments exist is a template argument so that the loop has no branch and vectorises.
-template <int Moments, class Rule>
+float widen(float moment) { return moment; }
+float widen(std::uint16_t bf16) { return std::bit_cast<float>(std::uint32_t{bf16} << 16); }
+void put(float value, float& moment) { moment = value; }
+void put(float rounded, std::uint16_t& bf16) { bf16 = std::bit_cast<std::uint32_t>(rounded) >> 16; }
+
+/// Which moments exist, and their type, are template arguments so that the loop has no branch and vectorises.
+template <int Moments, class Moment, class Rule>
 void update_range(const Rule rule, const ParameterSlot slot, float grad_factor, std::int64_t begin,
                   std::int64_t end) {
+  auto* first = static_cast<Moment*>(slot.first_moment);
+  auto* second = static_cast<Moment*>(slot.second_moment);
+  const std::uint32_t key = rounding_key(slot, *slot.steps);
 #pragma omp simd
   for (std::int64_t i = begin; i < end; ++i) {
-    float absent = 0;
-    rule.update(slot.value[i], slot.grad[i] * grad_factor, Moments > 0 ? slot.first_moment[i] : absent,
-                Moments > 1 ? slot.second_moment[i] : absent);
+    float one = 0;
+    float two = 0;
+    if constexpr (Moments > 0) one = widen(first[i]);
+    if constexpr (Moments > 1) two = widen(second[i]);
+    rule.update(slot.value[i], slot.grad[i] * grad_factor, one, two);
+    if constexpr (!std::is_same_v<Moment, float>) round_at_random(one, two, key, i);
+    if constexpr (Moments > 0) put(one, first[i]);
+    if constexpr (Moments > 1) put(two, second[i]);
   }
+}
+
+template <class Moment, class Rule>
+auto update_for(const ParameterSlot& slot) {
+  return slot.second_moment != nullptr  ? update_range<2, Moment, Rule>
+         : slot.first_moment != nullptr ? update_range<1, Moment, Rule>
+                                        : update_range<0, float, Rule>;
 }
 
 }  // namespace
@@ -45,23 +65,27 @@ void run(const SquareSumJob& job) {
                  });
 }
 
+void run(const LossScaleJob& job) {
+  if (dry_state == nullptr) job.update();
+}
+
 void run(const DecideJob& job) {
+  if (dry_state != nullptr) return;
   job.decide(std::accumulate(job.chunk_sums, job.chunk_sums + job.chunks, 0.0), /*bad_index=*/false);
 }
 
 void run(const UpdateJob& job) {
-  if (*job.skipped) return;
+  if (dry_state != nullptr || *job.skipped) return;
   for (const ParameterSlot& slot : job.slots) ++*slot.steps;
   std::visit(
       [&]<class Rule>(const Rule& general) {
-        for_each_chunk(job.slots,
-                       [&](std::int64_t, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
-                         const auto update = slot.second_moment != nullptr  ? update_range<2, Rule>
-                                             : slot.first_moment != nullptr ? update_range<1, Rule>
-                                                                            : update_range<0, Rule>;
-                         update(general.at(*slot.lr * job.factors->lr, slot.weight_decay, *slot.steps), slot,
-                                job.factors->grad, begin, end);
-                       });
+        for_each_chunk(
+            job.slots, [&](std::int64_t, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
+              const auto update = job.moment_dtype == DType::f32 ? update_for<float, Rule>(slot)
+                                                                 : update_for<std::uint16_t, Rule>(slot);
+              update(general.at(*slot.lr * job.factors->lr, slot.weight_decay, *slot.steps), slot,
+                     job.factors->grad, begin, end);
+            });
       },
       job.rule);
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "array/array.h"
+#include "core/dry.h"
 
 namespace halftape::cpu {
 
@@ -18,8 +19,10 @@ inline int threads_for(std::int64_t tasks, std::int64_t cost) {
 }
 
 /// Calls `body(task, thread)` for each task, giving each thread one run of them. `body` must not throw.
+/// A dry run skips it, so a job that touches data anywhere else must check for one itself.
 template <class Body>
 void parallel_for_on(int threads, std::int64_t tasks, const Body& body) {
+  if (dry_state != nullptr) return;
   if (threads == 1) {
     for (std::int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;

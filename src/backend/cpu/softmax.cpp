@@ -75,7 +75,8 @@ void run(const SoftmaxGradJob& job) {
 }
 
 void run(const CrossEntropyJob& job) {
-  for (const std::int64_t target : std::span(job.targets.as<std::int64_t>(), job.rows)) {
+  for (const std::int64_t target :
+       std::span(job.targets.as<std::int64_t>(), dry_state != nullptr ? 0 : job.rows)) {
     const bool valid = target == job.ignore_index || (target >= 0 && target < job.classes);
     if (!valid) BadIndex{BadIndex::cross_entropy, target, job.classes}.raise();
   }

@@ -14,15 +14,14 @@ void with_queue(Device device, const std::function<void(const kernels::Queue&)>&
 
 /// Most jobs are just their kernels.
 template <class Job>
-void run(Device device, const Job& job) {
+void run(Device device, const Job& job, void* /*workspace*/) {
   with_queue(device, [&](const kernels::Queue& queue) { kernels::launch(queue, job); });
 }
 
-// These first need workspace, a check or a choice of method.
-void run(Device device, const GemmJob& job);
-void run(Device device, const ReduceJob& job);
-void run(Device device, const EmbeddingGradJob& job);
-void run(Device device, const AttentionJob& job);
-void run(Device device, const AttentionGradJob& job);
+// These use the workspace that workspace.h states, or choose a method.
+void run(Device device, const GemmJob& job, void* workspace);
+void run(Device device, const ReduceJob& job, void* workspace);
+void run(Device device, const EmbeddingGradJob& job, void* workspace);
+void run(Device device, const AttentionGradJob& job, void* workspace);
 
 }  // namespace halftape::cuda

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <optional>
 
-#include "array/array.h"
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/lt_product.h"
 #include "core/check.h"
@@ -79,7 +78,7 @@ void spread_bias(Device device, const GemmJob& job) {
   copy.layout.rows = job.m * job.batch;
   copy.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
   copy.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
-  cuda::run(device, copy);
+  run(device, copy, nullptr);
 }
 
 void multiply(Device device, const GemmJob& job, void* workspace) {
@@ -103,13 +102,12 @@ void multiply(Device device, const GemmJob& job, void* workspace) {
 
 }  // namespace
 
-void run(Device device, const GemmJob& job) {
+void run(Device device, const GemmJob& job, void* workspace) {
   const gpu::CurrentDevice current(device);
-  const Array workspace = Array::empty({lt_workspace_bytes}, DType::u8, device, MemoryCategory::workspace);
   for (std::int64_t first = 0; first < job.batch; first += max_lt_batch) {
     GemmJob part = job.block(0, job.m, 0, job.n, first);
     part.batch = std::min(max_lt_batch, job.batch - first);
-    multiply(device, part, workspace.buffer().data);
+    multiply(device, part, workspace);
   }
 }
 

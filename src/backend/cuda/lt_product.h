@@ -9,12 +9,9 @@
 #include <memory>
 #include <vector>
 
-#include "backend/jobs.h"
+#include "backend/cuda/workspace.h"
 
 namespace halftape::cuda {
-
-/// What every product is offered, whatever it needs, so that memory does not depend on the algorithm.
-inline constexpr std::size_t lt_workspace_bytes = std::size_t{32} << 20;
 
 /// One `GemmJob` in cuBLASLt's terms. Those are column-major, so it is posed as out^T = b^T a^T, which also
 /// lays the bias along the side where the epilogue wants it.

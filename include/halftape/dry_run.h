@@ -1,0 +1,86 @@
+#pragma once
+
+#include <halftape/memory.h>
+#include <halftape/nn/module.h>
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace halftape {
+
+/// Guard what needs real values with it: reading a tensor, `data_ptr()`, kernels and counters of your own.
+bool is_dry_run();
+
+/// While it lives, this thread's tensors take no memory and its ops launch nothing, on any device, present or
+/// not. The pools count as they would for real, starting from what they hold now. Reading a value is an
+/// error.
+///
+/// When it ends, older models, gradients, optimisers, scalers, pools and the random position are as they
+/// were, and the tensors made inside are of no further use. Scopes nest.
+class DryRun {
+ public:
+  /// The compute capability is that of any GPU which this machine does not have.
+  [[nodiscard]] explicit DryRun(int compute_capability = 80);
+  ~DryRun();
+  DryRun(const DryRun&) = delete;
+  DryRun& operator=(const DryRun&) = delete;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// One whole training step: forward, backward, update and `zero_grad`.
+using Step = std::function<void()>;
+
+struct DryRunOptions {
+  /// Whose memory to report. By default that of the model's parameters, else `default_device()`.
+  std::optional<Device> device = {};
+  /// With a model, the report also has `modules` and a `timeline`.
+  const nn::Module* model = nullptr;
+  /// As under the least `set_memory_budget` that works, which `peak_reserved_bytes` then is.
+  bool under_budget = false;
+};
+
+/// Each figure includes the module's children. A tied weight counts for each module that has it.
+struct ModuleUse {
+  std::string name;  ///< Dotted; empty for the model itself.
+  std::size_t weight_bytes = 0;
+  /// What its forward and backward allocated that is live at the peak.
+  std::size_t bytes_at_peak = 0;
+  double matmul_flops = 0;
+};
+
+struct TimelinePoint {
+  /// The share of the step's modelled cost that is done. It is not a time.
+  double progress = 0;
+  MemoryBreakdown live = {};
+  /// `forward`, `recompute`, `backward`, or after those `update`.
+  std::string phase = {};
+  std::string module = {};
+};
+
+struct DryRunReport {
+  Device device = {};
+  std::size_t peak_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
+  MemoryBreakdown at_peak = {};
+  /// Pinned host memory for offloaded tensors.
+  std::size_t peak_offloaded_bytes = 0;
+  /// Of one step. The cost is these FLOPs plus the bytes that kernels touch, weighted for the kind of device.
+  double matmul_flops = 0;
+  double cost = 0;
+  std::vector<ModuleUse> modules = {};
+  /// The last step, at each allocation and release.
+  std::vector<TimelinePoint> timeline = {};
+};
+
+/// Runs `step` inside a `DryRun` three times, and again while it still takes more from the device. The peaks
+/// are those that as many real steps would have, to the byte, with the same number of CPU threads.
+DryRunReport dry_run(const Step& step, const DryRunOptions& options = {});
+
+}  // namespace halftape

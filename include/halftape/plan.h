@@ -1,0 +1,107 @@
+#pragma once
+
+#include <halftape/dry_run.h>
+#include <halftape/error.h>
+#include <halftape/nn/sequential.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace halftape {
+
+/// What each block of a model's chain keeps, recomputes or offloads, and what a dry run of that showed.
+struct Plan {
+  /// The dotted name of the `Sequential`; empty if it is the model itself.
+  std::string chain = {};
+  std::vector<nn::SaveOption> blocks = {};
+  std::vector<nn::CheckpointRun> runs = {};
+
+  Device device = {};
+  /// A CPU step's workspace depends on them. 0 for CUDA.
+  int threads = 0;
+  /// Nothing for a plan that only describes a step with no budget.
+  std::optional<std::size_t> budget_bytes = {};
+  std::size_t peak_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
+  /// Fractions of the step that keeps everything. The cost is what the planner minimises.
+  double extra_matmul_flops = 0;
+  double extra_cost = 0;
+
+  bool operator==(const Plan&) const = default;
+};
+
+/// One line for each stretch of blocks that save alike.
+std::vector<std::string> describe_schedule(const Plan& plan);
+std::ostream& operator<<(std::ostream& out, const Plan& plan);
+
+class BudgetTooSmall : public Error {
+ public:
+  struct Details {
+    std::size_t budget_bytes = 0;
+    std::size_t min_budget_bytes = 0;
+    /// 0 if not even one row fits. Nothing if the step's batch could not be varied.
+    std::optional<std::int64_t> largest_batch = {};
+  };
+
+  explicit BudgetTooSmall(const Details& details);
+  const Details& details() const { return details_; }
+
+ private:
+  Details details_;
+};
+
+struct PlanOptions {
+  /// The dotted name of the `Sequential` to plan. By default, the one that spreads the most weights over
+  /// blocks.
+  std::optional<std::string> chain = {};
+  /// Whether, on CUDA, a block's input may go to pinned host memory.
+  bool offload = true;
+  /// Costs each block by running it on the device, rather than by its FLOPs and bytes. It changes no weight.
+  bool measure_time = false;
+};
+
+/// Dry-runs a step under each save option once, then answers for any number of budgets. A budget caps
+/// reserved bytes. The model and what `step` uses must outlive it. It leaves them as they were.
+class Planner {
+ public:
+  Planner(nn::Module& model, Step step, const PlanOptions& options = {});
+  Planner(Planner&& other) noexcept;
+  Planner& operator=(Planner&& other) noexcept;
+  ~Planner();
+
+  /// The cheapest plan whose dry run fits, if any does. A larger budget never costs more.
+  std::optional<Plan> try_plan(std::size_t budget_bytes);
+  /// The same, or `BudgetTooSmall`.
+  Plan plan(std::size_t budget_bytes);
+  /// The least budget that has a plan.
+  std::size_t min_budget();
+  /// What the model's own save options give. It may be over the budget.
+  Plan as_is(std::optional<std::size_t> budget_bytes = {});
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+/// `Planner(model, step, options).plan(budget_bytes)`.
+Plan plan_memory(nn::Module& model, const Step& step, std::size_t budget_bytes,
+                 const PlanOptions& options = {});
+/// For a step that takes its batch size, so that a refusal can also give the largest batch that fits.
+Plan plan_memory(nn::Module& model, const std::function<void(std::int64_t)>& step, std::int64_t batch,
+                 std::size_t budget_bytes, const PlanOptions& options = {});
+
+/// Gives the chain the plan's save options and runs, and nothing more.
+void apply_schedule(nn::Module& model, const Plan& plan);
+/// That, and the budget: the device takes the slab that the plan needs, and is capped at `budget_bytes`.
+void apply_plan(nn::Module& model, const Plan& plan);
+
+/// What is free once halftape's handles exist, plus what it holds, less 512 MiB or 5%, whichever is more.
+std::size_t auto_budget(Device device = default_device());
+
+}  // namespace halftape

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <halftape/plan.h>
+#include <halftape/train/job.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace halftape::train {
+
+struct JobPlan {
+  /// Resolved.
+  config::Config config = {};
+  std::int64_t parameters = 0;
+  /// In the budget. With none, in `auto_budget` if this machine has the device.
+  bool fits = false;
+  /// If nothing fits the budget, the plan for the smallest that works.
+  Plan plan = {};
+  DryRunReport report = {};
+  std::optional<std::size_t> budget_bytes = {};
+  std::size_t min_budget_bytes = 0;
+  /// If the budget is too small. 0 if not even one row fits.
+  std::optional<std::int64_t> largest_batch = {};
+};
+
+/// What a `Job` would do with memory, for any device, from dry runs. It reads no weights and no data.
+JobPlan plan_job(const JobOptions& options);
+
+struct SweepOptions {
+  std::vector<std::string> precisions = {"fp32", "bf16"};
+  /// By default six for each precision, from its smallest up. Each precision also gets a row with no budget.
+  std::vector<std::size_t> budgets = {};
+  /// Only predicts.
+  bool dry = false;
+};
+
+struct SweepRow {
+  JobPlan predicted;
+  /// Nothing in a dry sweep, or if the row does not fit.
+  std::optional<JobReport> measured = {};
+};
+
+/// Runs the job, saving nothing, for each precision and budget. `on_row` is told of each as it ends.
+std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options = {},
+                            const std::function<void(const SweepRow&)>& on_row = {});
+
+/// Writes `sweep.csv`, the page `sweep.html`, its first chart as `sweep.svg`, and `timeline.json` for
+/// Perfetto.
+void save_sweep_report(const std::filesystem::path& folder, const std::vector<SweepRow>& rows);
+
+}  // namespace halftape::train

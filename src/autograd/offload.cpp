@@ -1,0 +1,141 @@
+#include "autograd/offload.h"
+
+#include <mutex>
+
+#include "core/check.h"
+#include "core/dry.h"
+#include "core/gpu.h"
+
+// All of a device's copies go through one side stream. So they overlap with its kernels, and a pinned buffer
+// can be reused as soon as it is freed.
+
+namespace halftape {
+namespace {
+
+std::recursive_mutex offload_mutex;
+
+Stream copy_stream(Device device) {
+  if (dry_state != nullptr) return Stream(device);
+  static auto* const streams = new PerDevice<std::optional<Stream>>;
+  const std::lock_guard lock(offload_mutex);
+  std::optional<Stream>& stream = streams->on(device);
+  if (!stream) stream = Stream::create(device);
+  return *stream;
+}
+
+/// After the work that the current stream has now.
+void copy_on_the_side(void* destination, const void* source, std::size_t bytes, const Stream& side) {
+  if (DryObserver* observer = dry_observer())
+    observer->on_work({.offloaded_bytes = static_cast<double>(bytes)});
+  if (dry_state != nullptr) return;
+  side.wait(current_stream(side.device()));
+  gpu::copy_pinned(destination, source, bytes, side);
+}
+
+/// A storage on its way back to the device. Ending this makes the current stream wait for it, whether to read
+/// it or to reuse its memory.
+struct Arrival {
+  Arrival(std::shared_ptr<Storage> target, gpu::Marker copy)
+      : storage(std::move(target)), copied(std::move(copy)) {}
+  Arrival(const Arrival&) = delete;
+  Arrival& operator=(const Arrival&) = delete;
+
+  ~Arrival() {
+    try {
+      if (!copied) return;
+      const Stream stream = current_stream(storage->device());
+      gpu::wait(stream, copied);
+      storage->record_stream(stream);
+    } catch (const Error&) {
+      // The device has failed, and its next use will say so.
+    }
+  }
+
+  std::shared_ptr<Storage> storage;
+  gpu::Marker copied;
+};
+
+/// One for each storage, however many views of it are saved.
+class HostCopy final : public StandIn {
+ public:
+  explicit HostCopy(const std::shared_ptr<Storage>& storage)
+      : side_(copy_stream(storage->device())),
+        pool_(Pool::pinned_for(storage->device())),
+        history_(storage->history()),
+        on_device_(storage),
+        bytes_(pool_->allocate(storage->owned_bytes(), MemoryCategory::activations, side_)) {
+    try {
+      copy_on_the_side(bytes_.data, storage->use(), bytes_.bytes, side_);
+    } catch (...) {
+      pool_->deallocate(bytes_);
+      throw;
+    }
+    if (dry_state == nullptr) storage->record_stream(side_);
+  }
+  ~HostCopy() override { pool_->deallocate(bytes_); }
+  HostCopy(const HostCopy&) = delete;
+  HostCopy& operator=(const HostCopy&) = delete;
+
+  /// Copies nothing if the storage, or an earlier arrival of it, is still on the device and unchanged.
+  std::unique_ptr<Arrival> fetch() {
+    const std::lock_guard lock(offload_mutex);
+    std::shared_ptr<Storage> storage = on_device_.lock();
+    if (!storage || storage->version() != history_.version) {
+      storage = std::make_shared<Storage>(bytes_.bytes, side_.device(), MemoryCategory::activations);
+      storage->set_history(history_);
+      copy_on_the_side(storage->use(), bytes_.data, bytes_.bytes, side_);
+      if (dry_state == nullptr) copied_ = gpu::mark(side_);
+      on_device_ = storage;
+    }
+    return std::make_unique<Arrival>(std::move(storage), copied_);
+  }
+
+ private:
+  Stream side_;
+  std::shared_ptr<Pool> pool_;
+  Storage::History history_;
+  std::weak_ptr<Storage> on_device_;
+  Allocation bytes_;
+  gpu::Marker copied_;
+};
+
+class Fetcher final : public Restorer {
+ public:
+  Fetcher(const Array& array, std::shared_ptr<HostCopy> copy)
+      : view_(array.on(nullptr)), copy_(std::move(copy)) {}
+
+  void prefetch() override {
+    if (!arrival_) arrival_ = copy_->fetch();
+  }
+
+  void restore(SavedTensor& slot, std::string_view op) override {
+    check(!copy_->stale, "backward: a ", view_.dtype(), ' ', view_.shape(), " tensor that ", op,
+          " saved has been written in place since");
+    prefetch();
+    slot.set(view_.on(arrival_->storage));
+    arrival_.reset();
+  }
+
+ private:
+  Array view_;
+  std::shared_ptr<HostCopy> copy_;
+  std::unique_ptr<Arrival> arrival_;
+};
+
+}  // namespace
+
+std::shared_ptr<SavedTensor> save_on_host(const Array& array) {
+  Storage& storage = array.storage();
+  if (array.device().is_cpu() || storage.owned_bytes() == 0 ||
+      storage.category() != MemoryCategory::activations)
+    return nullptr;
+  const std::lock_guard lock(offload_mutex);
+  auto copy = std::static_pointer_cast<HostCopy>(storage.host_copy().lock());
+  if (!copy) {
+    copy = std::make_shared<HostCopy>(array.shared_storage());
+    storage.set_host_copy(copy);
+  }
+  return std::make_shared<SavedTensor>(std::make_shared<Fetcher>(array, std::move(copy)));
+}
+
+}  // namespace halftape

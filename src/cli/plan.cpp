@@ -1,0 +1,127 @@
+#include <fmt/core.h>
+#include <halftape/io/plan_file.h>
+#include <halftape/train/job_plan.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/job_flags.h"
+#include "cli/json.h"
+
+namespace halftape::cli {
+namespace {
+
+struct PlanFiles {
+  std::filesystem::path plan;
+  std::filesystem::path timeline;
+};
+
+std::string in_mebibytes(std::size_t bytes) {
+  return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / MiB);
+}
+
+/// The model, its children, and a chain's blocks.
+bool is_listed(const ModuleUse& use, const Plan& plan) {
+  const std::string_view name = use.name;
+  const std::size_t dot = name.rfind('.');
+  return dot == std::string_view::npos || name.substr(0, dot) == plan.chain;
+}
+
+void print_verdict(const train::JobPlan& job) {
+  const Plan& plan = job.plan;
+  if (job.budget_bytes && !job.fits) {
+    fmt::print("No: {}.\nThe figures below are for that smallest budget.\n",
+               BudgetTooSmall({*job.budget_bytes, job.min_budget_bytes, job.largest_batch}).what());
+  } else if (job.budget_bytes) {
+    fmt::print("Yes, it fits in {}.\n", in_mebibytes(*job.budget_bytes));
+  } else if (plan.device.index() >= cuda_device_count()) {
+    fmt::print("It needs {}, beside the CUDA context. Give --budget to plan for less.\n",
+               in_mebibytes(plan.peak_reserved_bytes));
+  } else {
+    fmt::print("{} in what is free now. Give --budget to plan for less.\n",
+               job.fits ? "Yes, it fits" : "No, it does not fit");
+  }
+}
+
+void print_plan(const train::JobPlan& job) {
+  const config::Config& config = job.config;
+  const auto row = [](std::string_view name, const std::string& value) {
+    fmt::print("{:<20}{:>14}\n", name, value);
+  };
+  fmt::print("{} ({} parameters) in {} on {}, batch {} x {}\n",
+             config.get("pretrained", config.get<std::string>("preset")), job.parameters,
+             config.get<std::string>("precision"), to_string(job.plan.device),
+             config.get<std::string>("batch"), config.get<std::string>("seq"));
+  print_verdict(job);
+  fmt::print("\n");
+  row("peak reserved", in_mebibytes(job.plan.peak_reserved_bytes));
+  row("peak live", in_mebibytes(job.plan.peak_bytes));
+  for (const MemoryCategory category : memory_categories)
+    row(fmt::format("  {}", to_string(category)), in_mebibytes(job.report.at_peak[category]));
+  if (job.report.peak_offloaded_bytes > 0)
+    row("pinned on the host", in_mebibytes(job.report.peak_offloaded_bytes));
+  row("smallest budget", in_mebibytes(job.min_budget_bytes + MiB / 20));  // Never rounded down.
+  row("more matmul FLOPs", fmt::format("{:.1f}%", 100 * job.plan.extra_matmul_flops));
+
+  fmt::print("\n{:<20}{:>14}{:>18}{:>10}\n", "module", "weights", "added at the peak", "GFLOP");
+  for (const ModuleUse& use : job.report.modules) {
+    if (!is_listed(use, job.plan)) continue;
+    fmt::print("{:<20}{:>14}{:>18}{:>10.1f}\n", use.name.empty() ? "(all)" : use.name,
+               in_mebibytes(use.weight_bytes), in_mebibytes(use.bytes_at_peak), use.matmul_flops / 1e9);
+  }
+  fmt::print("\n");
+  for (const std::string& line : describe_schedule(job.plan)) fmt::print("{}\n", line);
+}
+
+Json json_of(const train::JobPlan& job) {
+  Json modules = Json::array();
+  for (const ModuleUse& use : job.report.modules) {
+    modules.push_back({{"name", use.name},
+                       {"weight_bytes", use.weight_bytes},
+                       {"bytes_at_peak", use.bytes_at_peak},
+                       {"matmul_flops", use.matmul_flops}});
+  }
+  return {{"device", to_string(job.plan.device)},
+          {"precision", job.config.get<std::string>("precision")},
+          {"parameters", job.parameters},
+          {"fits", job.fits},
+          {"budget_bytes", or_null(job.budget_bytes)},
+          {"peak_bytes", job.plan.peak_bytes},
+          {"peak_reserved_bytes", job.plan.peak_reserved_bytes},
+          {"peak_bytes_by_category", by_category(job.report.at_peak)},
+          {"peak_offloaded_bytes", job.report.peak_offloaded_bytes},
+          {"min_budget_bytes", job.min_budget_bytes},
+          {"largest_batch", or_null(job.largest_batch)},
+          {"matmul_flops", job.report.matmul_flops},
+          {"extra_matmul_flops", job.plan.extra_matmul_flops},
+          {"extra_cost", job.plan.extra_cost},
+          {"schedule", describe_schedule(job.plan)},
+          {"modules", modules}};
+}
+
+}  // namespace
+
+void add_plan_command(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("plan", "Say whether training will fit, without running it");
+  const std::shared_ptr<JobFlags> flags = add_job_flags(command);
+  add_run_flags(command, *flags);
+  const auto files = std::make_shared<PlanFiles>();
+  add_path_flag(command, "--save", files->plan, "FILE", "Write the plan, for train --plan");
+  add_path_flag(command, "--timeline", files->timeline, "FILE",
+                "Write one step's memory as a trace for Perfetto");
+  command.callback([flags, files] {
+    const train::JobPlan job = train::plan_job(flags->job);
+    if (!files->plan.empty()) {
+      if (job.budget_bytes && !job.fits)
+        throw BudgetTooSmall({*job.budget_bytes, job.min_budget_bytes, job.largest_batch});
+      io::save_plan(files->plan, job.plan);
+    }
+    if (!files->timeline.empty()) io::save_perfetto_trace(files->timeline, job.report);
+    if (flags->json)
+      fmt::print("{}\n", dump(json_of(job)));
+    else
+      print_plan(job);
+  });
+}
+
+}  // namespace halftape::cli

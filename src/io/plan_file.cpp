@@ -1,0 +1,94 @@
+#include <halftape/io/plan_file.h>
+
+#include <array>
+
+#include "core/text.h"
+#include "io/json.h"
+
+namespace halftape::io {
+namespace {
+
+constexpr int plan_version = 1;
+
+constexpr std::array<std::pair<const char*, bool SavePolicy::*>, 4> policy_switches{
+    {{"recompute_activations", &SavePolicy::recompute_activations},
+     {"recompute_norms", &SavePolicy::recompute_norms},
+     {"recompute_casts", &SavePolicy::recompute_casts},
+     {"offload", &SavePolicy::offload}}};
+
+/// Only what is on, so that a block takes few lines.
+Json to_json(const nn::SaveOption& option) {
+  Json json = Json::object();
+  for (const auto& [key, member] : policy_switches) {
+    if (option.policy.*member) json[key] = true;
+  }
+  if (!option.parts.empty()) json["parts"] = option.parts;
+  if (option.checkpoint) json["checkpoint"] = true;
+  return json;
+}
+
+nn::SaveOption option_from(Json json) {
+  const auto take = [&](const char* key, auto fallback) {
+    auto value = json.value(key, fallback);
+    json.erase(key);
+    return value;
+  };
+  nn::SaveOption option{{}, take("parts", std::vector<std::string>()), take("checkpoint", false)};
+  for (const auto& [key, member] : policy_switches) option.policy.*member = take(key, false);
+  if (!json.empty()) fail("a block has the unknown key '", json.begin().key(), "'");
+  return option;
+}
+
+std::size_t count_in(const Json& json) {
+  check(json.is_number_unsigned(), "expected a whole number of 0 or more, got ", json.dump().substr(0, 40));
+  return json;
+}
+
+Plan plan_from(const Json& json) {
+  Plan plan{.chain = json.at("chain"),
+            .device = Device::parse(json.at("device").get<std::string>()),
+            .threads = static_cast<int>(count_in(json.at("threads"))),
+            .peak_bytes = count_in(json.at("peak_bytes")),
+            .peak_reserved_bytes = count_in(json.at("peak_reserved_bytes")),
+            .extra_matmul_flops = json.at("extra_matmul_flops"),
+            .extra_cost = json.at("extra_cost")};
+  if (!json.at("budget_bytes").is_null()) plan.budget_bytes = count_in(json.at("budget_bytes"));
+  for (const Json& block : json.at("blocks").get<Json::array_t>()) plan.blocks.push_back(option_from(block));
+  for (const Json& run : json.at("runs").get<Json::array_t>())
+    plan.runs.push_back({count_in(run.at("begin")), count_in(run.at("end"))});
+  return plan;
+}
+
+}  // namespace
+
+void save_plan(const Path& file, const Plan& plan) {
+  Json json{{"format_version", plan_version},
+            {"chain", plan.chain},
+            {"blocks", Json::array()},
+            {"runs", Json::array()},
+            {"device", to_string(plan.device)},
+            {"threads", plan.threads},
+            {"budget_bytes", plan.budget_bytes ? Json(*plan.budget_bytes) : Json()},
+            {"peak_bytes", plan.peak_bytes},
+            {"peak_reserved_bytes", plan.peak_reserved_bytes},
+            {"extra_matmul_flops", plan.extra_matmul_flops},
+            {"extra_cost", plan.extra_cost}};
+  for (const nn::SaveOption& option : plan.blocks) json["blocks"].push_back(to_json(option));
+  for (const auto [begin, end] : plan.runs) json["runs"].push_back({{"begin", begin}, {"end", end}});
+  replace_file(file, pretty(json));
+}
+
+Plan load_plan(const Path& file) {
+  const Json json = read_json(file);
+  try {
+    check(json.at("format_version") == plan_version, "it has format version ", json.at("format_version"),
+          ", and this halftape reads version ", plan_version);
+    return plan_from(json);
+  } catch (const Json::exception& error) {
+    fail(file, " is not a plan, or is damaged: ", error.what());
+  } catch (const Error& error) {
+    fail(file, ": ", error.what());
+  }
+}
+
+}  // namespace halftape::io

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <halftape/plan.h>
+
+#include "job/settings.h"
+
+namespace halftape::train {
+
+/// Plans a job that has a budget or a plan file, before its model exists, so that the model goes into the
+/// slab too. While it lives, the device is under that budget. It throws if the job does not fit.
+class JobBudget {
+ public:
+  JobBudget(const config::Config& config, const JobSettings& settings);
+  ~JobBudget();
+  JobBudget(const JobBudget&) = delete;
+  JobBudget& operator=(const JobBudget&) = delete;
+
+  const std::optional<Plan>& plan() const { return plan_; }
+
+ private:
+  std::optional<Plan> plan_;
+};
+
+}  // namespace halftape::train

@@ -1,0 +1,57 @@
+#include "job/out_folder.h"
+
+#include "core/check.h"
+#include "io/folder_update.h"
+
+namespace halftape::train {
+namespace {
+
+bool is_same_folder(const io::Path& a, const io::Path& b) {
+  std::error_code missing;
+  return equivalent(a, b, missing);
+}
+
+/// Null if it has none.
+const char* model_file_in(const io::Path& folder) {
+  for (const char* name : {"model.safetensors", "config.json"}) {
+    if (io::is_present(io::latest(folder, name))) return name;
+  }
+  return nullptr;
+}
+
+io::File lock_file_in(const io::Path& folder) {
+  io::make_folders(folder);
+  return io::File::append_to(folder / ".lock");
+}
+
+}  // namespace
+
+void OutFolder::check_free(const io::Path& path, const JobOptions& options) {
+  if (path.empty() || options.overwrite || is_same_folder(path, options.resume)) return;
+  if (const char* name = model_file_in(path))
+    fail(path, " already holds a ", name,
+         "; use --resume to carry on, --overwrite to replace it, or another folder");
+}
+
+OutFolder::OutFolder(const io::Path& path, const JobOptions& options, const config::Config& resolved)
+    : path_(path),
+      lock_(lock_file_in(path)),
+      resumed_(is_same_folder(path, options.resume)),
+      has_had_a_job_(io::is_present(path / resolved_config_name)) {
+  check(lock_.try_lock(), "another job is saving to ", path);
+  check_free(path, options);
+  // Beside a model, it changes only with that model.
+  if (model_file_in(path) == nullptr) io::replace_file(path / resolved_config_name, resolved.to_yaml());
+}
+
+std::optional<tracking::Run> OutFolder::track(std::int64_t steps_taken) const {
+  if (tracking::run_exists()) return std::nullopt;
+  // Only metrics that a job wrote may be cut back.
+  return std::optional<tracking::Run>(
+      std::in_place,
+      std::vector{tracking::json_lines(path_ / "metrics.jsonl"),
+                  tracking::tensorboard(path_ / "tensorboard")},
+      tracking::RunOptions{has_had_a_job_ ? std::optional(steps_taken) : std::nullopt});
+}
+
+}  // namespace halftape::train

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <halftape/dry_run.h>
+
+#include <map>
+#include <vector>
+
+#include "core/dry.h"
+
+namespace halftape {
+
+/// Follows a dry run's last step for its report: the work and, given a model, its modules and timeline.
+class Recorder final : public DryObserver {
+ public:
+  Recorder(Device device, const nn::Module* model) : device_(device), model_(model) {}
+
+  void on_step() override;
+  void on_memory(Device device, MemoryCategory category, std::int64_t change, const void* module) override;
+  void on_work(const Work& work) override;
+  void on_node(std::uint64_t) override { phase_ = "backward"; }
+  void on_backward_end() override { phase_ = "update"; }
+
+  void fill(DryRunReport& report) const;
+
+ private:
+  struct Event {
+    MemoryCategory category;
+    std::int64_t change;
+    const void* allocated_by;
+    const void* running;
+    double cost;
+    const char* phase;
+  };
+
+  std::map<const void*, std::int64_t> bytes_at_peak() const;
+
+  Device device_;
+  const nn::Module* model_;
+  const char* phase_ = "forward";
+  Work work_;
+  std::map<const void*, double> flops_;
+  MemoryBreakdown live_at_start_;
+  /// Of every step, since one may free what an earlier one allocated.
+  std::vector<Event> events_;
+  std::size_t step_start_ = 0;
+};
+
+}  // namespace halftape

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <halftape/train/job_plan.h>
+
+#include <string>
+
+namespace halftape::report {
+
+/// Such as "bf16 within 200.0 MiB".
+std::string label_of(const train::SweepRow& row);
+/// Whether the row fits, and no other is both as small and as fast.
+bool is_on_frontier(const train::SweepRow& row, const std::vector<train::SweepRow>& rows);
+
+std::string frontier_chart(const std::string& title, const std::vector<train::SweepRow>& rows);
+/// Its axis reaches `most_bytes`, so that two can be compared.
+std::string timeline_chart(const train::SweepRow& row, std::size_t most_bytes);
+
+}  // namespace halftape::report
