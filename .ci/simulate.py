@@ -83,6 +83,37 @@ def check_a_run_moves_between_devices() -> None:
     require(math.isclose(on_cpu[-1], expected[-1], rel_tol=1e-4), "and carries on from CUDA on the CPU")
 
 
+def plan(flags: str) -> Json:
+    """Outside the simulator, so with no GPU."""
+    command = [PROGRAM, "plan", "--json", *flags.split()]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def check_plans_are_exact() -> None:
+    short = f"{SHORT_RUN.replace('--recompute 0.5', '')} --precision fp16 --device cuda --layers 6 --width 8"
+    gpt2 = "--model gpt2 --device cuda --precision bf16"
+    offloading = f"{gpt2} --budget {plan(gpt2)['min_budget_bytes']}"
+    require(plan(offloading)["peak_offloaded_bytes"] > 0, "gpt2's smallest budget offloads")
+    losses = []
+    for flags, options in [
+        (short, ""),
+        (f"{short} --budget {plan(short)['min_budget_bytes']}", ""),
+        (gpt2, "--no-exec"),
+        (f"{gpt2} --budget 3850MiB", "--no-exec"),
+        (f"{gpt2} --budget 1800MiB --optimizer-state bf16", "--no-exec"),
+        (offloading, "--no-exec"),
+    ]:
+        output, counters = simulate([PROGRAM, "train", "--json", "--steps=3", "--sample=0", *flags.split()], options)
+        predicted, real = plan(flags), json.loads(output)
+        exact = all(predicted[key] == real[key] for key in ("peak_bytes", "peak_reserved_bytes"))
+        exact &= counters["peak_device_bytes"] == real["peak_reserved_bytes"]
+        require(exact and ("--budget" not in flags or counters["mallocs"] == 1), f"the plan is exact for {flags}")
+        losses.append(real["losses"])
+    require(losses[0] == losses[1], "a budget changes no loss")
+    counters = simulate([PROGRAM, "plan", *gpt2.split(), "--budget", "3GiB"])[1]
+    require(not counters or counters["mallocs"] + counters["total"]["launches"] == 0, "a plan leaves the GPU alone")
+
+
 def check_accesses_are_wide() -> None:
     kernels = train("--steps 1 --device cuda --width 128 --seq 64 --layers 1 --sample 0")[1]["kernels"]
     for part in ("Identity, float, 4", "GeluTanh,", "layer_norm(", "cross_entropy<", "update<"):
@@ -109,6 +140,7 @@ def main() -> None:
     check_training_matches_the_cpu()
     check_warm_steps()
     check_a_run_moves_between_devices()
+    check_plans_are_exact()
     check_accesses_are_wide()
     check_running_out_of_memory()
     check_switches_take_effect()

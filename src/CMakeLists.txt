@@ -38,9 +38,10 @@ set_target_properties(halftape halftape_cpu PROPERTIES POSITION_INDEPENDENT_CODE
 if(HALFTAPE_CUDA)
   add_subdirectory(${PROJECT_SOURCE_DIR}/kernels kernels)
   target_sources(halftape PRIVATE
-    core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_product.cpp
+    core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_library.cpp
+    backend/cuda/lt_product.cpp
     $<TARGET_OBJECTS:halftape_kernels>)
-  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::cublasLt CUDA::nvtx3)
+  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::nvtx3 ${CMAKE_DL_LIBS})
 else()
   target_sources(halftape PRIVATE core/gpu_absent.cpp)
 endif()

@@ -4,6 +4,7 @@
 #include <halftape/nn/module.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -33,6 +34,11 @@ class DryRun {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// For `set_memory_budget` inside a `DryRun`: a slab that is as large as turns out to be needed. Build the
+/// model after that, and a plan packs its weights and optimiser state too. For real, set the budget to the
+/// plan's `peak_reserved_bytes` at the same point.
+inline constexpr std::size_t as_needed = SIZE_MAX;
 
 /// One whole training step: forward, backward, update and `zero_grad`.
 using Step = std::function<void()>;

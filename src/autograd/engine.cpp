@@ -143,6 +143,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads) {
   check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
   if (!grads.empty()) {
     Backward pass(*this, node, std::move(grads));
+    const ScopedValue making(execution_state().making_gradients, true);
     gradient(pass);
   }
   if (frees) node.saved.clear();

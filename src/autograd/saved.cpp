@@ -1,6 +1,7 @@
 #include "autograd/saved.h"
 
 #include "core/check.h"
+#include "core/state.h"
 
 namespace halftape {
 
@@ -10,7 +11,10 @@ void SavedTensor::set(const Array& value) {
 }
 
 const Array& SavedTensor::get(std::string_view op) {
-  if (!has_value()) restorer_->restore(*this, op);
+  if (!has_value()) {
+    const ScopedValue restoring(execution_state().making_gradients, false);
+    restorer_->restore(*this, op);
+  }
   const std::uint64_t version = value_.storage().version();
   check(version == version_, "backward: a ", value_.dtype(), ' ', value_.shape(), " tensor that ", op,
         " saved has been written in place since (expected version ", version_, ", got ", version, ")");

@@ -46,6 +46,7 @@ Tensor Tensor::set_requires_grad(bool value) const {
   if (!edge.node) {
     edge.node = Node::make("leaf");
     edge.node->leaf = std::make_unique<Leaf>();
+    note_made_in_dry_run(edge.node->leaf.get());
     edge.node->outputs = {TensorMeta::of(impl().array)};
   }
   leaf_to_change(edge.node).requires_grad = value;

@@ -61,6 +61,11 @@ inline thread_local DryState* dry_state = nullptr;
 
 inline DryObserver* dry_observer() { return dry_state != nullptr ? dry_state->observer : nullptr; }
 
+/// Nothing needs restoring about it, and a copy kept for that would hold its memory.
+inline void note_made_in_dry_run(const void* object) {
+  if (dry_state != nullptr) dry_state->undo[object] = [] {};
+}
+
 /// Call before changing an object that may be older than the dry run. It has its value back when that ends.
 template <class T>
 void restore_after_dry_run(const std::shared_ptr<T>& object) {

@@ -36,6 +36,8 @@ struct ExecutionState {
   AutocastState autocast;
   RandomState random;
   SavePolicy saving;
+  /// In a gradient function, and not restoring what it saved.
+  bool making_gradients = false;
   /// The innermost module that is running, to which a dry run puts down memory and work.
   const void* module = nullptr;
   PerDevice<std::optional<Stream>> streams{};

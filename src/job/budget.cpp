@@ -5,7 +5,6 @@
 
 #include "core/check.h"
 #include "job/parts.h"
-#include "memory/pool.h"
 #include "plan/largest_batch.h"
 
 namespace halftape::train {
@@ -16,7 +15,7 @@ class Rehearsal {
  public:
   Rehearsal(const config::Config& config, const JobSettings& settings, bool under_budget)
       : settings_(settings), under_budget_(under_budget) {
-    if (under_budget) Pool::of(settings.batches.device)->set_growing_budget();
+    if (under_budget) set_memory_budget(settings.batches.device, as_needed);
     parts_.emplace(config, settings);
     if (settings.saved_plan) apply_schedule(*parts_->model, *settings.saved_plan);
     empty_cache(settings.batches.device);

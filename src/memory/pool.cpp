@@ -84,9 +84,10 @@ Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stre
 
 bool Pool::place_in_slab(Allocation& allocation, const Stream& stream) {
   if (!budgeted_ || !slab_segment_ || slab_segment_->stream != stream) return false;
-  const bool outlives_backward =
-      allocation.category == MemoryCategory::gradients || allocation.category == MemoryCategory::optimizer;
-  const Slab::End end = outlives_backward ? Slab::gradients_end : Slab::activations_end;
+  const bool is_gradient = execution_state().making_gradients ||
+                           allocation.category == MemoryCategory::gradients ||
+                           allocation.category == MemoryCategory::optimizer;
+  const Slab::End end = is_gradient ? Slab::gradients_end : Slab::activations_end;
   const auto offset =
       slab_.take(end, allocation.padded_bytes, slab_grows_ ? Slab::unbounded : slab_segment_->size);
   if (!offset) return false;

@@ -1,5 +1,6 @@
 #include <halftape/memory.h>
 
+#include "core/check.h"
 #include "core/dry.h"
 #include "memory/pool.h"
 #include "memory/resources.h"
@@ -58,7 +59,9 @@ void empty_cache(Device device) {
 
 void set_memory_limit(Device device, std::optional<std::size_t> bytes) { Pool::of(device)->set_limit(bytes); }
 void set_memory_budget(Device device, std::optional<std::size_t> bytes) {
-  Pool::of(device)->set_budget(bytes);
+  if (bytes != SIZE_MAX) return Pool::of(device)->set_budget(bytes);
+  check(dry_state != nullptr, "set_memory_budget: as_needed is only for a dry run");
+  Pool::of(device)->set_growing_budget();
 }
 bool set_memory_caching(Device device, bool enable) { return Pool::of(device)->set_caching(enable); }
 

@@ -10,9 +10,9 @@ namespace halftape {
 
 /// The layout of a budget's one segment, which fills from both ends.
 ///
-/// Activations are a stack: backward frees them newest first. Gradients appear meanwhile and outlive them, so
-/// among them they would pin it. At the other end they grow into the room that it gives up. No offset depends
-/// on the slab's size, so a dry run finds the least size that works.
+/// Activations are a stack: backward frees them newest first. Gradients, of weights and of activations,
+/// appear meanwhile and outlive them, so among them they would pin it. At the other end they grow into the
+/// room that it gives up. No offset depends on the slab's size, so a dry run finds the least size that works.
 class Slab {
  public:
   enum End { activations_end, gradients_end };

@@ -67,6 +67,7 @@ LossScaler::LossScaler(const LossScalerOptions& options) : state_(std::make_shar
   check(options.growth_interval > 0, "LossScaler: expected a positive growth_interval, got ",
         options.growth_interval);
   state_->options = options;
+  note_made_in_dry_run(state_.get());
 }
 
 const LossScalerOptions& LossScaler::options() const { return state_->options; }

@@ -99,6 +99,7 @@ Schedule warmup_cosine(std::int64_t warmup_steps, std::int64_t total_steps, doub
 
 Optimizer::Optimizer(std::shared_ptr<OptimizerState> state, const std::vector<ParamGroup>& groups)
     : state_(std::move(state)) {
+  note_made_in_dry_run(state_.get());
   for (const ParamGroup& group : groups) add_group(*state_, group);
   check(!state_->parameters.empty(), state_->name, ": got no parameters");
   // Made now, the moments do not land among the first step's activations and fragment the pool.

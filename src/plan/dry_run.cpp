@@ -75,7 +75,7 @@ std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions
   Recorder recorder(device, options.model);
   const ScopedValue<DryObserver*> observing(dry_state->observer, &recorder);
   Pool& pool = *Pool::of(device);
-  if (options.under_budget) pool.set_growing_budget();
+  if (options.under_budget) set_memory_budget(device, as_needed);
   pool.reset_peak();
   Pool::pinned_for(device)->reset_peak();
 

@@ -59,12 +59,10 @@ class Instantiation {
     for (const auto& [path, value] : overrides) {
       const bool is_plain = !value.object_ && value.children_.empty();
       if (is_plain) {
-        Config change;
-        change.set(path, value.config_);
-        if (value.config_.is_map() && node.contains(path) && node[path].is_map())
-          node.merge(change);
-        else
-          node.set(path, value.config_);
+        const bool merges = value.config_.is_map() && node.contains(path) && node[path].is_map();
+        Config changed = merges ? node[path].resolved() : value.config_;
+        if (merges) changed.merge(value.config_);
+        node.set(path, changed);
         continue;
       }
       if (split_path(path).size() != 1 || !node.contains("_target_"))

@@ -33,6 +33,7 @@ std::vector<Value> Value::list_items() const {
 }
 
 void Value::refuse(const std::type_info& expected) const {
+  if (!object_) config_.resolved();  // If it is only a ???, this says so.
   refuse_at(config_, "expected ", name_of(expected), ", got ",
             object_                        ? name_of(*type_)
             : config_.contains("_target_") ? "a config that _recursive_: false left unbuilt"

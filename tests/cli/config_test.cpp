@@ -42,9 +42,27 @@ TEST(ConfigFlag, TargetsChooseTheOptimiserAndSchedule) {
                                  "optimizer: {_target_: halftape.optim.SGD, lr: 0.5}\n"
                                  "schedule: {_target_: halftape.optim.constant, warmup_steps: 4}");
   EXPECT_NE(configured_losses("--config " + config + " --out " + folder / "a"),
-            configured_losses("--config " + config + " +optimizer.momentum=0.9"));
+            configured_losses("--config " + config + " optimizer.momentum=0.9"));
   EXPECT_THAT(folder.read("a/metrics.jsonl"), HasSubstr("\"lr\":0.375"));
   EXPECT_THAT(folder.read("a/training_state.safetensors"), Not(HasSubstr("moment")));
+}
+
+TEST(ConfigFlag, TheScheduleSwitchesOnTopOfAnyLayer) {
+  const ScratchFolder folder;
+  const std::string file = "--config " + folder.write("a.yaml", small_yaml + "schedule:\n#  min_factor: 0\n");
+  const Floats cosine = configured_losses(file + " --schedule cosine --out " + folder / "a");
+  const Floats constant =
+      configured_losses(file + " --schedule constant schedule.warmup_steps=1 --out " + folder / "b");
+  EXPECT_NE(cosine, constant);
+  const auto again = [&](const std::string& run, const std::string& schedule) {
+    return configured_losses("--config " + folder / run + "/resolved_config.yaml --schedule " + schedule +
+                             " out=null");
+  };
+  EXPECT_EQ(again("a", "constant"), constant);
+  EXPECT_EQ(again("b", "cosine"), cosine);
+  EXPECT_EQ(configured_losses("--steps 5 --schedule cosine --resume " + folder / "b").size(), 1U);
+  EXPECT_THAT(ProgramRun("train --model small --config " + folder / "a/resolved_config.yaml").err,
+              HasSubstr("another model"));
 }
 
 TEST(ConfigFlag, AMistakeGivesOneLineWithItsPath) {

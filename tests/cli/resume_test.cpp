@@ -48,7 +48,7 @@ std::string signalling(const ScratchFolder& folder, const std::string& signal) {
 }
 
 TEST(Resume, AnInterruptedOrKilledRunLosesNothingThatItSaved) {
-  for (const auto& [signal, status] : {std::pair{"INT", 130}, {"TERM", 143}, {"KILL", 0}}) {
+  for (const auto& [signal, status] : {std::pair{"INT", 130}, {"TERM", 143}, {"HUP", 129}, {"KILL", 0}}) {
     const ScratchFolder folder;
     const std::string flags = small + "--schedule constant --dropout 0.1 ";
     const ProgramRun stopped(flags + "--steps 1000000 --save-every 2 --out " + folder / "run",
@@ -72,13 +72,43 @@ TEST(Resume, ASaveThatFailsLeavesTheLastOne) {
   ASSERT_EQ(ProgramRun(small + "--steps 2 --out " + folder / "run").status, 0);
   const std::string weights = folder.read("run/model.safetensors");
   // The weights fit under this limit on a file's size, but the moments do not.
-  const std::string limit = "prlimit --fsize=" + std::to_string(weights.size() + 100);
+  const std::string limit = "TMPDIR=" + folder / " prlimit --fsize=" + std::to_string(weights.size() + 100);
   const ProgramRun failed("train --steps 4 --save-every 3 --resume " + folder / "run", limit);
   EXPECT_EQ(failed.status, 1);
   EXPECT_THAT(failed.err, HasSubstr("step 3 was not saved"));
   EXPECT_THAT(failed.err, HasSubstr("File too large"));
   EXPECT_TRUE(folder.read("run/model.safetensors") == weights);
   EXPECT_EQ(ProgramRun("train --json --steps 4 --resume " + folder / "run").json().at("resumed_after"), 2);
+}
+
+TEST(Resume, ALastSaveThatFailsGoesToTheTemporaryFolder) {
+  const ScratchFolder folder;
+  folder.write("run/.saved", "in the way");
+  create_directory(folder.path() / "temporary");
+  const ProgramRun run(small + "--steps 2 --out " + folder / "run", "TMPDIR=" + folder / "temporary");
+  EXPECT_EQ(run.status, 1);
+  EXPECT_THAT(run.err, HasSubstr("the run was saved in"));
+  const std::filesystem::path rescue = *std::filesystem::directory_iterator(folder / "temporary");
+  EXPECT_EQ(ProgramRun("train --json --steps 3 --resume " + rescue.string()).json().at("resumed_after"), 2);
+}
+
+TEST(Resume, RuinedWeightsAndASecondJobLeaveTheFolderAlone) {
+  const ScratchFolder folder;
+  ASSERT_EQ(ProgramRun(small + "--steps 3 --out " + folder / "").status, 0);
+  const std::string saved = folder.read("model.safetensors") + folder.read("resolved_config.yaml");
+  EXPECT_THAT(ProgramRun("train --steps 4 --lr 1e30 --resume " + folder / "").err, HasSubstr("diverged"));
+  EXPECT_THAT(ProgramRun("train --steps 4 --resume " + folder / "", "flock " + folder / ".lock").err,
+              HasSubstr("another job"));
+  EXPECT_TRUE(folder.read("model.safetensors") + folder.read("resolved_config.yaml") == saved);
+}
+
+TEST(Resume, AnotherBatchSizeCarriesOnFromTheSameToken) {
+  const ScratchFolder folder;
+  const std::string flags = small + "--no-shuffle --precision fp32 --schedule constant ";
+  ASSERT_EQ(ProgramRun(flags + "--steps 2 --out " + folder / "").status, 0);
+  EXPECT_NEAR(
+      losses_of(ProgramRun("train --json --steps 3 --batch 1 --accumulate 2 --resume " + folder / "")).at(0),
+      losses_of(ProgramRun(flags + "--steps 3")).at(2), 1e-5);
 }
 
 TEST(Resume, AnotherModelIsReplacedOnlyOnRequest) {

@@ -20,7 +20,7 @@ TEST(Configs, Y1_NumbersAreReadAsPeopleWriteThem) {
   for (const char* text : {"10000", "1e4", "+10_000", "010000", "10000.0"})
     EXPECT_EQ(scalar<int>(text), 10000);
   EXPECT_EQ(scalar<std::int64_t>("9007199254740993"), 9007199254740993);
-  for (const char* text : {"2.5", "12abc", "1,000", "true", "", "[1]", "1e30", "3000000000"})
+  for (const char* text : {"2.5", "12abc", "1,000", "+-1", "_1", "true", "", "[1]", "1e30", "3000000000"})
     EXPECT_ERROR(scalar<int>(text), "a.b: expected a whole number");
   EXPECT_ERROR(scalar<unsigned>("-1"), "from 0");
   EXPECT_ERROR(scalar<double>("0,5"), "expected a number, got '0,5'");
@@ -48,6 +48,10 @@ TEST(Configs, AFileSavedOnWindowsIsTheCleanFile) {
   EXPECT_ERROR(Config::load(folder.write("d.yaml", "a: [1,\n")), "d.yaml\" is damaged or not valid");
   EXPECT_ERROR(Config::load(folder.write("e.yaml", "lr=1")), "expected keys and values");
   EXPECT_ERROR(Config::parse("a: 1\n---\nb: 2"), "one YAML document");
+  EXPECT_EQ(Config::parse("# lone\ra: 2\r").get<int>("a"), 2);
+  for (const char* unclosed : {"a: \"q\nb: 2\n", "a: 'q\r\nb: 2\r\n\r\n"})
+    EXPECT_ERROR(Config::parse(unclosed), "not valid");
+  EXPECT_ERROR(Config::parse("a: !include b.yaml"), "the tag !include is not supported");
 }
 
 TEST(Configs, InterpolationsFollowOmegaConf) {
@@ -108,6 +112,8 @@ TEST(Configs, InputPastALimitIsRefused) {
   EXPECT_ERROR(doubling("k0: ''", [](auto& k) { return "${" + k + "}${" + k + '}'; }),
                "more than 100000 values");
   EXPECT_ERROR(Config::parse(std::string(1000, '[') + std::string(1000, ']')), "more than 64 deep");
+  EXPECT_ERROR(Config::parse("? " + std::string(2000, 'k') + "\n: 1"), "longer than 1024 bytes");
+  EXPECT_ERROR(Config::parse("a: ${b" + std::string(2000, '.') + '}').resolved(), "longer than 1024 bytes");
   EXPECT_ERROR(Config::parse(std::string(MiB + 1, '#')), "limit of 1.0 MiB");
 }
 
@@ -141,6 +147,10 @@ TEST(Configs, OverridesFollowHydra) {
   EXPECT_EQ(original.get<int>("b"), 1);
   EXPECT_ERROR(config.apply_override("a.w=1"), "to add it, write +a.w=1");
   EXPECT_ERROR(config.apply_override("+a.x=1"), "there already");
+  EXPECT_ERROR(config.apply_override("a.x="), "for none, write null");
+  EXPECT_ERROR(config.apply_override("a.x=run #2"), "in quotes");
+  config.merge(Config::parse("a: {x: '?\?\?'}"));
+  EXPECT_EQ(config.get<int>("a.x"), 6);
   EXPECT_ERROR(config.apply_override("+list.7=1"), "no such item");
   for (const char* bad : {"a.x", "=1", "~", "+~a=1"})
     EXPECT_ERROR(config.apply_override(bad), "expected key=value");

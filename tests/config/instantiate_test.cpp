@@ -42,6 +42,14 @@ parent: {_target_: test.Parent, _convert_: all, lr: 1, child: '${other}'}
   EXPECT_EQ(plain.child.as<Leaf>().size, 1);
   EXPECT_EQ(instantiate<Parent>(config["parent"], {{"child", Leaf{9}}}).child.as<Leaf>().size, 9);
   EXPECT_EQ(instantiate<Parent>(config["parent"], {{"child.size", 7}}).child.as<Leaf>().size, 7);
+  EXPECT_EQ(
+      instantiate<Parent>(config["parent"], {{"child", Config::parse("{size: 5}")}}).child.as<Leaf>().size,
+      5);
+  EXPECT_EQ(
+      instantiate<Parent>(config["parent"], {{"child", std::vector{3, 4}}}).child.config().get<int>("1"), 4);
+  EXPECT_EQ(instantiate<Parent>(config["parent"], {{"child", &before}}).child.as<const std::string*>(),
+            &before);
+  EXPECT_ERROR(instantiate(config, {{"parent.child", Leaf{9}}}), "must be an argument of this _target_");
   EXPECT_EQ(config.to_yaml(), before);
 }
 
@@ -61,13 +69,14 @@ child: {grid: [[{_target_: test.Leaf, size: 3}]], map: {inner: {_target_: test.L
 }
 
 TEST_F(Instantiate, Y3_APartialIsAFactory) {
-  const Config config = Config::parse("{_target_: halftape.optim.SGD, _partial_: True, lr: 0.5}");
+  const Config config =
+      Config::parse("{_target_: halftape.optim.SGD, _partial_: True, lr: 0.5, params: '?\?\?'}");
   EXPECT_ERROR(instantiate<std::shared_ptr<optim::Optimizer>>(config), "got a partial");
   const auto make = instantiate<Partial>(config);
   const Tensors params{ones({1}, {.requires_grad = true})};
   EXPECT_EQ(make({{"params", params}, {"lr", 0.25}}).as<std::shared_ptr<optim::Optimizer>>()->lr(), 0.25);
   EXPECT_EQ(make({{"params", params}}).as<std::shared_ptr<optim::SGD>>()->lr(), 0.5);
-  EXPECT_ERROR(make({}), "needs 'params'");
+  EXPECT_ERROR(make({}), "params: a value is required");
   EXPECT_ERROR(instantiate(Config::parse("a: {_partial_: true}")), "a._partial_: there is no _target_");
 }
 

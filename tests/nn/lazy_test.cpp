@@ -11,7 +11,7 @@ struct LazyScale : Module {
     if (is_lazy(gain)) materialize(gain, ones({x.size(-1)}));
     if (is_lazy(total)) materialize(total, zeros({x.size(-1)}));
     calls.add_(1);
-    if (is_training()) total.add_(sum(x.detach(), 0));
+    total.add_(sum(x.detach(), 0));
     return x * gain;
   }
 
@@ -84,7 +84,7 @@ TEST(LazyErrors, F8_ALayerNeverReachedIsNamed) {
   EXPECT_ERROR(optim::AdamW(Tensors{model.spare->weight()}), "still lazy");
   EXPECT_ERROR(model.state_dict(), "spare.weight");
   EXPECT_ERROR(checkpoint(model.spare, ones({3})), "call materialize_lazy_params");
-  EXPECT_TRUE(materialize_lazy_params(model, [&] { (*model.spare)(ones({7})); }));
+  EXPECT_TRUE(materialize_lazy_params(model, [&] { return (*model.spare)(ones({7})); }));
   EXPECT_EQ(model.spare->weight().size(1), 7);
 }
 

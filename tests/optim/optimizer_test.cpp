@@ -118,5 +118,37 @@ TEST_P(BadIndices, SkipTheUpdateUntilTheyAreRead) {
   EXPECT_THAT(values_of(table), Each(1));
 }
 
+HT_DEVICE_SUITE(HalfMoments);
+
+TEST_P(HalfMoments, StochasticRoundingKeepsChangesThatNearestWouldLose) {
+  constexpr std::int64_t count = 1003;
+  const Tensor weight = zeros({count}, trainable());
+  const std::size_t before = memory_stats(device()).live[MemoryCategory::optimizer];
+  optim::AdamW optimizer({weight}, {.state_dtype = DType::bf16});
+  EXPECT_NEAR(memory_stats(device()).live[MemoryCategory::optimizer] - before, 4 * count, 32);
+  const Tensor second = optimizer.state_dict().at("parameter.0.second_moment").fill_(1);
+  weight.set_grad(zeros({count}, on()));
+  for (int step = 0; step < 50; ++step) optimizer.step();
+  // To nearest, 0.999 times 1 is 1 again. An element's deviation is about 0.012, so the mean's is 0.0004.
+  EXPECT_NEAR(mean(second.to(DType::f32)).item<float>(), std::pow(0.999, 50), 0.002);
+  EXPECT_ERROR(optim::SGD({weight}, {.state_dtype = DType::f16}), "f32 or bf16");
+}
+
+TEST_P(HalfMoments, FollowFp32MomentsAndRoundAlikeOnBothBackEnds) {
+  const auto trained = [](Device where, DType state) {
+    const Tensor weight = wave({301}, 0).to(DType::f32).to(where).set_requires_grad();
+    optim::SGD optimizer({weight}, {.lr = 0.125, .momentum = 0.5, .state_dtype = state});
+    for (int step = 1; step <= 4; ++step) {
+      weight.set_grad(wave({301}, step).to(DType::f32).to(where));
+      optimizer.step();
+    }
+    return weight.detach();
+  };
+  const Tensor half = trained(device(), DType::bf16);
+  EXPECT_TRUE(close_to(half, trained(device(), DType::f32), 0x1p-8));
+  EXPECT_FALSE(same_bits({half}, {trained(device(), DType::f32)}));
+  EXPECT_TRUE(same_bits({half}, {trained(Device::cpu(), DType::bf16)}));
+}
+
 }  // namespace
 }  // namespace halftape

@@ -25,6 +25,11 @@ TEST(Targets, SmallPeaksWithinItsBytes) {
   EXPECT_LE(train(small + "all").at("peak_bytes"), 205 * MiB);
 }
 
+TEST(Targets, Bf16MomentsEndWithinTwoPercentOfFp32Moments) {
+  const double exact = train("").at("losses").back();
+  EXPECT_NEAR(train("--optimizer-state bf16").at("losses").back(), exact, 0.02 * exact);
+}
+
 TEST(Targets, TheLazyCnnLearnsFashionMnist) {
   const ProgramRun run("", "", HALFTAPE_CNN);
   ASSERT_EQ(run.status, 0) << run.err;

@@ -70,6 +70,14 @@ TEST(HuggingFace, AConfigTypedByHandGivesTheSameModel) {
   EXPECT_TRUE(gives_the_logits(folder.path()));
 }
 
+TEST(HuggingFace, SizesThatTheWeightsDoNotHaveTakeNoMemory) {
+  const CopyOfFixture folder;
+  folder.write(
+      "config.json",
+      R"({"n_layer": 2, "n_embd": 8, "n_head": 2, "n_inner": 12, "vocab_size": 11, "n_positions": 1e12})");
+  EXPECT_ERROR(load_gpt2(folder.path()), "wpe.weight' to be [1000000000000, 8], got [6, 8]");
+}
+
 TEST(HuggingFace, AFolderThatDoesNotFitIsNamedAndChangesNothing) {
   const CopyOfFixture folder;
   Gpt model(read_gpt2_config(folder.path()));

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "backend/cuda/lt_library.h"
 #include "core/check.h"
 #include "core/cuda_check.h"
 #include "core/state.h"
@@ -10,10 +11,12 @@
 namespace halftape::cuda {
 namespace {
 
+const LtLibrary& lt() { return LtLibrary::get(); }
+
 void check_cublas(cublasStatus_t status, const char* what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   cudaGetLastError();
-  fail("cuBLASLt failed in ", what, ": ", cublasLtGetStatusString(status));
+  fail("cuBLASLt failed in ", what, ": ", lt().status_text(status));
 }
 
 /// Threads share it. It is never destroyed, because at exit the context may already be gone.
@@ -21,7 +24,7 @@ cublasLtHandle_t handle_for(Device device) {
   static std::mutex mutex;
   static PerDevice<cublasLtHandle_t> handles{};
   const std::lock_guard lock(mutex);
-  if (handles.on(device) == nullptr) check_cublas(cublasLtCreate(&handles.on(device)), "cublasLtCreate");
+  if (handles.on(device) == nullptr) check_cublas(lt().create(&handles.on(device)), "cublasLtCreate");
   return handles.on(device);
 }
 
@@ -63,18 +66,18 @@ LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
       right_(describe(job.a, job.m, job.k)),
       out_(describe(job.out, job.m, job.n)) {
   cublasLtMatmulDesc_t operation = nullptr;
-  check_cublas(cublasLtMatmulDescCreate(&operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                                        CUDA_R_32F),
-               "describing a product");
-  operation_.reset(operation);
+  check_cublas(
+      lt().create_operation(&operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
+      "describing a product");
+  operation_ = {operation, lt().destroy_operation};
   const auto op = [](const Matrix& matrix) {
     return rows_are_contiguous(matrix) ? CUBLAS_OP_N : CUBLAS_OP_T;
   };
-  set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(job.b));
-  set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(job.a));
+  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(job.b));
+  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(job.a));
   if (job.bias) {
-    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, job.bias.data);
+    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, job.bias.data);
   }
 }
 
@@ -82,26 +85,24 @@ LtProduct::Owned<cublasLtMatrixLayout_t> LtProduct::describe(const Matrix& matri
                                                              std::int64_t columns) const {
   const bool by_rows = rows_are_contiguous(matrix);
   cublasLtMatrixLayout_t layout = nullptr;
-  check_cublas(cublasLtMatrixLayoutCreate(&layout, cuda_type(matrix.buffer.dtype), by_rows ? columns : rows,
-                                          by_rows ? rows : columns,
-                                          by_rows ? matrix.row_stride : matrix.column_stride),
-               "describing a matrix");
-  Owned<cublasLtMatrixLayout_t> owned(layout, cublasLtMatrixLayoutDestroy);
+  check_cublas(
+      lt().create_layout(&layout, cuda_type(matrix.buffer.dtype), by_rows ? columns : rows,
+                         by_rows ? rows : columns, by_rows ? matrix.row_stride : matrix.column_stride),
+      "describing a matrix");
+  Owned<cublasLtMatrixLayout_t> owned(layout, lt().destroy_layout);
   if (job_.batch > 1) {
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
-        static_cast<std::int32_t>(job_.batch));
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
-        matrix.batch_stride);
+    set(lt().set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(job_.batch));
+    set(lt().set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
   return owned;
 }
 
 std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
   cublasLtMatmulPreference_t preference = nullptr;
-  check_cublas(cublasLtMatmulPreferenceCreate(&preference), "creating a preference");
-  const Owned<cublasLtMatmulPreference_t> owned(preference, cublasLtMatmulPreferenceDestroy);
+  check_cublas(lt().create_preference(&preference), "creating a preference");
+  const Owned<cublasLtMatmulPreference_t> owned(preference, lt().destroy_preference);
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-    set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    set(lt().set_preference, preference, attribute, value);
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{lt_workspace_bytes});
   // Other schemes round the partial sums of a split k to the output's type.
@@ -114,8 +115,8 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int count = 0;
   const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), left_.get(), right_.get(), out_.get(),
-                                     out_.get(), preference, most, results.data(), &count);
+      lt().suggest_algorithms(handle_, operation_.get(), left_.get(), right_.get(), out_.get(), out_.get(),
+                              preference, most, results.data(), &count);
   std::vector<cublasLtMatmulAlgo_t> algorithms;
   for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
     if (results[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(results[i].algo);
@@ -128,9 +129,9 @@ void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, bool accumulate, v
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
   void* out = job_.out.buffer.data;
-  check_cublas(cublasLtMatmul(handle_, operation_.get(), &alpha, job_.b.buffer.data, left_.get(),
-                              job_.a.buffer.data, right_.get(), &beta, out, out_.get(), out, out_.get(),
-                              &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
+  check_cublas(lt().matmul(handle_, operation_.get(), &alpha, job_.b.buffer.data, left_.get(),
+                           job_.a.buffer.data, right_.get(), &beta, out, out_.get(), out, out_.get(),
+                           &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
                "a matmul");
 }
 

@@ -38,7 +38,7 @@ class LtProduct {
   GemmJob job_;
   cublasLtHandle_t handle_;
   Key key_;
-  Owned<cublasLtMatmulDesc_t> operation_{nullptr, cublasLtMatmulDescDestroy};
+  Owned<cublasLtMatmulDesc_t> operation_{nullptr, nullptr};
   Owned<cublasLtMatrixLayout_t> left_;
   Owned<cublasLtMatrixLayout_t> right_;
   Owned<cublasLtMatrixLayout_t> out_;

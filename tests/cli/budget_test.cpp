@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <regex>
+
+#include "support/program.h"
+#include "support/tensors.h"
+
+namespace halftape {
+namespace {
+
+const std::string deep = " --layers 5 --width 16 --heads 2 --seq 32 --batch 8 --steps 3 --dropout 0.1 ";
+
+nlohmann::json answer(const std::string& command, const std::string& flags) {
+  return ProgramRun(command + " --json" + deep + "--sample 2 " + flags).json();
+}
+
+std::string budget_of(std::size_t bytes) { return " --budget " + std::to_string(bytes); }
+
+TEST(BudgetFlag, APlanPredictsTheRunToTheByte) {
+  const ScratchFolder folder;
+  const std::string extras = "--val-data " + folder.write("val.txt", std::string(400, 'a')) +
+                             " --val-every 1 --overwrite --out " + folder / "run";
+  for (const std::string& flags : {std::string("--precision fp32"),
+                                   "--precision fp16 --accumulate 2 --optimizer-state bf16 " + extras}) {
+    const auto unplanned = answer("plan", flags);
+    const std::size_t least = unplanned.at("min_budget_bytes");
+    const std::size_t middle = (least + unplanned.at("peak_bytes").get<std::size_t>()) / 2;
+    const auto expected = answer("train", flags).at("losses");
+    for (const std::string& memory : {std::string(), std::string(" --recompute 0.5"), budget_of(least),
+                                      budget_of(middle), " --recompute all" + budget_of(middle)}) {
+      SCOPED_TRACE(flags + memory);
+      const auto plan = answer("plan", flags + memory);
+      const auto run = answer("train", flags + memory);
+      EXPECT_EQ(plan.at("fits"), true);
+      for (const char* key : {"peak_bytes", "peak_reserved_bytes", "peak_bytes_by_category"})
+        EXPECT_EQ(run.at(key), plan.at(key));
+      EXPECT_EQ(run.at("losses"), expected);
+      if (!plan.at("budget_bytes").is_null()) {
+        EXPECT_LE(run.at("peak_reserved_bytes"), plan.at("budget_bytes"));
+      }
+    }
+  }
+}
+
+TEST(BudgetFlag, AnImpossibleBudgetIsRefusedWithWhatWouldWork) {
+  const std::size_t least = answer("plan", "--batch 256").at("min_budget_bytes");
+  const std::string budget = "--batch 256" + budget_of(least * 9 / 10);
+  const auto plan = answer("plan", budget);
+  EXPECT_EQ(plan.at("fits"), false);
+  const int batch = plan.at("largest_batch");
+  EXPECT_EQ(answer("plan", budget + " --batch " + std::to_string(batch)).at("fits"), true);
+  EXPECT_EQ(answer("plan", budget + " --batch " + std::to_string(batch + 1)).at("fits"), false);
+
+  const ProgramRun run("train" + deep + budget);
+  EXPECT_EQ(run.status, 1);
+  EXPECT_EQ(std::ranges::count(run.err, '\n'), 1);
+  EXPECT_THAT(run.err, HasSubstr("the largest batch that fits is " + std::to_string(batch)));
+  const std::size_t start = run.err.find("works is ") + 9;
+  EXPECT_EQ(ProgramRun("train" + deep + "--batch 256 --budget " +
+                       run.err.substr(start, run.err.find(',', start) - start))
+                .status,
+            0);
+  EXPECT_EQ(ProgramRun("train --budget 2,5GB").status, 2);
+  EXPECT_THAT(ProgramRun("plan --device cuda --budget auto").err, HasSubstr("not available"));
+}
+
+TEST(BudgetFlag, ASavedPlanIsFollowedAndCheckedAgain) {
+  const ScratchFolder folder;
+  const std::size_t least = answer("plan", "").at("min_budget_bytes");
+  const auto plan = answer(
+      "plan", budget_of(least) + " --save " + folder / "plan.json --timeline " + folder / "trace.json");
+  EXPECT_EQ(answer("train", "--plan " + folder / "plan.json").at("peak_reserved_bytes"),
+            plan.at("peak_reserved_bytes"));
+  EXPECT_THAT(ProgramRun("train" + deep + "--batch 16 --plan " + folder / "plan.json").err,
+              HasSubstr("largest batch that fits is 8"));
+  EXPECT_THAT(ProgramRun("train --plan " + folder / "plan.json").err,
+              HasSubstr("for 5 blocks, but the model has 4"));
+  EXPECT_EQ(ProgramRun("train --steps 1 --sample 0 --batch 2 --plan " + (fixtures / "plan_v1.json").string())
+                .status,
+            0);
+
+  std::size_t peak = 0;
+  const auto trace = nlohmann::json::parse(folder.read("trace.json"));
+  for (const auto& event : trace.at("traceEvents")) {
+    if (event.at("ph") == "C") peak = std::max<std::size_t>(peak, event.at("args").at("total"));
+  }
+  EXPECT_EQ(peak, plan.at("peak_bytes"));
+  EXPECT_THAT(folder.read("trace.json"), HasSubstr(R"("name":"recompute")"));
+}
+
+TEST(BudgetFlag, Gpt2ReachesItsTargetsOnAGpuThatIsNotHere) {
+  const auto plan = [](const std::string& flags) {
+    return ProgramRun("plan --json --model gpt2 --device cuda --precision bf16 " + flags).json();
+  };
+  EXPECT_LE(plan("--recompute none").at("peak_bytes"), 4650 * MiB);
+  const auto roomy = plan("--budget 3850MiB");
+  EXPECT_EQ(roomy.at("fits"), true);
+  EXPECT_EQ(roomy.at("extra_matmul_flops"), 0);
+  EXPECT_EQ(plan("--budget 2250MiB").at("fits"), true);
+  EXPECT_EQ(plan("--budget 1800MiB").at("fits"), false);
+  EXPECT_EQ(plan("--budget 1800MiB --optimizer-state bf16").at("fits"), true);
+}
+
+TEST(Sweep, WritesACsvAndAPageThatStandsAlone) {
+  const ScratchFolder folder;
+  const std::string model = folder / "<b>&model";
+  copy(fixtures / "gpt2", model);
+  const std::string flags = "sweep --model '" + model + "' --data " +
+                            folder.write("a.bin", std::string(200, '\0')) +
+                            " --precisions BF16,fp32 --budgets 1k,'2 mb' --steps 3 --out ";
+  ASSERT_EQ(ProgramRun(flags + folder / "real").status, 0);
+  ASSERT_EQ(ProgramRun(flags + folder / "dry --dry").status, 0);
+  for (const std::string run : {"real", "dry"}) {
+    const std::string csv = folder.read(run + "/sweep.csv");
+    EXPECT_EQ(std::ranges::count(csv, '\n'), 7);
+    EXPECT_EQ(std::ranges::count(csv, ','), 7 * 14);
+    EXPECT_THAT(csv, HasSubstr("\ncpu,bf16,1024,false,"));
+    const auto row = run == "real" ? R"(fp32,2000000,true,\d+,(\d+,\d+),0,\d+,\w+,\1,)"
+                                   : R"(fp32,2000000,true,[\d,]+\w+,,,,,\n)";
+    EXPECT_TRUE(std::regex_search(csv, std::regex(row))) << csv;
+    const std::string page = folder.read(run + "/sweep.html");
+    EXPECT_THAT(page, HasSubstr(run == "real" ? "Measured time of a step" : "it is not a time"));
+    EXPECT_THAT(page, HasSubstr("&#60;b&#62;&#38;model"));
+    for (const char* absent : {"<b>", "<script", "src=", "href=", "nan"})
+      EXPECT_THAT(page, Not(HasSubstr(absent)));
+  }
+}
+
+}  // namespace
+}  // namespace halftape
