@@ -14,12 +14,11 @@ namespace halftape {
 /// its workspace and does nothing else.
 template <class Job>
 void run(Device device, const Job& job) {
-  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(job));
-  if (device.is_cpu()) return cpu::run(job);
-
-  const std::int64_t bytes = cuda::workspace_bytes(device, job);
+  const std::int64_t bytes = device.is_cuda() ? cuda::workspace_bytes(device, job) : 0;
   const Array workspace =
       bytes > 0 ? Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace) : Array();
+  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(job));
+  if (device.is_cpu()) return cpu::run(job);
   if constexpr (HALFTAPE_CUDA != 0) {
     if (dry_state == nullptr) cuda::run(device, job, workspace.buffer().data);
   }
