@@ -5,6 +5,8 @@ function(halftape_set_options target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic>)
   # A parent project that names no build type would otherwise get kernels that are not optimised.
   target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
+  # In a unity build, GCC takes each source file for a header.
+  target_compile_options(${target} PRIVATE $<$<AND:$<BOOL:${CMAKE_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
   if(HALFTAPE_WERROR)
     set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ON)
   endif()

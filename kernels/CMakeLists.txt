@@ -5,6 +5,7 @@ set_target_properties(halftape_kernels PROPERTIES
   CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"
   CUDA_RUNTIME_LIBRARY Shared
   POSITION_INDEPENDENT_CODE ON
+  UNITY_BUILD OFF
   COMPILE_WARNING_AS_ERROR "${HALFTAPE_WERROR}")
 # CMake 3.25.1 refuses CUDA_STANDARD 20. Relaxed constexpr lets kernels use std::array and the jobs' helpers.
 target_compile_options(halftape_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)

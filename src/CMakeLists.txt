@@ -88,3 +88,9 @@ halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)
 target_compile_definitions(halftape_program PRIVATE HALFTAPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halftape_program PRIVATE halftape::train CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+
+if(HALFTAPE_SANITIZE)
+  # Optimising the parsers under the sanitisers takes minutes, and the tests spend no time in them.
+  target_compile_options(halftape_train PRIVATE -O0)
+  target_compile_options(halftape_program PRIVATE -O0)
+endif()

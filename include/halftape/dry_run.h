@@ -16,6 +16,11 @@ namespace halftape {
 /// Guard what needs real values with it: reading a tensor, `data_ptr()`, kernels and counters of your own.
 bool is_dry_run();
 
+/// What a dry run takes any GPU to be that this machine does not have.
+struct AbsentGpu {
+  int compute_capability = 80;
+};
+
 /// While it lives, this thread's tensors take no memory and its ops launch nothing, on any device, present or
 /// not. The pools count as they would for real, starting from what they hold now. Reading a value is an
 /// error.
@@ -24,8 +29,8 @@ bool is_dry_run();
 /// were, and the tensors made inside are of no further use. Scopes nest.
 class DryRun {
  public:
-  /// The compute capability is that of any GPU which this machine does not have.
-  [[nodiscard]] explicit DryRun(int compute_capability = 80);
+  /// By default the enclosing scope's.
+  [[nodiscard]] explicit DryRun(std::optional<AbsentGpu> gpu = {});
   ~DryRun();
   DryRun(const DryRun&) = delete;
   DryRun& operator=(const DryRun&) = delete;
@@ -40,7 +45,7 @@ class DryRun {
 /// plan's `peak_reserved_bytes` at the same point.
 inline constexpr std::size_t as_needed = SIZE_MAX;
 
-/// One whole training step: forward, backward, update and `zero_grad`.
+/// One whole training step: making the batch, forward, backward, update and `zero_grad`.
 using Step = std::function<void()>;
 
 struct DryRunOptions {
@@ -85,8 +90,8 @@ struct DryRunReport {
   std::vector<TimelinePoint> timeline = {};
 };
 
-/// Runs `step` inside a `DryRun` three times, and again while it still takes more from the device. The peaks
-/// are those that as many real steps would have, to the byte, with the same number of CPU threads.
+/// Runs `step` inside a `DryRun` three times, and again until its layout in memory repeats. The peaks are
+/// those that real steps would have, to the byte, with the same number of CPU threads.
 DryRunReport dry_run(const Step& step, const DryRunOptions& options = {});
 
 }  // namespace halftape

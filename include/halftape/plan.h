@@ -29,7 +29,8 @@ struct Plan {
   std::optional<std::size_t> budget_bytes = {};
   std::size_t peak_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
-  /// Fractions of the step that keeps everything. The cost is what the planner minimises.
+  /// Fractions of the step that keeps everything. The cost is what the planner minimises: its own estimate,
+  /// or from `as_is` the dry run's count.
   double extra_matmul_flops = 0;
   double extra_cost = 0;
 
@@ -47,6 +48,8 @@ class BudgetTooSmall : public Error {
     std::size_t min_budget_bytes = 0;
     /// 0 if not even one row fits. Nothing if the step's batch could not be varied.
     std::optional<std::int64_t> largest_batch = {};
+    /// Set if a schedule was given, and the figures are for that one: the planner's own smallest budget.
+    std::optional<std::size_t> planned_min_budget_bytes = {};
   };
 
   explicit BudgetTooSmall(const Details& details);

@@ -29,9 +29,9 @@ bool is_listed(const ModuleUse& use, const Plan& plan) {
 
 void print_verdict(const train::JobPlan& job) {
   const Plan& plan = job.plan;
-  if (job.budget_bytes && !job.fits) {
+  if (job.refusal) {
     fmt::print("No: {}.\nThe figures below are for that smallest budget.\n",
-               BudgetTooSmall({*job.budget_bytes, job.min_budget_bytes, job.largest_batch}).what());
+               BudgetTooSmall(*job.refusal).what());
   } else if (job.budget_bytes) {
     fmt::print("Yes, it fits in {}.\n", in_mebibytes(*job.budget_bytes));
   } else if (plan.device.index() >= cuda_device_count()) {
@@ -91,7 +91,7 @@ Json json_of(const train::JobPlan& job) {
           {"peak_bytes_by_category", by_category(job.report.at_peak)},
           {"peak_offloaded_bytes", job.report.peak_offloaded_bytes},
           {"min_budget_bytes", job.min_budget_bytes},
-          {"largest_batch", or_null(job.largest_batch)},
+          {"largest_batch", job.refusal ? or_null(job.refusal->largest_batch) : Json()},
           {"matmul_flops", job.report.matmul_flops},
           {"extra_matmul_flops", job.plan.extra_matmul_flops},
           {"extra_cost", job.plan.extra_cost},
@@ -112,8 +112,7 @@ void add_plan_command(CLI::App& app) {
   command.callback([flags, files] {
     const train::JobPlan job = train::plan_job(flags->job);
     if (!files->plan.empty()) {
-      if (job.budget_bytes && !job.fits)
-        throw BudgetTooSmall({*job.budget_bytes, job.min_budget_bytes, job.largest_batch});
+      if (job.refusal) throw BudgetTooSmall(*job.refusal);
       io::save_plan(files->plan, job.plan);
     }
     if (!files->timeline.empty()) io::save_perfetto_trace(files->timeline, job.report);

@@ -30,10 +30,7 @@ void print_row(const train::SweepRow& row) {
 }
 
 void run_sweep(const train::JobOptions& job, const SweepFlags& flags) {
-  train::SweepOptions options{.dry = flags.dry};
-  // The flags of a single run make a grid of one.
-  if (job.settings.contains("precision")) options.precisions = {job.settings.get<std::string>("precision")};
-  if (!flags.precisions.empty()) options.precisions = flags.precisions;
+  train::SweepOptions options{.precisions = flags.precisions, .dry = flags.dry};
   for (const std::string& budget : flags.budgets) options.budgets.push_back(parse_bytes(budget));
   io::make_folders(flags.out);  // Before the slow part.
   train::save_sweep_report(flags.out, train::sweep(job, options, print_row));

@@ -3,9 +3,11 @@
 #include <halftape/factories.h>
 #include <halftape/train/job_plan.h>
 
-#include "core/check.h"
+#include <utility>
+
 #include "job/parts.h"
 #include "plan/largest_batch.h"
+#include "plan/solver.h"
 
 namespace halftape::train {
 namespace {
@@ -32,7 +34,8 @@ class Rehearsal {
   }
 
   std::size_t min_budget(Planner& planner) const {
-    return is_by_hand() && settings_.budget ? planner.as_is(0).peak_reserved_bytes : planner.min_budget();
+    const bool as_it_is = !can_plan() || (is_by_hand() && settings_.budget);
+    return as_it_is ? planner.as_is(0).peak_reserved_bytes : planner.min_budget();
   }
 
   BudgetTooSmall::Details refusal(Planner& whole_batch, std::size_t budget) const {
@@ -40,7 +43,8 @@ class Rehearsal {
       Planner smaller = planner(batch);
       return plan_within(smaller, budget).has_value();
     };
-    return {budget, min_budget(whole_batch), largest_batch(settings_.batches.batch, fits)};
+    return {budget, min_budget(whole_batch), largest_batch(settings_.batches.batch, fits),
+            is_by_hand() && can_plan() ? std::optional(whole_batch.min_budget()) : std::nullopt};
   }
 
   DryRunReport report(const Plan& plan) const {
@@ -49,6 +53,7 @@ class Rehearsal {
   }
 
  private:
+  bool can_plan() const { return std::cmp_less_equal(model().config().layers, max_chain_blocks); }
   bool is_by_hand() const { return settings_.recompute || settings_.saved_plan; }
 
   Step step(std::int64_t batch) const {
@@ -113,7 +118,7 @@ JobPlan plan_job(const JobOptions& options) {
   if (!settings.budget) return result;
 
   result.fits = *settings.budget >= result.min_budget_bytes;
-  if (!result.fits) result.largest_batch = rehearsal.refusal(planner, *settings.budget).largest_batch;
+  if (!result.fits) result.refusal = rehearsal.refusal(planner, *settings.budget);
   result.plan = rehearsal.plan_within(planner, std::max(*settings.budget, result.min_budget_bytes)).value();
   result.report = rehearsal.report(result.plan);
   return result;

@@ -8,6 +8,7 @@
 #include "config/refuse.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "io/folder_update.h"
 #include "job/settings.h"
 
 namespace halftape::train {
@@ -91,6 +92,7 @@ Config saved_config(const std::filesystem::path& folder) {
   for (const char* section : sections) config.set(section, std::nullopt);
   config.merge(Config::parse(metadata.at(saved_config_key), concat("the config saved in ", folder)));
   config.set("out", folder.string());
+  if (!config["plan"].is_null()) config.set("plan", io::latest(folder, saved_plan_name).string());
   return config;
 }
 
@@ -112,6 +114,16 @@ void add_target_defaults(Config& base, const std::string& section, const std::st
     if (base[section].contains(key)) defaults.apply_override(concat('~', section, '.', key));
   }
   base.merge(defaults);
+}
+
+/// A new way to save memory takes the place of the one that a resumed run had.
+void drop_replaced_choices(Config& base, const Config& chosen) {
+  const auto is_new = [&](const char* key) {
+    return chosen.get<std::string>(key, "") != base.get<std::string>(key, "");
+  };
+  if (!is_new("budget") && !is_new("plan") && !is_new("recompute")) return;
+  if (is_new("plan")) base.set("budget", std::nullopt);
+  for (const char* key : {"recompute", "plan"}) base.set(key, std::nullopt);
 }
 
 Config load_file(const std::filesystem::path& path) {
@@ -171,7 +183,10 @@ Config compose_job_config(const JobOptions& options) {
           "++" + assignment.substr(std::min(assignment.find_first_not_of('+'), assignment.size())));
   }
   chosen.merge(options.settings);
-  if (!resumes) base = defaults_for(chosen);
+  if (resumes)
+    drop_replaced_choices(base, chosen);
+  else
+    base = defaults_for(chosen);
   for (const std::string section : sections) {
     const auto target = chosen.get<std::string>(section + "._target_", "");
     retarget(base, section, target);

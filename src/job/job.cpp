@@ -56,6 +56,8 @@ struct Job::State {
         budget(recipe, settings),
         parts(recipe, settings) {
     if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
+    files[resolved_config_name] = resolved.to_yaml();
+    if (settings.saved_plan) files[saved_plan_name] = io::read_file(settings.plan_file, 16 * MiB);
     settings.batches.vocab = parts.model->config().vocab;
     data.check_fits(settings.batches, *settings.batches.vocab);
     if (val_data) val_data->check_fits({.length = settings.batches.length}, *settings.batches.vocab);
@@ -134,7 +136,7 @@ struct Job::State {
     save_training_state(
         folder, *parts.model, *parts.trainer,
         {{{saved_config_key, pinned(recipe, settings).to_yaml()}, {fingerprint_key, data.fingerprint()}},
-         {{resolved_config_name, resolved.to_yaml()}},
+         files,
          tokenizer});
   }
 
@@ -172,6 +174,8 @@ struct Job::State {
   std::optional<TokenDataset> val_data;
   JobBudget budget;
   JobParts parts;
+  /// Saved with the state.
+  std::map<std::string, std::string> files;
   TokenizerFiles tokenizer;
   std::optional<OutFolder> out;
 };

@@ -3,6 +3,7 @@
 #include <halftape/autocast.h>
 #include <halftape/io/plan_file.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 
@@ -80,8 +81,8 @@ JobSettings::JobSettings(const Config& config)
               config.get<std::uint64_t>("seed"), device_at(config["device"])},
       precision(precision_at(config["precision"], batches.device)),
       recompute(ratio_at(config["recompute"])),
-      saved_plan(config["plan"].is_null() ? std::nullopt
-                                          : std::optional(io::load_plan(path_at(config["plan"])))),
+      plan_file(path_at(config["plan"])),
+      saved_plan(plan_file.empty() ? std::nullopt : std::optional(io::load_plan(plan_file))),
       budget(budget_at(config["budget"], batches.device)),
       offload(config.get<bool>("offload")),
       steps(count_from(1, config["steps"])),
@@ -91,6 +92,9 @@ JobSettings::JobSettings(const Config& config)
       save_every(count_from(0, config["save_every"])) {
   count_from(0, config["sample"]);
   if (saved_plan && recompute) refuse_at(config["recompute"], "the plan file already says what to recompute");
+  const auto offloads = [](const nn::SaveOption& option) { return option.policy.offload; };
+  if (saved_plan && !offload && std::ranges::any_of(saved_plan->blocks, offloads))
+    refuse_at(config["offload"], "it is off, but the plan file offloads");
   if (saved_plan && !budget) budget = saved_plan->budget_bytes;
   if (save_every > 0 && out.empty()) refuse_at(config["save_every"], "there is no out folder to save to");
 }

@@ -6,6 +6,8 @@ namespace halftape::train {
 
 /// The key, in a training state's metadata, of the config that the job had.
 inline constexpr const char* saved_config_key = "config";
+/// A run keeps a copy of its plan file.
+inline constexpr const char* saved_plan_name = "plan.json";
 
 /// As a config spells it.
 inline const char* precision_name(DType dtype) {
@@ -24,6 +26,7 @@ struct JobSettings {
   DType precision;
   /// Nothing leaves it to the planner, if there is a budget.
   std::optional<double> recompute;
+  std::filesystem::path plan_file;
   std::optional<Plan> saved_plan;
   /// The saved plan's, unless the config has its own.
   std::optional<std::size_t> budget;

@@ -25,8 +25,14 @@ std::vector<std::size_t> spread_budgets(const JobPlan& unplanned) {
 std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options,
                             const std::function<void(const SweepRow&)>& on_row) {
   check(job.resume.empty(), "sweep: it runs from the start, so it cannot resume");
+  const config::Config given = compose_job_config(job);
+  check(given["recompute"].is_null() && given["plan"].is_null(),
+        "sweep: the planner chooses what to recompute, so set neither recompute nor plan");
+  std::vector<std::string> precisions = options.precisions;
+  if (precisions.empty() && !given["precision"].is_null()) precisions = {given.get<std::string>("precision")};
+  if (precisions.empty()) precisions = {"fp32", "bf16"};
   JobOptions each = job;
-  for (const char* key : {"out", "val_data", "recompute", "plan"}) each.settings.set(key, std::nullopt);
+  for (const char* key : {"out", "val_data"}) each.settings.set(key, std::nullopt);
   each.settings.set("save_every", 0);
 
   std::vector<SweepRow> rows;
@@ -38,9 +44,13 @@ std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options,
     if (!options.dry) empty_cache(row.predicted.plan.device);
     if (on_row) on_row(row);
   };
-  for (const std::string& precision : options.precisions) {
+  for (const std::string& precision : precisions) {
     each.settings.set("precision", precision);
     add_row(std::nullopt);
+    if (options.budgets.empty() && !given["budget"].is_null()) {
+      add_row(given["budget"]);
+      continue;
+    }
     for (const std::size_t budget :
          options.budgets.empty() ? spread_budgets(rows.back().predicted) : options.budgets)
       add_row(budget);

@@ -7,6 +7,7 @@
 
 #include "core/check.h"
 #include "core/dry.h"
+#include "core/hash.h"
 #include "memory/resources.h"
 #include "memory/scope.h"
 
@@ -62,7 +63,10 @@ Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stre
   allocation.category = category;
   if (caching_) {
     const std::size_t padded = allocation.padded_bytes = pad(bytes, MemoryResource::alignment);
-    allocation.segment = find_segment(padded, stream);
+    // In the segments' spare room a step's tensors would mix, and its layout might never repeat. But lasting
+    // state is better there than pinning the slab.
+    if (category == MemoryCategory::optimizer || !place_in_slab(allocation, stream))
+      allocation.segment = find_segment(padded, stream);
     if (allocation.segment == nullptr && !place_in_slab(allocation, stream)) {
       std::unique_ptr<Segment> fresh = reserve(padded, pad(padded, segment_granularity), stream);
       allocation.segment = segments_.emplace_back(std::move(fresh)).get();
@@ -127,6 +131,10 @@ void Pool::note(const Allocation& allocation, std::int64_t sign) {
   const std::int64_t change = sign * static_cast<std::int64_t>(allocation.bytes);
   stats_.live_bytes += change;
   stats_.live[allocation.category] += change;
+  if (!dry_) return;
+  const std::size_t place =
+      allocation.end ? static_cast<std::size_t>(*allocation.end) : allocation.segment->size;
+  places_ += sign * hash_all(place, allocation.offset, allocation.bytes);
   if (!observed_ || dry_observer() == nullptr || dry_state->pools.on(device_).get() != this) return;
   dry_observer()->on_memory(device_, allocation.category, change, allocation.module);
 }
@@ -150,7 +158,7 @@ std::unique_ptr<Segment> Pool::reserve(std::size_t needed, std::size_t wanted, c
                      .requested_bytes = needed,
                      .live_bytes = stats_.live_bytes,
                      .cached_bytes = stats_.cached_bytes(),
-                     .free_bytes = resource_->capacity(device_).free_bytes,
+                     .free_bytes = dry_ ? 0 : resource_->capacity(device_).free_bytes,
                      .limit_bytes = limit_,
                      .live = stats_.live});
 }
@@ -267,6 +275,14 @@ std::shared_ptr<MemoryResource> Pool::resource() const {
 MemoryStats Pool::stats() const {
   const std::lock_guard lock(mutex_);
   return stats_;
+}
+
+std::uint64_t Pool::layout() const {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t hash = hash_all(places_, stats_.reserved_bytes);
+  for (const auto& segment : segments_)
+    hash = hash_all(hash, segment->size, segment->gaps.largest(), segment->gaps.extent());
+  return hash;
 }
 
 void Pool::reset_peak() {

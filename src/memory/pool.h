@@ -37,8 +37,7 @@ struct Peak {
 ///
 /// A request goes to the oldest segment that can take it. Segments made later never change that choice, so
 /// once a step has run from some state, repeating it takes nothing new from the resource. No choice depends
-/// on an address or on how far the device has got. Under a budget, what no segment has room for goes to the
-/// slab.
+/// on an address or on how far the device has got. Under a budget the slab comes first.
 class Pool {
  public:
   /// In a dry run, these give its copies.
@@ -67,6 +66,8 @@ class Pool {
   std::shared_ptr<MemoryResource> resource() const;
 
   MemoryStats stats() const;
+  /// For a dry pool: a hash of where everything lies. When it repeats, so does all that a repeated step does.
+  std::uint64_t layout() const;
   void reset_peak();
 
   /// Follows the peak of live bytes for as long as it lives, apart from any other watch.
@@ -106,6 +107,8 @@ class Pool {
   bool caching_;
   bool dry_ = false;
   bool observed_ = false;
+  /// The sum of a hash of each live allocation's place, in a dry pool.
+  std::uint64_t places_ = 0;
   MemoryStats stats_;
   std::list<Peak> watched_peaks_;
 };

@@ -50,7 +50,11 @@ void set_memory_resource(Device device, std::shared_ptr<MemoryResource> resource
 }
 
 MemoryStats memory_stats(Device device) { return Pool::of(device)->stats(); }
-void reset_peak_memory(Device device) { Pool::of(device)->reset_peak(); }
+
+void reset_peak_memory(Device device) {
+  if (dry_observer() == nullptr)
+    Pool::of(device)->reset_peak();  // A step must not hide its peak from dry_run.
+}
 
 void empty_cache(Device device) {
   Pool::of(device)->release_cache();

@@ -110,7 +110,7 @@ struct Module::State {
   std::vector<std::string> checkpointed_parts;
 };
 
-Module::Module() : state_(std::make_shared<State>(this)) {}
+Module::Module() : state_(std::make_shared<State>(this)) { note_made_in_dry_run(state_.get()); }
 Module::Module(Module&& other) noexcept { *this = std::move(other); }
 Module::~Module() = default;
 
@@ -124,6 +124,12 @@ Module::State& Module::state() const {
   check(state_ != nullptr,
         "Module: this module has been moved from; share it with a std::shared_ptr instead");
   return *state_;
+}
+
+Module::State& Module::state_to_change() {
+  State& current = state();
+  restore_after_dry_run(state_);
+  return current;
 }
 
 Tensor Module::operator()(const Tensor& x) {
@@ -214,7 +220,7 @@ Module& Module::to(DType dtype) {
 }
 
 Module& Module::train(bool training) {
-  state().training.set(training);
+  state_to_change().training.set(training);
   for (const auto& child : named_children()) child.second->train(training);
   return *this;
 }
@@ -225,7 +231,7 @@ void Module::zero_grad() const {
   for (const auto& [name, parameter] : collect(&State::parameters)) parameter.set_grad({});
 }
 
-void Module::set_mixed_precision(bool enabled) { state().mixed_precision.set(enabled); }
+void Module::set_mixed_precision(bool enabled) { state_to_change().mixed_precision.set(enabled); }
 
 Module::CallScope::CallScope(const Module& module)
     : saving_(either(save_policy(), module.state().saving)), caller_(execution_state().module) {
@@ -241,7 +247,7 @@ void Module::set_save_option(const SaveOption& option) {
     check(std::ranges::find(known, name) != known.end(), "set_save_option: the module has no part '", name,
           "'; it has ", listing(known));
   }
-  state().saving = option.policy;
+  state_to_change().saving = option.policy;
   state().checkpointed_parts = option.parts;
   set_checkpointed(option.checkpoint);
 }
@@ -254,7 +260,7 @@ bool Module::is_part_checkpointed(std::string_view name) const {
   return std::ranges::find(state().checkpointed_parts, name) != state().checkpointed_parts.end();
 }
 
-void Module::set_checkpointed(bool checkpointed) { state().checkpointed.set(checkpointed); }
+void Module::set_checkpointed(bool checkpointed) { state_to_change().checkpointed.set(checkpointed); }
 bool Module::is_checkpointed() const { return state().checkpointed.get(); }
 
 Tensor Module::checkpoint_forward(const Tensor& x) {

@@ -70,7 +70,9 @@ nn::Module& nn::Sequential::operator[](std::size_t index) const {
   return *named_children()[index].second;
 }
 
-Tensor nn::Sequential::forward(const Tensor& x) { return std::make_shared<Chain>(*this, runs_)->apply(x); }
+Tensor nn::Sequential::forward(const Tensor& x) {
+  return std::make_shared<Chain>(*this, checkpoint_runs())->apply(x);
+}
 
 void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {
   std::ranges::sort(runs, [](CheckpointRun a, CheckpointRun b) {
@@ -86,7 +88,13 @@ void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {
           " crosses another");
     open_ends.push_back(end);
   }
-  runs_ = std::move(runs);
+  restore_after_dry_run(runs_);
+  *runs_ = std::move(runs);
+}
+
+const std::vector<nn::CheckpointRun>& nn::Sequential::checkpoint_runs() const {
+  named_children();  // Throws if this has been moved from.
+  return *runs_;
 }
 
 Tensor nn::Sequential::run_in_segments(int segments, const Tensor& x) const {

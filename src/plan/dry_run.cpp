@@ -1,6 +1,7 @@
 #include "plan/dry_run.h"
 
 #include <limits>
+#include <set>
 
 #include "core/check.h"
 #include "memory/pool.h"
@@ -10,7 +11,8 @@ namespace halftape {
 namespace {
 
 constexpr int least_steps = 3;
-constexpr int most_steps = 12;
+constexpr int most_growing_steps = 12;
+constexpr int most_steps = 64;
 
 DeviceProperties stand_in_gpu(int capability) {
   check(capability >= 75, "DryRun: expected a compute capability of 75 or more, got ", capability);
@@ -18,7 +20,9 @@ DeviceProperties stand_in_gpu(int capability) {
 }
 
 /// One inside another has that one's GPU.
-int enclosing_capability() { return dry_state != nullptr ? dry_state->absent_gpu.compute_capability : 80; }
+int enclosing_capability() {
+  return dry_state != nullptr ? dry_state->absent_gpu.compute_capability : AbsentGpu().compute_capability;
+}
 
 }  // namespace
 
@@ -38,7 +42,8 @@ struct DryRun::State {
   ScopedValue<RandomState> random{execution_state().random, random_state()};
 };
 
-DryRun::DryRun(int compute_capability) : state_(std::make_unique<State>(compute_capability)) {}
+DryRun::DryRun(std::optional<AbsentGpu> gpu)
+    : state_(std::make_unique<State>(gpu ? gpu->compute_capability : enclosing_capability())) {}
 DryRun::~DryRun() = default;
 
 double cost_of(const Work& work, Device device) {
@@ -57,7 +62,7 @@ Device device_of(const nn::Module& model) {
 }
 
 void observe_steps(const Step& step, int steps, Device device, DryObserver& observer) {
-  const DryRun dry(enclosing_capability());
+  const DryRun dry;
   const ScopedValue observing(dry_state->observer, &observer);
   set_memory_budget(device, std::nullopt);
   for (int i = 0; i < steps; ++i) {
@@ -71,7 +76,7 @@ std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions
   const Device device = options.device             ? *options.device
                         : options.model != nullptr ? device_of(*options.model)
                                                    : default_device();
-  const DryRun dry(enclosing_capability());
+  const DryRun dry;
   Recorder recorder(device, options.model);
   const ScopedValue<DryObserver*> observing(dry_state->observer, &recorder);
   Pool& pool = *Pool::of(device);
@@ -79,14 +84,21 @@ std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions
   pool.reset_peak();
   Pool::pinned_for(device)->reset_peak();
 
+  // A tensor that lives from one step into the next can shift the others for many steps, so a step that takes
+  // nothing new proves nothing. A layout that has been seen before does.
+  std::set<std::uint64_t> layouts;
+  int growing_steps = 0;
   for (int steps = 1;; ++steps) {
-    const std::uint64_t taken_before = pool.stats().resource_allocations;
+    const std::size_t live_before = pool.stats().live_bytes;
     recorder.on_step();
     step();
     if (pool.stats().peak_reserved_bytes > most_bytes) return std::nullopt;
-    if (steps >= least_steps && pool.stats().resource_allocations == taken_before) break;
-    check(steps < most_steps, "dry_run: the step still takes more memory after ", steps,
-          " runs; does it keep a tensor or a graph from each?");
+    if (!layouts.insert(pool.layout()).second && steps >= least_steps) break;
+    growing_steps = pool.stats().live_bytes > live_before ? growing_steps + 1 : 0;
+    check(growing_steps < most_growing_steps, "dry_run: the step holds more memory after each of ",
+          growing_steps, " runs; does it keep a tensor or a graph from each?");
+    if (steps == most_steps && options.under_budget) return std::nullopt;
+    if (steps == most_steps) break;  // With no cap, a later segment does no harm.
   }
   const MemoryStats stats = pool.stats();
   DryRunReport report{device, stats.peak_bytes, stats.peak_reserved_bytes, stats.at_peak,
@@ -96,7 +108,10 @@ std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions
 }
 
 DryRunReport dry_run(const Step& step, const DryRunOptions& options) {
-  return *dry_run_within(step, options, std::numeric_limits<std::size_t>::max());
+  std::optional<DryRunReport> report = dry_run_within(step, options, std::numeric_limits<std::size_t>::max());
+  check(report.has_value(), "dry_run: the step's layout in memory does not repeat within ", most_steps,
+        " runs; end it with zero_grad, and keep no tensor into the next");
+  return *std::move(report);
 }
 
 }  // namespace halftape

@@ -16,7 +16,7 @@ Device device_of(const nn::Module& model);
 /// Runs `steps` steps in a dry run of its own, and tells `observer` of them.
 void observe_steps(const Step& step, int steps, Device device, DryObserver& observer);
 
-/// `dry_run`, but nothing as soon as the reserved bytes pass `most_bytes`.
+/// `dry_run`, but nothing as soon as the reserved bytes pass `most_bytes`, or if the layout never repeats.
 std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions& options,
                                            std::size_t most_bytes);
 

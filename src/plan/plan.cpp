@@ -30,17 +30,21 @@ std::string blocks_from(std::size_t begin, std::size_t end) {
   return end - begin == 1 ? concat("block ", begin) : concat("blocks ", begin, '-', end - 1);
 }
 
+/// Rounded up, so that it can be typed back in.
+std::string as_budget(std::size_t bytes) {
+  return bytes >= 64 * MiB ? concat(ceil_div(bytes, MiB), "MiB") : concat(ceil_div(bytes, KiB), "KiB");
+}
+
 std::string describe_refusal(const BudgetTooSmall::Details& details) {
-  // Rounded up, so that the figure can be typed back in.
-  const bool large = details.min_budget_bytes >= 64 * MiB;
-  const std::string least =
-      concat(ceil_div(details.min_budget_bytes, large ? MiB : KiB), large ? "MiB" : "KiB");
-  const std::optional<std::int64_t> batch = details.largest_batch;
-  return concat("the step does not fit a budget of ", format_bytes(details.budget_bytes),
-                ": the smallest that works is ", least,
-                !batch       ? ""
-                : *batch > 0 ? concat(", and the largest batch that fits is ", *batch)
-                             : ", and not even a batch of 1 fits");
+  std::string text = concat("the step does not fit a budget of ", format_bytes(details.budget_bytes),
+                            ": the smallest that works is ", as_budget(details.min_budget_bytes));
+  if (const auto batch = details.largest_batch)
+    text += *batch > 0 ? concat(", and the largest batch that fits is ", *batch)
+                       : ", and not even a batch of 1 fits";
+  if (const auto planned = details.planned_min_budget_bytes)
+    text +=
+        "; that is with the recomputation you chose, and left to the planner it needs " + as_budget(*planned);
+  return text;
 }
 
 }  // namespace

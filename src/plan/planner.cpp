@@ -1,7 +1,6 @@
 #include <halftape/plan.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "plan/dry_run.h"
 #include "plan/largest_batch.h"
@@ -14,7 +13,6 @@
 namespace halftape {
 namespace {
 
-constexpr std::size_t no_limit = std::numeric_limits<std::size_t>::max();
 /// Neighbours on a longer curve differ too little to be worth a dry run each.
 constexpr std::size_t most_candidates = 400;
 
@@ -50,17 +48,19 @@ class Planner::State {
         step_(std::move(step)),
         options_(options),
         device_(device_of(model)) {
-    plain_ = *run({.blocks = std::vector<nn::SaveOption>(chain_.blocks->size())}, true, no_limit);
+    plain_ = predict(keeping_everything(), true);
   }
 
   std::optional<Plan> try_plan(std::size_t budget) {
+    if (plain_.peak_reserved_bytes <= budget) return with_figures(keeping_everything(), plain_, budget);
     for (Candidate& candidate : candidates()) {
       if (!fits(candidate, budget)) continue;
       Plan plan = with_figures(plan_of(candidate.schedule), *candidate.report, budget);
-      const auto total = [&](const Candidate& one) {
-        return static_cast<double>(one.schedule.cost + profile_.other_cost);
-      };
-      plan.extra_cost = total(candidate) / std::max(total(candidates_.front()), 1.0) - 1;
+      // By the costs that ordered the candidates, which may be measured ones.
+      std::int64_t plain_cost = 0;
+      for (const ChainModel::Block& block : profile_.model.blocks) plain_cost += block.options[0].cost;
+      plan.extra_cost = static_cast<double>(std::max<std::int64_t>(candidate.schedule.cost - plain_cost, 0)) /
+                        static_cast<double>(std::max<std::int64_t>(plain_cost + profile_.other_cost, 1));
       return plan;
     }
     return std::nullopt;
@@ -70,15 +70,15 @@ class Planner::State {
     std::vector<Candidate*> by_peak;
     for (Candidate& candidate : candidates()) by_peak.push_back(&candidate);
     std::ranges::stable_sort(by_peak, {}, [](const Candidate* candidate) { return candidate->at_least; });
-    std::size_t least = no_limit;
+    std::size_t least = plain_.peak_reserved_bytes;
     for (Candidate* candidate : by_peak) {
-      if (fits(*candidate, least - 1)) least = candidate->at_least;
+      if (least > 0 && fits(*candidate, least - 1)) least = candidate->at_least;
     }
     return least;
   }
 
   Plan as_is(std::optional<std::size_t> budget) {
-    return with_figures(chain_.schedule(), *run(chain_.schedule(), budget.has_value(), no_limit), budget);
+    return with_figures(chain_.schedule(), predict(chain_.schedule(), budget.has_value()), budget);
   }
 
  private:
@@ -100,16 +100,21 @@ class Planner::State {
 
   bool fits(Candidate& candidate, std::size_t budget) {
     if (candidate.at_least <= budget && !candidate.report) {
-      candidate.report = run(plan_of(candidate.schedule), true, budget);
+      const ScopedSchedule scheduled(chain_, plan_of(candidate.schedule));
+      candidate.report = dry_run_within(step_, {.device = device_, .under_budget = true}, budget);
       candidate.at_least =
           std::max(candidate.at_least, candidate.report ? candidate.report->peak_reserved_bytes : budget + 1);
     }
     return candidate.at_least <= budget;
   }
 
-  std::optional<DryRunReport> run(const Plan& plan, bool under_budget, std::size_t most_bytes) const {
+  DryRunReport predict(const Plan& plan, bool under_budget) const {
     const ScopedSchedule scheduled(chain_, plan);
-    return dry_run_within(step_, {.device = device_, .under_budget = under_budget}, most_bytes);
+    return dry_run(step_, {.device = device_, .under_budget = under_budget});
+  }
+
+  Plan keeping_everything() const {
+    return {chain_.name, std::vector<nn::SaveOption>(chain_.blocks->size())};
   }
 
   Plan plan_of(const ChainSchedule& schedule) const {

@@ -163,7 +163,11 @@ ChainProfile profile_chain(const PlannedChain& chain, const Step& step, Device d
     }
     const ScopedSchedule scheduled(chain, plan);
     ChainWatcher watched(*chain.blocks, device);
-    observe_steps(step, 2, device, watched);  // The first may make state that stays.
+    try {
+      observe_steps(step, 2, device, watched);  // The first may make state that stays.
+    } catch (const Error& error) {
+      fail("plan: with ", describe_schedule(plan).front(), ", the step fails: ", error.what());
+    }
     check(!watched.passes.empty(), "plan: the step never calls the chain '", chain.name, "' as a whole");
     uniform.peak = peak_of(watched);
     for (std::size_t i = 0; i < count; ++i) {

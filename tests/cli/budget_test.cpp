@@ -41,6 +41,14 @@ TEST(BudgetFlag, APlanPredictsTheRunToTheByte) {
   }
 }
 
+TEST(BudgetFlag, APlanHoldsWithoutThePool) {
+  const auto run = [](const std::string& command) {
+    return ProgramRun(command + deep + "--json --sample 0", "HALFTAPE_NO_POOL=1").json();
+  };
+  const std::size_t least = run("plan").at("min_budget_bytes");
+  EXPECT_EQ(run("train" + budget_of(least)).at("peak_reserved_bytes"), least);
+}
+
 TEST(BudgetFlag, AnImpossibleBudgetIsRefusedWithWhatWouldWork) {
   const std::size_t least = answer("plan", "--batch 256").at("min_budget_bytes");
   const std::string budget = "--batch 256" + budget_of(least * 9 / 10);
@@ -77,6 +85,15 @@ TEST(BudgetFlag, ASavedPlanIsFollowedAndCheckedAgain) {
   EXPECT_EQ(ProgramRun("train --steps 1 --sample 0 --batch 2 --plan " + (fixtures / "plan_v1.json").string())
                 .status,
             0);
+
+  answer("train", "--plan " + folder / "plan.json --out " + folder / "run");
+  std::filesystem::remove(folder / "plan.json");
+  const std::string resume = "train --json --resume " + folder / "run --steps ";
+  EXPECT_EQ(ProgramRun(resume + "6").json().at("peak_bytes"), plan.at("peak_bytes"));
+  EXPECT_THAT(ProgramRun(resume + "7 --recompute none" + budget_of(least)).err,
+              HasSubstr("left to the planner"));
+  EXPECT_EQ(ProgramRun(resume + "7 --recompute none").status, 0);
+  EXPECT_EQ(ProgramRun(resume + "8" + budget_of(least)).status, 0);
 
   std::size_t peak = 0;
   const auto trace = nlohmann::json::parse(folder.read("trace.json"));

@@ -60,7 +60,7 @@ TEST(DryRuns, NeedNeitherTheDeviceNorTheMemory) {
   EXPECT_EQ(memory_stats(absent).at_peak[MemoryCategory::workspace], 32 * MiB);
   EXPECT_EQ(memory_stats(absent).live_bytes, weight);
   EXPECT_EQ(default_dtype(true, absent), DType::bf16);
-  const DryRun older(75);
+  const DryRun older(AbsentGpu{75});
   EXPECT_EQ(default_dtype(true, absent), DType::f16);
 }
 
@@ -71,6 +71,8 @@ TEST(DryRuns, ReportEachModuleAndATimeline) {
       [&] {
         sum(model(ones({1024, 64}))).backward();
         model.zero_grad();
+        empty_cache(Device::cpu());
+        reset_peak_memory(Device::cpu());
       },
       {.model = &model});
   ASSERT_EQ(report.modules.size(), 4U);
@@ -117,11 +119,16 @@ TEST(DryRuns, ARealModelMayVisitAnotherDeviceAndKeepsItsGradients) {
     const DryRun dry;
     chain.model.to(chain.device = Device::cuda(15));
     chain.optimizer->set_lr(7);
+    chain.model.eval();
+    chain.model[1].set_checkpointed(true);
+    chain.model.set_checkpoint_runs({{0, 2}});
     chain.take_step(2);
   }
   chain.device = Device::cpu();
   EXPECT_TRUE(same_bits(gradients_of(chain.model.parameters()), gradients));
   EXPECT_EQ(chain.optimizer->lr(), 1e-3);
+  EXPECT_TRUE(chain.model[1].is_training() && !chain.model[1].is_checkpointed() &&
+              chain.model.checkpoint_runs().empty());
   chain.take_step(2);
   EXPECT_EQ(chain.optimizer->step_count(), 1);
 }

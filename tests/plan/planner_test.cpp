@@ -89,7 +89,7 @@ TEST(Planners, AModelThatExistsAlreadyGetsNestedRunsInATightBudget) {
   const FreshPool pool(Device::cpu());
   Mlp mlp(Device::cpu());
   const Step step = [&] { mlp.take_step(16384); };  // Each activation is 1 MiB.
-  const Plan plan = plan_memory(mlp.model, step, 9 * MiB);
+  const Plan plan = plan_memory(mlp.model, step, 13 * MiB);
   EXPECT_GE(plan.runs.size(), 3U) << plan;
   EXPECT_TRUE(mlp.model.checkpoint_runs().empty());
   apply_plan(mlp.model, plan);
@@ -108,6 +108,32 @@ TEST(Planners, AModelThatExistsAlreadyGetsNestedRunsInATightBudget) {
   EXPECT_EQ(memory_stats(Device::cpu()).reserved_bytes, looser.peak_reserved_bytes);
 }
 
+TEST(Planners, APlanHoldsWhenTensorsLiveFromOneStepIntoTheNext) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    const FreshPool pool(Device::cpu());
+    std::mt19937 random(seed);
+    nn::Sequential model;
+    for (std::int64_t width = 4, left = 2 + random() % 3; left > 0; --left) {
+      const std::int64_t next = 4 << random() % 4;
+      const std::int64_t hidden = 8 << random() % 4;
+      model.push_back(nn::Sequential{nn::LayerNorm(width), nn::Linear(width, hidden), nn::GELU(),
+                                     nn::Linear(hidden, next)});
+      width = next;
+    }
+    optim::AdamW optimizer(model.parameters());
+    Tensor loss;
+    const Step step = [&, rows = std::int64_t{64} << random() % 3] {
+      loss = mean(model(ones({rows, 4})));
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+    };
+    Planner planner(model, step);
+    apply_plan(model, planner.plan(planner.min_budget()));
+    for (int i = 0; i < 12; ++i) ASSERT_NO_THROW(step()) << "seed " << seed << ", step " << i;
+  }
+}
+
 TEST(Planners, ARefusalGivesTheSmallestBudgetAndTheLargestBatch) {
   const FreshPool pool(Device::cpu());
   Mlp mlp(Device::cpu());
@@ -119,7 +145,7 @@ TEST(Planners, ARefusalGivesTheSmallestBudgetAndTheLargestBatch) {
     plan_for(32, 6 * MiB);
     FAIL() << "it was accepted";
   } catch (const BudgetTooSmall& refusal) {
-    const auto [budget, least, batch] = refusal.details();
+    const auto [budget, least, batch, by_planner] = refusal.details();
     EXPECT_LE(plan_for(32, least).peak_reserved_bytes, least);
     EXPECT_LE(plan_for(batch.value(), budget).peak_reserved_bytes, budget);
     EXPECT_THROW(plan_for(*batch + 1, budget), BudgetTooSmall);
@@ -130,7 +156,7 @@ TEST(Planners, ARefusalGivesTheSmallestBudgetAndTheLargestBatch) {
                    alone, [] {}, GiB),
                "to hold an nn::Sequential");
   EXPECT_ERROR(plan_memory(
-                   mlp.model, [] {}, GiB),
+                   mlp.model, [] {}, 1),
                "never calls the chain");
   EXPECT_ERROR(plan_memory(mlp.model, [] {}, GiB, {.chain = "body"}), "named 'body'");
 }

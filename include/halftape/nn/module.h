@@ -156,6 +156,7 @@ class Module : public std::enable_shared_from_this<Module> {
   NamedTensors collect(NamedTensors State::*list) const;
   NamedTensors parameters_and_buffers() const;
   State& state() const;
+  State& state_to_change();
 
   std::shared_ptr<State> state_;
 };

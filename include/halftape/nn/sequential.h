@@ -50,7 +50,7 @@ class Sequential : public Module {
   /// Runs may nest, but not cross. Each replays once, so a module in k of them runs forward k + 1 times.
   void set_checkpoint_runs(std::vector<CheckpointRun> runs);
   /// By their beginnings, outermost first.
-  const std::vector<CheckpointRun>& checkpoint_runs() const { return runs_; }
+  const std::vector<CheckpointRun>& checkpoint_runs() const;
   /// See `checkpoint_sequential`.
   Tensor run_in_segments(int segments, const Tensor& x) const;
 
@@ -58,7 +58,7 @@ class Sequential : public Module {
   void append(std::shared_ptr<Module> module);
   void append_function(std::function<Tensor(const Tensor&)> function);
 
-  std::vector<CheckpointRun> runs_;
+  std::shared_ptr<std::vector<CheckpointRun>> runs_ = std::make_shared<std::vector<CheckpointRun>>();
 };
 
 }  // namespace halftape::nn

@@ -23,16 +23,18 @@ struct JobPlan {
   DryRunReport report = {};
   std::optional<std::size_t> budget_bytes = {};
   std::size_t min_budget_bytes = 0;
-  /// If the budget is too small. 0 if not even one row fits.
-  std::optional<std::int64_t> largest_batch = {};
+  /// If the budget is too small.
+  std::optional<BudgetTooSmall::Details> refusal = {};
 };
 
 /// What a `Job` would do with memory, for any device, from dry runs. It reads no weights and no data.
 JobPlan plan_job(const JobOptions& options);
 
 struct SweepOptions {
-  std::vector<std::string> precisions = {"fp32", "bf16"};
-  /// By default six for each precision, from its smallest up. Each precision also gets a row with no budget.
+  /// By default the job's own if it names one, else fp32 and bf16.
+  std::vector<std::string> precisions = {};
+  /// By default the job's own, else six for each precision, from its smallest up. Each precision also gets a
+  /// row with no budget.
   std::vector<std::size_t> budgets = {};
   /// Only predicts.
   bool dry = false;
