@@ -142,7 +142,7 @@ HT_HOST_DEVICE std::uint32_t rounding_key(const ParameterSlot& slot, std::int64_
 HT_HOST_DEVICE void round_at_random(float& first, float& second, std::uint32_t key, std::int64_t element) {
   const std::uint32_t noise = scramble(key + static_cast<std::uint32_t>(element) * 0x9E3779B9);
   const auto rounded = [](float value, std::uint32_t low_bits) {
-    const float result = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + low_bits) & 0xFFFF0000);
+    const auto result = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + low_bits) & 0xFFFF0000);
     return math::is_nan(value) ? value : result;
   };
   first = rounded(first, noise & 0xFFFF);

@@ -10,6 +10,7 @@ struct LtLibrary {
   static const LtLibrary& get();
   static void* find(const char* name);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define HT_LT_FUNCTION(member, name) \
   decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
   HT_LT_FUNCTION(create, cublasLtCreate);
@@ -26,6 +27,7 @@ struct LtLibrary {
   HT_LT_FUNCTION(suggest_algorithms, cublasLtMatmulAlgoGetHeuristic);
   HT_LT_FUNCTION(matmul, cublasLtMatmul);
 #undef HT_LT_FUNCTION
+  // NOLINTEND(bugprone-macro-parentheses)
 };
 
 }  // namespace halftape::cuda
