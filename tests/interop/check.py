@@ -38,16 +38,28 @@ def train(*flags: object) -> dict[str, Any]:
     return json.loads(run(ROOT / "build/bin/halftape", "train", "--json", *flags))
 
 
-def check_logits(folder: Path, tokens: Tensor, work: Path) -> dict[str, Tensor]:
+def both_logits(folder: Path, tokens: Tensor, work: Path) -> tuple[dict[str, Tensor], torch.nn.Module]:
     model, loading = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
     require(not loading["missing_keys"], f"transformers finds every weight in {folder.name}")
     save_file({"tokens": tokens}, work / "in.safetensors")
     run(ROOT / "build/bin/halftape_logits", folder, work / "in.safetensors", work / "out.safetensors")
-    ours = load_file(work / "out.safetensors")
-    with torch.no_grad():
-        error = (ours["logits"] - model.eval()(tokens).logits).abs().max()
+    return load_file(work / "out.safetensors"), model.eval().requires_grad_(False)
+
+
+def check_pretrained_logits(folder: Path, tokens: Tensor, work: Path) -> None:
+    ours, model = both_logits(folder, tokens, work)
+    error = (ours["logits"] - model(tokens).logits).abs().max()
     require(error < 1e-3, f"its logits differ from ours by {error:.1e}")
-    return ours
+    check_layouts(ours, tokens)
+
+
+def check_tuned_logits(folder: Path, tokens: Tensor, work: Path) -> None:
+    """After tuning, transformers' own FP32 rounding can pass 1e-3, so both are compared with its FP64."""
+    ours, model = both_logits(folder, tokens, work)
+    theirs = model(tokens).logits
+    exact = model.double()(tokens).logits
+    our_error, their_error = ((logits - exact).abs().max() for logits in (ours["logits"], theirs))
+    require(our_error < max(1e-3, their_error), f"from FP64, we are {our_error:.1e} and it is {their_error:.1e}")
 
 
 def check_layouts(ours: dict[str, Tensor], tokens: Tensor) -> None:
@@ -109,9 +121,9 @@ def main() -> None:
         run(sys.executable, ROOT / "examples/tokenize_text.py", source, ROOT / "docs/architecture.md", data)
         tokens = torch.from_numpy(numpy.fromfile(data, numpy.uint16, offset=1024).astype(numpy.int64))
         rows = tokens[: BATCH * LENGTH].view(BATCH, LENGTH)
-        check_layouts(check_logits(source, rows, work), rows)
+        check_pretrained_logits(source, rows, work)
         check_training(source, data, tokens, work / "tuned")
-        check_logits(work / "tuned", rows, work)
+        check_tuned_logits(work / "tuned", rows, work)
 
 
 if __name__ == "__main__":
