@@ -44,7 +44,8 @@ TEST(Resume, S7_ANewProcessCarriesOnBitForBit) {
 std::string signalling(const ScratchFolder& folder, const std::string& signal) {
   return "sh " +
          folder.write("signal.sh", "(while kill -0 $$ && [ ! -e " + folder / "run/training_state.json" +
-                                       " ]; do sleep 0.02; done; kill -" + signal + " $$) &\nexec \"$@\"");
+                                       " ]; do sleep 0.02; done; kill -" + signal +
+                                       " $$) &\nexec env --default-signal \"$@\"");
 }
 
 TEST(Resume, AnInterruptedOrKilledRunLosesNothingThatItSaved) {
