@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// BF16, or FP16 on a GPU without it; FP32 when mixed precision is not `enabled`.
@@ -105,3 +106,4 @@ template <class T>
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

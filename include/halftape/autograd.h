@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 bool is_grad_enabled();
@@ -81,3 +82,4 @@ struct Function {
 };
 
 }  // namespace halftape
+#pragma GCC visibility pop

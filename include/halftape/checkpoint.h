@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// True while a checkpoint replays its function. Guard side effects with it, other than tensors' own in-place
@@ -77,3 +78,4 @@ auto checkpoint(Fn&& fn, Inputs... inputs) {
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

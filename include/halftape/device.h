@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 inline constexpr int max_cuda_devices = 16;
@@ -99,3 +100,4 @@ template <class Fn>
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// Guard what needs real values with it: reading a tensor, `data_ptr()`, kernels and counters of your own.
@@ -95,3 +96,4 @@ struct DryRunReport {
 DryRunReport dry_run(const Step& step, const DryRunOptions& options = {});
 
 }  // namespace halftape
+#pragma GCC visibility pop

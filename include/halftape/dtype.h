@@ -7,6 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// `f64` exists on the CPU only, for gradient checks.
@@ -83,3 +84,4 @@ class Scalar {
 };
 
 }  // namespace halftape
+#pragma GCC visibility pop

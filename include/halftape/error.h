@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// The base of everything halftape throws. The message names the op, what it expected and what it got.
@@ -11,3 +12,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace halftape
+#pragma GCC visibility pop

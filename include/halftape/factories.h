@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 struct TensorOptions {
@@ -68,3 +69,4 @@ struct BlobOptions {
 Tensor from_blob(void* data, const Shape& shape, BlobOptions options = {});
 
 }  // namespace halftape
+#pragma GCC visibility pop

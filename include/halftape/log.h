@@ -3,6 +3,7 @@
 #include <functional>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// `timing` is for a `Timer`'s lines.
@@ -15,3 +16,4 @@ using LogSink = std::function<void(LogLevel, std::string_view)>;
 LogSink set_log_sink(LogSink sink);
 
 }  // namespace halftape
+#pragma GCC visibility pop

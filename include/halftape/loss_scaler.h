@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 struct LossScalerOptions {
@@ -55,3 +56,4 @@ class LossScaler {
 LossScaler enable_mixed_precision(nn::Module& model, LossScaler scaler = {});
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 inline constexpr std::size_t KiB = 1024;
@@ -117,3 +118,4 @@ class OutOfMemory : public Error {
 };
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 enum class MemoryPressure { normal, warning, critical };
@@ -85,3 +86,4 @@ template <class Fn>
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 // Elementwise ops broadcast and promote types as PyTorch does.
@@ -221,3 +222,4 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                             const LinearCrossEntropyOptions& options = {});
 
 }  // namespace halftape
+#pragma GCC visibility pop

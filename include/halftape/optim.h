@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::optim {
 
 /// A factor on every group's learning rate. It is worked out on the device from the number of steps that
@@ -117,3 +118,4 @@ class AdamW : public Optimizer {
 };
 
 }  // namespace halftape::optim
+#pragma GCC visibility pop

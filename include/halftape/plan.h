@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// What each block of a model's chain keeps, recomputes or offloads, and what a dry run of that showed.
@@ -108,3 +109,4 @@ void apply_plan(nn::Module& model, const Plan& plan);
 std::size_t auto_budget(Device device = default_device());
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// Where this thread is in its Philox sequence. Each random op, on any device, takes one position.
@@ -18,3 +19,4 @@ RandomState random_state();
 void set_random_state(RandomState state);
 
 }  // namespace halftape
+#pragma GCC visibility pop

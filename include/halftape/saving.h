@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// What ops do about a tensor that backward needs, instead of keeping it. No policy changes a gradient's
@@ -46,3 +47,4 @@ template <class Fn>
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <functional>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape::detail {
 
 /// A callable whose calls each run while the guard that `enter()` returns is alive.
@@ -23,3 +24,4 @@ class ScopedCall {
 };
 
 }  // namespace halftape::detail
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <iosfwd>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 inline constexpr int max_rank = 8;
@@ -54,3 +55,4 @@ using Dims = Shape;
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace halftape
+#pragma GCC visibility pop

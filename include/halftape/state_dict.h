@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 using StateDict = std::map<std::string, Tensor>;
@@ -40,3 +41,4 @@ StateDict filter_state_dict(const StateDict& state, std::string_view prefix);
 StoredStateDict filter_state_dict(const StoredStateDict& state, std::string_view prefix);
 
 }  // namespace halftape
+#pragma GCC visibility pop

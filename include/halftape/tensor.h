@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 class TensorOrScalar;
@@ -133,3 +134,4 @@ class TensorOrScalar {
 };
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape::detail {
 
 template <class T>
@@ -70,3 +71,4 @@ void for_each_tensor(T& tree, const Visit& visit) {
 }
 
 }  // namespace halftape::detail
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// This process's place in its job: `RANK`, else `OMPI_COMM_WORLD_RANK`, else `LOCAL_RANK`, else 0.
@@ -66,3 +67,4 @@ template <class Fn>
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::tracking {
 
 using Metrics = std::vector<std::pair<std::string, double>>;
@@ -47,3 +48,4 @@ bool run_exists();
 void log(std::int64_t step, const Metrics& metrics);
 
 }  // namespace halftape::tracking
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 // Process-wide switches that trade exactness or repeatability for speed on CUDA.
 // Nothing else in the library changes them.
 
+#pragma GCC visibility push(default)
 namespace halftape {
 
 /// Lets FP32 matmuls round their inputs to TF32 and use tensor cores. Off at first.
@@ -21,3 +22,4 @@ bool deterministic();
 void optimize_memory_efficient_ops();
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -2,8 +2,10 @@
 
 #include <halftape/log.h>
 
+#include "core/export.h"
+
 namespace halftape {
 
-void write_log(LogLevel level, std::string_view message);
+HT_EXPORT void write_log(LogLevel level, std::string_view message);
 
 }  // namespace halftape

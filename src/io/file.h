@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/export.h"
+
 // Every failure here is an `Error` that names the file and gives the system's reason.
 
 namespace halftape::io {
@@ -54,7 +56,7 @@ class File {
 /// A file of more than `most_bytes` is refused unread.
 std::string read_file(const Path& path, std::size_t most_bytes);
 bool is_present(const Path& path);
-void make_folders(const Path& folder);
+HT_EXPORT void make_folders(const Path& folder);
 void move_file(const Path& from, const Path& to);
 
 /// Writes beside `path` and then renames, so that whatever happens it holds all of the old or all of the new.

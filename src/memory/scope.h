@@ -3,10 +3,12 @@
 #include <string>
 #include <utility>
 
+#include "core/export.h"
+
 namespace halftape {
 
 /// Names what this thread is doing, for `OutOfMemory`.
-class MemoryScope {
+class HT_EXPORT MemoryScope {
  public:
   explicit MemoryScope(std::string name) : name_(std::move(name)), outer_(std::exchange(innermost_, this)) {}
   ~MemoryScope() { innermost_ = outer_; }

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::config {
 
 /// A fault at one place in a config. The message starts with that place.
@@ -156,3 +157,4 @@ class Config {
 };
 
 }  // namespace halftape::config
+#pragma GCC visibility pop

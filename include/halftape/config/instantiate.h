@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::config {
 
 /// What a factory is given: the keys beside `_target_`. One that it never asks for is an error.
@@ -67,3 +68,4 @@ T instantiate(const Config& config, const Overrides& overrides = {}) {
 }
 
 }  // namespace halftape::config
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::config {
 
 class Value;
@@ -123,3 +124,4 @@ class Value {
 };
 
 }  // namespace halftape::config
+#pragma GCC visibility pop

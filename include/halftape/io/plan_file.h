@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#pragma GCC visibility push(default)
 namespace halftape::io {
 
 /// As JSON. If it fails, an earlier file is as it was.
@@ -15,3 +16,4 @@ Plan load_plan(const std::filesystem::path& file);
 void save_perfetto_trace(const std::filesystem::path& file, const DryRunReport& report);
 
 }  // namespace halftape::io
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace halftape::io {
 
 using Metadata = std::map<std::string, std::string>;
@@ -23,3 +24,4 @@ void save_safetensors(const std::filesystem::path& path, const StoredStateDict& 
                       Metadata metadata = {});
 
 }  // namespace halftape::io
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 // Images are [batch, channels, height, width].
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 struct Conv2dModuleOptions {
@@ -67,3 +68,4 @@ class Flatten : public Module {
 };
 
 }  // namespace halftape::nn
+#pragma GCC visibility pop

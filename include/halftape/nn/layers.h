@@ -7,6 +7,7 @@
 
 // Layers start on the CPU in FP32, with PyTorch's initial distributions and parameter names.
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 struct LinearOptions {
@@ -95,3 +96,4 @@ class GELU : public Module {
 };
 
 }  // namespace halftape::nn
+#pragma GCC visibility pop

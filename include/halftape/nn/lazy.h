@@ -9,6 +9,7 @@
 
 // A lazy tensor gets its size from its module's first input, or from a state dict.
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 /// Whether it came from `register_lazy_parameter` or `register_lazy_buffer`, and has no values yet.
@@ -56,3 +57,4 @@ bool materialize_lazy_params(nn::Module& model, Example&& example) {
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

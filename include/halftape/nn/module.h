@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
@@ -171,3 +172,4 @@ namespace halftape {
 void apply_gradient_checkpointing(nn::Module& model, double ratio = 0.5);
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 /// The modules from `begin` up to `end`, as one checkpoint.
@@ -71,3 +72,4 @@ inline Tensor checkpoint_sequential(const nn::Sequential& layers, int segments, 
 }
 
 }  // namespace halftape
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 // Inputs are always [batch, length, width]: PyTorch's batch_first.
 
+#pragma GCC visibility push(default)
 namespace halftape::nn {
 
 /// As in PyTorch's modules, a boolean mask is true where attention is NOT allowed; a floating one is added.
@@ -88,3 +89,4 @@ class TransformerEncoderLayer : public Module {
 };
 
 }  // namespace halftape::nn
+#pragma GCC visibility pop

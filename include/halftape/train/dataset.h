@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 struct Batch {
@@ -67,3 +68,4 @@ class TokenDataset {
 };
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

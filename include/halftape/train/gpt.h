@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 inline constexpr std::int64_t max_gpt_layers = 10000;
@@ -72,3 +73,4 @@ class Gpt : public nn::Module {
 };
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 // Folders in the layout of Hugging Face's GPT-2: config.json, and weights in safetensors, sharded or not.
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 /// The model's shape, with no dropout. A setting that `Gpt` cannot honour is an error.
@@ -32,3 +33,4 @@ TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
 void save_gpt2(const Gpt& model, const std::filesystem::path& folder, const TokenizerFiles& tokenizer = {});
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

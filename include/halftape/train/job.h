@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 /// Where a job's config comes from. Each of the first four goes on top of those before, and all on the
@@ -77,3 +78,4 @@ class Job {
 };
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

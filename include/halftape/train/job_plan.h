@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 struct JobPlan {
@@ -55,3 +56,4 @@ std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options =
 void save_sweep_report(const std::filesystem::path& folder, const std::vector<SweepRow>& rows);
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

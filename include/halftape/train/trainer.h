@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 struct TrainerOptions {
@@ -85,3 +86,4 @@ class Trainer {
 std::vector<optim::ParamGroup> decay_groups(const Tensors& parameters);
 
 }  // namespace halftape::train
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#pragma GCC visibility push(default)
 namespace halftape::train {
 
 struct SaveStateOptions {
@@ -30,3 +31,4 @@ io::Metadata load_training_state(const std::filesystem::path& folder, nn::Module
 io::Metadata training_state_metadata(const std::filesystem::path& folder);
 
 }  // namespace halftape::train
+#pragma GCC visibility pop
