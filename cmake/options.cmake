@@ -5,6 +5,8 @@ function(halftape_set_options target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic>)
   # A parent project that names no build type would otherwise get kernels that are not optimised.
   target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>")
+  # A parent's -ffast-math would remove the tests for infinity by which the loss scaler finds an overflow.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math>)
   # In a unity build, GCC takes each source file for a header.
   target_compile_options(${target} PRIVATE $<$<AND:$<BOOL:${CMAKE_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>)
   if(HALFTAPE_WERROR)
@@ -24,12 +26,20 @@ function(halftape_use_internals target)
   target_compile_definitions(${target} PRIVATE HALFTAPE_CUDA=$<BOOL:${HALFTAPE_CUDA}>)
 endfunction()
 
+if(NOT HALFTAPE_CPU_ARCH STREQUAL portable AND NOT (HALFTAPE_CPU_ARCH STREQUAL native AND CMAKE_CROSSCOMPILING))
+  set(halftape_march -march=${HALFTAPE_CPU_ARCH})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
+  set(halftape_march -march=x86-64-v3)
+else()
+  set(halftape_march "")  # The compiler's baseline, which on 64-bit Arm has NEON.
+endif()
+
 # Eigen, with OpenMP and the chosen processor's vector instructions.
 function(halftape_use_eigen target)
   target_link_libraries(${target} PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX)
   # Eigen's packets carry attributes that templates drop, and GCC 12 takes the deliberately undefined
   # registers in its own AVX-512 header for bugs.
-  target_compile_options(${target} PRIVATE -march=${HALFTAPE_CPU_ARCH} -Wno-ignored-attributes
+  target_compile_options(${target} PRIVATE ${halftape_march} -Wno-ignored-attributes
     "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
 endfunction()
 

@@ -9,6 +9,8 @@ halftape_use_eigen(halftape_cpu)
 # The maths flags let loops vectorise, and leave NaN, infinity and the order of sums alone.
 # Integer tensors wrap on overflow.
 target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv)
+halftape_set_visibility(halftape_cpu)
+halftape_isolate(halftape_cpu cpu_back_end.o)
 
 add_library(halftape
   core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp core/tuning.cpp
@@ -27,21 +29,21 @@ add_library(halftape
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
   plan/recorder.cpp plan/solver.cpp
-  $<TARGET_OBJECTS:halftape_cpu>)
-add_library(halftape::halftape ALIAS halftape)
-halftape_set_options(halftape)
-halftape_use_internals(halftape)
-target_include_directories(halftape PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  interop/async_resource.cpp interop/dlpack.cpp
+  cpu_back_end.o)
+halftape_library(halftape halftape)
 target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
-set_target_properties(halftape halftape_cpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 if(HALFTAPE_CUDA)
   add_subdirectory(${PROJECT_SOURCE_DIR}/kernels kernels)
+  # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
+  target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
+  set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_sources(halftape PRIVATE
     core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_library.cpp
     backend/cuda/lt_product.cpp
     $<TARGET_OBJECTS:halftape_kernels>)
-  target_link_libraries(halftape PRIVATE CUDA::cudart CUDA::nvtx3 ${CMAKE_DL_LIBS})
+  target_link_libraries(halftape PRIVATE CUDA::cudart $<BUILD_INTERFACE:CUDA::nvtx3> ${CMAKE_DL_LIBS})
 else()
   target_sources(halftape PRIVATE core/gpu_absent.cpp)
 endif()
@@ -62,12 +64,10 @@ add_library(halftape_train
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
   job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/settings.cpp job/sweep.cpp
   report/charts.cpp report/svg.cpp report/sweep_report.cpp)
-add_library(halftape::train ALIAS halftape_train)
-halftape_set_options(halftape_train)
-halftape_use_internals(halftape_train)
+halftape_library(halftape_train train)
 # yaml-cpp renamed its target in 0.8.
-target_link_libraries(halftape_train PUBLIC halftape
-  PRIVATE nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+target_link_libraries(halftape_train PUBLIC halftape PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+  $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)

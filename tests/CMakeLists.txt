@@ -35,6 +35,32 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+# halftape as a guest in another program.
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+set(embedding_tests embedding/concurrency_test.cpp embedding/dlpack_test.cpp embedding/host_memory_test.cpp)
+if(HALFTAPE_CUDA)
+  list(APPEND embedding_tests embedding/host_cuda_test.cpp)
+endif()
+target_sources(halftape_tests PRIVATE ${embedding_tests})
+target_include_directories(halftape_tests SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+
+# The same over the core alone, so that ThreadSanitizer's build is short.
+add_executable(halftape_embedding_tests EXCLUDE_FROM_ALL ${embedding_tests} support/tensors.cpp)
+halftape_set_options(halftape_embedding_tests)
+target_include_directories(halftape_embedding_tests PRIVATE .)
+target_include_directories(halftape_embedding_tests SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_compile_definitions(halftape_embedding_tests PRIVATE HALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(halftape_embedding_tests PRIVATE -O0)
+target_link_libraries(halftape_embedding_tests PRIVATE
+  halftape::halftape GTest::gmock_main $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
+set_target_properties(halftape_embedding_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+if(BUILD_SHARED_LIBS)
+  # These call internals that a shared library hides.
+  set_source_files_properties(io/files_test.cpp memory/monitor_test.cpp plan/solver_test.cpp
+    tracking/tracking_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
+
 # Run by `./run test --full`.
 add_executable(halftape_slow_tests $<TARGET_OBJECTS:halftape_test_support> slow/large_test.cpp slow/targets_test.cpp)
 halftape_test_target(halftape_slow_tests)

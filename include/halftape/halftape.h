@@ -1,9 +1,11 @@
 #pragma once
 
+#include <halftape/async_resource.h>
 #include <halftape/autocast.h>
 #include <halftape/autograd.h>
 #include <halftape/checkpoint.h>
 #include <halftape/device.h>
+#include <halftape/dlpack.h>
 #include <halftape/dry_run.h>
 #include <halftape/dtype.h>
 #include <halftape/error.h>
