@@ -42,8 +42,9 @@ function(halftape_library target name)
   endif()
 endfunction()
 
-# Joins an object library into the object `output`, which shares no inline function with other code.
-function(halftape_isolate target output)
+# Adds the object library `target` to `library`, as one object that shares no inline function with other code.
+function(halftape_add_isolated library target)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${target}$<CONFIG>.o)
   target_compile_options(${target} PRIVATE -fno-lto)  # objcopy cannot rename symbols in LTO's bytecode.
   set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
   set(script ${PROJECT_SOURCE_DIR}/cmake/isolate.cmake)
@@ -52,4 +53,5 @@ function(halftape_isolate target output)
     COMMAND ${CMAKE_COMMAND} -DOBJECT=${output} -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY} -P ${script}
     DEPENDS ${target} $<TARGET_OBJECTS:${target}> ${script}
     COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(${library} PRIVATE ${output})
 endfunction()

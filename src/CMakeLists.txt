@@ -10,7 +10,6 @@ halftape_use_eigen(halftape_cpu)
 # Integer tensors wrap on overflow.
 target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv)
 halftape_set_visibility(halftape_cpu)
-halftape_isolate(halftape_cpu cpu_back_end.o)
 
 add_library(halftape
   core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp core/tuning.cpp
@@ -29,9 +28,9 @@ add_library(halftape
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
   plan/recorder.cpp plan/solver.cpp
-  interop/async_resource.cpp interop/dlpack.cpp
-  cpu_back_end.o)
+  interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
+halftape_add_isolated(halftape halftape_cpu)
 target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
 
 if(HALFTAPE_CUDA)

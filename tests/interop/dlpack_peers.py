@@ -32,7 +32,7 @@ def require(condition: bool, claim: str) -> None:
 
 def load_bridge() -> ctypes.PyDLL:
     libraries = ROOT / "build-package/src"
-    includes = [f"-I{ROOT}/include", f"-I{Path(torch.__file__).parent}/include"]
+    includes = [f"-I{ROOT}/include", f"-I{Path(torch.__file__).parent}/include", f"-I{sys.prefix}/include"]  # Or conda's.
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lhalftape"]
     with tempfile.TemporaryDirectory() as folder:
         source, output = ROOT / "tests/interop/dlpack_bridge.cpp", f"{folder}/bridge.so"
