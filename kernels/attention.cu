@@ -29,7 +29,12 @@ struct Head {
   }
 
   __device__ float keep_factor(std::int64_t query, std::int64_t key) const {
-    if (job.dropout.p == 0) return 1;
+    return job.dropout.p == 0 ? 1 : draw(job, index, query, key);
+  }
+
+  /// Inlined at each of its many uses, this would be most of the kernels' code.
+  __device__ __noinline__ static float draw(const AttentionJob& job, std::int64_t index, std::int64_t query,
+                                            std::int64_t key) {
     const math::RandomBits bits = job.dropout_bits(index, query, key);
     const std::int64_t word = key % 4;
     return job.dropout.factor<float>(word == 0   ? bits[0]

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "backend/jobs.h"
@@ -14,6 +15,8 @@ namespace halftape::kernels {
 struct Queue {
   void* stream = nullptr;
   int multiprocessors = 1;
+  /// The most that one block can ask for.
+  std::size_t shared_bytes = 0;
   BadIndex* bad_index = nullptr;
 };
 
@@ -28,6 +31,9 @@ void launch(const Queue& queue, const EmbeddingJob& job);
 void launch(const Queue& queue, const EmbeddingGradJob& job, bool in_order);
 void launch(const Queue& queue, const LayerNormJob& job);
 void launch(const Queue& queue, const LayerNormGradJob& job);
+/// What those two use for wide or unaligned rows. The second stops at the partial sums.
+void launch_walked(const Queue& queue, const LayerNormJob& job);
+void launch_walked(const Queue& queue, const LayerNormGradJob& job);
 void launch(const Queue& queue, const SoftmaxJob& job);
 void launch(const Queue& queue, const SoftmaxGradJob& job);
 void launch(const Queue& queue, const CrossEntropyJob& job);
@@ -35,6 +41,10 @@ void launch(const Queue& queue, const CrossEntropyJob& job);
 void launch(const Queue& queue, const AttentionJob& job);
 /// `expected` is workspace for one float per query.
 void launch(const Queue& queue, const AttentionGradJob& job, float* expected);
+/// The same two on tensor cores. A build with no code for compute capability 8.0 or later lacks them.
+bool has_flash_attention();
+void launch_flash(const Queue& queue, const AttentionJob& job);
+void launch_flash(const Queue& queue, const AttentionGradJob& job, float* expected);
 void launch(const Queue& queue, const UnfoldJob& job);
 void launch(const Queue& queue, const FoldJob& job);
 void launch(const Queue& queue, const PoolJob& job);

@@ -15,6 +15,7 @@ namespace halftape::kernels {
 
 inline constexpr int warp_size = 32;
 inline constexpr int default_block = 256;
+inline constexpr std::size_t static_shared_bytes = 1024;
 
 struct Grid {
   /// How many blocks there is work for. Fewer may start, so every kernel strides over its work.
@@ -31,12 +32,14 @@ template <class... Parameters>
 void start(const char* name, void (*kernel)(Parameters...), const Queue& queue, Grid grid,
            std::type_identity_t<Parameters>... arguments) {
   constexpr std::int64_t blocks_per_multiprocessor = 32;
-  constexpr std::size_t shared_without_asking = 48 << 10;
+  // A kernel has 48 KiB without asking, of which its own variables take at most `static_shared_bytes`.
+  constexpr std::size_t shared_without_asking = (48 << 10) - static_shared_bytes;
   if (grid.blocks == 0) return;
   const auto* entry = reinterpret_cast<const void*>(kernel);
   if (grid.shared_bytes > shared_without_asking) {
+    // Always the same number, or another thread's launch could lower it before this one.
     gpu::check_cuda(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                         static_cast<int>(grid.shared_bytes)),
+                                         static_cast<int>(queue.shared_bytes - static_shared_bytes)),
                     name);
   }
   const auto blocks =

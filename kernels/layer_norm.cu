@@ -1,142 +1,226 @@
+#include <algorithm>
+#include <initializer_list>
+
 #include "kernels/collective.cuh"
 #include "kernels/pack.cuh"
 
-// A warp takes a row and walks it several times. Only the first walk reaches DRAM.
+// Layer norm that reads each byte once. A thread keeps one pack of columns, with its weights, through a group
+// of rows, and holds several rows at a time so that their loads and reductions overlap.
 
 namespace halftape::kernels {
 namespace {
 
-/// Calls `body(column, elements left)` for each of this lane's packs.
-template <class Body>
-__device__ __forceinline__ void for_each_pack(std::int64_t width, const Body& body) {
-  for (std::int64_t column = 4 * lane(); column < width; column += 4 * warp_size)
-    body(column, width - column);
-}
+constexpr int most_threads = 512;
+constexpr int forward_group_rows = 16;
 
-__device__ __forceinline__ Pack<4> load_or(Buffer optional, std::int64_t at, std::int64_t count,
-                                           float otherwise) {
-  return optional ? load<4>(optional, at, count) : Pack<4>{otherwise, otherwise, otherwise, otherwise};
-}
+/// This thread's pack of each of the rows that a block has in hand.
+template <int Width>
+struct Held {
+  static constexpr int rows = 16 / Width;
+  using Values = std::array<Pack<Width>, rows>;
+  using Bits = std::array<uint4, rows>;
 
-__device__ __forceinline__ float row_mean(float lane_sum, std::int64_t width) {
-  return warp_reduce(lane_sum, Sum{}) / static_cast<float>(width);
-}
+  std::int64_t first;
+  std::int64_t end;
+  std::int64_t width;
 
-struct Statistics {
-  float mean;
-  float inverse_std;
+  __device__ static int column() { return Width * thread_in_block(); }
+  __device__ bool has(int r) const { return first + r < end && column() < width; }
+  __device__ std::int64_t at(int r) const { return (first + r) * width + column(); }
 
-  /// The padding comes out as 0.
-  __device__ __forceinline__ Pack<4> normalized(Buffer x, std::int64_t at, std::int64_t count) const {
-    const Pack<4> values = load<4>(x, at, count, mean);
-    return make_pack<4>([&](int i) { return (values[i] - mean) * inverse_std; });
+  /// Apart from `decode`, so that no load waits for another. What is missing is 0.
+  __device__ __forceinline__ Bits fetch(Buffer source) const {
+    return make_pack<rows>(
+        [&](int r) { return source && has(r) ? load_bits<Width>(source + at(r)) : uint4{}; });
+  }
+
+  __device__ __forceinline__ static Values decode(const Bits& bits, DType dtype) {
+    return make_pack<rows>([&](int r) { return unpack<Width>(bits[r], dtype); });
+  }
+
+  __device__ __forceinline__ void write(int r, const Pack<Width>& values, Buffer out) const {
+    if (out && has(r)) store_bits<Width>(pack_bits(values, out.dtype), out + at(r));
+  }
+
+  __device__ __forceinline__ static Pack<Width> parameter(Buffer optional, std::int64_t width,
+                                                          float otherwise) {
+    return load<Width>(optional, column(), optional ? width - column() : 0, otherwise);
   }
 };
 
-__global__ void layer_norm(const LayerNormJob job) {
-  // Backward will see the rounded sum, so that is what is normalised. A thread reads only what it wrote.
-  const Buffer source = job.residual ? job.sum : job.x;
-  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
-    const std::int64_t first = row * job.width;
-    float sum = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+/// Each of the values, summed over the block and divided by `width`.
+template <std::size_t Count>
+__device__ __forceinline__ auto block_means(const std::array<float, Count>& values, std::int64_t width) {
+  __shared__ std::array<Vector<float, Count>, most_threads / warp_size> of_warp;
+  const auto sums = make_pack<Count>([&](int i) { return warp_reduce(values[i], Sum{}); });
+  if (lane() == 0) of_warp[warp_in_block()] = {sums};
+  __syncthreads();
+  Pack<Count> totals{};
+  for (int warp = 0; warp < block_size() / warp_size; ++warp) {
+    const Vector<float, Count> next = of_warp[warp];
+    totals = make_pack<Count>([&](int i) { return totals[i] + next.elements[i]; });
+  }
+  __syncthreads();  // The next call overwrites of_warp.
+  return make_pack<Count>([&](int i) { return totals[i] / static_cast<float>(width); });
+}
+
+template <int Width>
+__global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant__ LayerNormJob job) {
+  using Rows = Held<Width>;
+  const Pack<Width> weight = Rows::parameter(job.weight, job.width, 1);
+  const Pack<Width> bias = Rows::parameter(job.bias, job.width, 0);
+  for (std::int64_t group = block_index(); group * forward_group_rows < job.rows; group += block_count()) {
+    const std::int64_t end = std::min(job.rows, (group + 1) * forward_group_rows);
+    for (Rows rows{group * forward_group_rows, end, job.width}; rows.first < end; rows.first += Rows::rows) {
+      const auto x_bits = rows.fetch(job.x);
+      const auto residual_bits = rows.fetch(job.residual);
+      auto x = Rows::decode(x_bits, job.x.dtype);
       if (job.residual) {
-        const Pack<4> x = load<4>(job.x, first + column, count);
-        const Pack<4> residual = load<4>(job.residual, first + column, count);
-        store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), job.sum, first + column, count);
+        const auto residual = Rows::decode(residual_bits, job.residual.dtype);
+#pragma unroll
+        for (int r = 0; r < Rows::rows; ++r) {
+          const auto sum = make_pack<Width>([&](int i) { return x[r][i] + residual[r][i]; });
+          rows.write(r, sum, job.sum);
+          x[r] = unpack<Width>(pack_bits(sum, job.sum.dtype), job.sum.dtype);  // As backward will see it.
+        }
       }
-      sum += fold(load<4>(source, first + column, count), Sum{});
-    });
 
-    // Centring first keeps the variance of large values that lie close together.
-    Statistics statistics{row_mean(sum, job.width), 1};
-    float squares = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> centred = statistics.normalized(source, first + column, count);
-      squares += fold(make_pack<4>([&](int i) { return centred[i] * centred[i]; }), Sum{});
-    });
-    statistics.inverse_std = 1 / sqrtf(row_mean(squares, job.width) + static_cast<float>(job.eps));
-    if (lane() == 0) job.statistics.as<Statistics>()[row] = statistics;
-
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> normalized = statistics.normalized(source, first + column, count);
-      const Pack<4> weight = load_or(job.weight, column, count, 1);
-      const Pack<4> bias = load_or(job.bias, column, count, 0);
-      store(make_pack<4>([&](int i) { return normalized[i] * weight[i] + bias[i]; }), job.out, first + column,
-            count);
-    });
-  }
-}
-
-__global__ void layer_norm_input_gradient(const LayerNormGradJob job) {
-  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
-    const std::int64_t first = row * job.width;
-    const Statistics statistics = job.statistics.as<Statistics>()[row];
-    const auto weighted_grad = [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> grad = load<4>(job.grad, first + column, count);
-      const Pack<4> weight = load_or(job.weight, column, count, 1);
-      return make_pack<4>([&](int i) { return grad[i] * weight[i]; });
-    };
-
-    float mean = 0;
-    float projection = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> grad = weighted_grad(column, count);
-      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
-      mean += fold(grad, Sum{});
-      projection += fold(make_pack<4>([&](int i) { return grad[i] * normalized[i]; }), Sum{});
-    });
-    mean = row_mean(mean, job.width);
-    projection = row_mean(projection, job.width);
-
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> grad = weighted_grad(column, count);
-      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
-      const Pack<4> bypass = load_or(job.grad_of_sum, first + column, count, 0);
-      const Pack<4> result = make_pack<4>([&](int i) {
-        return (grad[i] - mean - normalized[i] * projection) * statistics.inverse_std + bypass[i];
+      // Centring first keeps the variance of large values that lie close together.
+      const auto means =
+          block_means(make_pack<Rows::rows>([&](int r) { return fold(x[r], Sum{}); }), job.width);
+      const auto squares = make_pack<Rows::rows>([&](int r) {
+        x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - means[r] : 0; });
+        return fold(make_pack<Width>([&](int i) { return x[r][i] * x[r][i]; }), Sum{});
       });
-      store(result, job.grad_x, first + column, count);
-      if (job.grad_x_copy) store(result, job.grad_x_copy, first + column, count);
-    });
+      const auto variances = block_means(squares, job.width);
+#pragma unroll
+      for (int r = 0; r < Rows::rows; ++r) {
+        const float inverse_std = 1 / sqrtf(variances[r] + static_cast<float>(job.eps));
+        if (thread_in_block() == 0 && rows.has(r))
+          job.statistics.as<float2>()[rows.first + r] = {means[r], inverse_std};
+        rows.write(r, make_pack<Width>([&](int i) { return x[r][i] * inverse_std * weight[i] + bias[i]; }),
+                   job.out);
+      }
+    }
   }
 }
 
-/// A thread takes one pack of columns down one group of rows.
-__global__ void layer_norm_parameter_partials(const LayerNormGradJob job, std::int64_t packs) {
-  for (std::int64_t task = thread_index(); task < job.groups * packs; task += thread_count()) {
-    const std::int64_t group = task / packs;
-    const std::int64_t column = task % packs * 4;
-    const std::int64_t count = job.width - column;
+template <int Width>
+__global__ void __launch_bounds__(most_threads)
+    layer_norm_gradient(const __grid_constant__ LayerNormGradJob job) {
+  using Rows = Held<Width>;
+  const Pack<Width> weight = Rows::parameter(job.weight, job.width, 1);
+  for (std::int64_t group = block_index(); group < job.groups; group += block_count()) {
     const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
-    Pack<4> weight{};
-    Pack<4> bias{};
-    for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
-      const std::int64_t at = row * job.width + column;
-      const Pack<4> grad = load<4>(job.grad, at, count);
-      const Pack<4> normalized = job.statistics.as<Statistics>()[row].normalized(job.x, at, count);
-      weight = make_pack<4>([&](int i) { return weight[i] + grad[i] * normalized[i]; });
-      bias = make_pack<4>([&](int i) { return bias[i] + grad[i]; });
+    Pack<Width> grad_weight{};
+    Pack<Width> grad_bias{};
+    for (Rows rows{group * job.rows_per_group, end, job.width}; rows.first < end; rows.first += Rows::rows) {
+      const auto x_bits = rows.fetch(job.x);
+      const auto grad_bits = rows.fetch(job.grad);
+      const auto bypass_bits = rows.fetch(job.grad_of_sum);
+      const float2 mine = lane() < Rows::rows && rows.first + lane() < end
+                              ? job.statistics.as<float2>()[rows.first + lane()]
+                              : float2{};
+      auto normalized = Rows::decode(x_bits, job.x.dtype);
+      auto grad = Rows::decode(grad_bits, job.grad.dtype);
+      Pack<2 * Rows::rows> sums{};
+#pragma unroll
+      for (int r = 0; r < Rows::rows; ++r) {
+        const float mean = __shfl_sync(all_lanes, mine.x, r);
+        const float inverse_std = __shfl_sync(all_lanes, mine.y, r);
+#pragma unroll
+        for (int i = 0; i < Width; ++i) {
+          normalized[r][i] = rows.has(r) ? (normalized[r][i] - mean) * inverse_std : 0;
+          grad_weight[i] += grad[r][i] * normalized[r][i];
+          grad_bias[i] += grad[r][i];
+          grad[r][i] *= weight[i];
+          sums[2 * r] += grad[r][i];
+          sums[2 * r + 1] += grad[r][i] * normalized[r][i];
+        }
+      }
+      if (!job.grad_x) continue;
+
+      const auto means = block_means(sums, job.width);
+      const auto bypass = Rows::decode(bypass_bits, job.grad_of_sum.dtype);
+#pragma unroll
+      for (int r = 0; r < Rows::rows; ++r) {
+        const float inverse_std = __shfl_sync(all_lanes, mine.y, r);
+        const auto result = make_pack<Width>([&](int i) {
+          return (grad[r][i] - means[2 * r] - normalized[r][i] * means[2 * r + 1]) * inverse_std +
+                 bypass[r][i];
+        });
+        rows.write(r, result, job.grad_x);
+        rows.write(r, result, job.grad_x_copy);
+      }
     }
-    if (job.weight_partials) store(weight, job.weight_partials, group * job.width + column, count);
-    if (job.bias_partials) store(bias, job.bias_partials, group * job.width + column, count);
+    if (!job.partials) continue;
+    const std::int64_t count = job.width - Rows::column();
+    store(grad_weight, job.partials, 2 * group * job.width + Rows::column(), count);
+    store(grad_bias, job.partials, (2 * group + 1) * job.width + Rows::column(), count);
   }
+}
+
+/// A block takes a strip of 32 columns of the weight's or the bias's partial sums, and its threads share the
+/// groups.
+__global__ void layer_norm_parameter_gradients(const LayerNormGradJob job, std::int64_t strips) {
+  constexpr int across = warp_size / 4;
+  __shared__ std::array<Vector<float, 4>, default_block> of_thread;
+  const auto add = [](const Pack<4>& a, const Pack<4>& b) {
+    return make_pack<4>([&](int i) { return a[i] + b[i]; });
+  };
+  for (std::int64_t task = block_index(); task < 2 * strips; task += block_count()) {
+    const Buffer out = task < strips ? job.grad_weight : job.grad_bias;
+    if (!out) continue;
+    const std::int64_t column = task % strips * warp_size + thread_in_block() % across * 4;
+    const Buffer partials{job.partials.as<float>() + task / strips * job.width};
+    Pack<4> total{};
+#pragma unroll 4
+    for (std::int64_t group = thread_in_block() / across; group < job.groups; group += default_block / across)
+      total = add(total, load<4>(partials, 2 * group * job.width + column, job.width - column));
+    of_thread[thread_in_block()] = {total};
+    __syncthreads();
+    if (thread_in_block() < across) {
+      for (int other = thread_in_block() + across; other < default_block; other += across)
+        total = add(total, of_thread[other].elements);
+      store(total, out, column, job.width - column);
+    }
+    __syncthreads();  // The next task overwrites of_thread.
+  }
+}
+
+/// The pack with which a block can hold rows of these buffers; 0 if they are too wide, or not aligned.
+int held_pack(std::int64_t width, std::initializer_list<Buffer> buffers) {
+  const bool halves = std::ranges::all_of(buffers, [](Buffer b) { return !b || is_half(b.dtype); });
+  const int pack = halves ? 8 : 4;
+  const bool aligned = std::ranges::all_of(buffers, [&](Buffer b) {
+    return !b || (is_floating(b.dtype) && reinterpret_cast<std::uintptr_t>(b.data) % 16 == 0);
+  });
+  return aligned && width % pack == 0 && width / pack <= most_threads ? pack : 0;
+}
+
+Grid block_for_each_group(std::int64_t groups, std::int64_t packs) {
+  return {groups, static_cast<int>(round_up(packs, warp_size))};
 }
 
 }  // namespace
 
 void launch(const Queue& queue, const LayerNormJob& job) {
-  start("layer_norm", layer_norm, queue, warp_for_each(job.rows), job);
+  const int pack = held_pack(job.width, {job.x, job.residual, job.sum, job.out});
+  if (pack == 0) return launch_walked(queue, job);
+  start("layer_norm", pack == 8 ? layer_norm<8> : layer_norm<4>, queue,
+        block_for_each_group(ceil_div(job.rows, forward_group_rows), job.width / pack), job);
 }
 
 void launch(const Queue& queue, const LayerNormGradJob& job) {
-  if (job.weight_partials || job.bias_partials) {
-    const std::int64_t packs = ceil_div(job.width, 4);
-    start("layer_norm's gradient", layer_norm_parameter_partials, queue, thread_for_each(job.groups * packs),
-          job, packs);
+  if (const int pack =
+          held_pack(job.width, {job.x, job.grad, job.grad_of_sum, job.grad_x, job.grad_x_copy})) {
+    start("layer_norm's gradient", pack == 8 ? layer_norm_gradient<8> : layer_norm_gradient<4>, queue,
+          block_for_each_group(job.groups, job.width / pack), job);
+  } else {
+    launch_walked(queue, job);
   }
-  if (job.grad_x)
-    start("layer_norm's gradient", layer_norm_input_gradient, queue, warp_for_each(job.rows), job);
+  const std::int64_t strips = job.partials ? ceil_div(job.width, warp_size) : 0;
+  start("layer_norm's gradient", layer_norm_parameter_gradients, queue, {2 * strips}, job, strips);
 }
 
 }  // namespace halftape::kernels

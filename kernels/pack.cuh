@@ -147,6 +147,49 @@ __device__ __forceinline__ auto make_pack(const Element& element) {
   return pack;
 }
 
+// A pack that is known to be floating and aligned can stay as its bits, in at most 16 bytes, until it is
+// needed.
+
+template <int Width>
+__device__ __forceinline__ uint4 load_bits(Buffer source) {
+  if (Width == 8 || source.dtype == DType::f32) return *source.as<uint4>();
+  const uint2 low = *source.as<uint2>();
+  return {low.x, low.y, 0, 0};
+}
+
+template <int Width>
+__device__ __forceinline__ void store_bits(uint4 bits, Buffer out) {
+  if (Width == 8 || out.dtype == DType::f32) return __stwb(out.as<uint4>(), bits);
+  __stwb(out.as<uint2>(), uint2{bits.x, bits.y});
+}
+
+template <int Width, class Body>
+__device__ __forceinline__ auto with_element(DType dtype, const Body& body) {
+  if constexpr (Width == 4) {
+    if (dtype == DType::f32) return body(float{});
+  }
+  return dtype == DType::bf16 ? body(__nv_bfloat16{}) : body(__half{});
+}
+
+template <int Width>
+__device__ __forceinline__ Pack<Width> unpack(uint4 bits, DType dtype) {
+  return with_element<Width>(dtype, [&]<class Element>(Element) {
+    Pack<Width, Element> elements;
+    memcpy(static_cast<void*>(&elements), &bits, sizeof(elements));
+    return make_pack<Width>([&](int i) { return convert<float>(elements[i]); });
+  });
+}
+
+template <std::size_t Width>
+__device__ __forceinline__ uint4 pack_bits(const std::array<float, Width>& pack, DType dtype) {
+  return with_element<Width>(dtype, [&]<class Element>(Element) {
+    const auto elements = make_pack<Width>([&](int i) { return convert<Element>(pack[i]); });
+    uint4 bits{};
+    memcpy(&bits, &elements, sizeof(elements));
+    return bits;
+  });
+}
+
 /// Folds `combine` over a pack, in order.
 template <class T, std::size_t Width, class Combine>
 __device__ __forceinline__ T fold(const std::array<T, Width>& pack, Combine combine) {

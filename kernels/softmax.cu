@@ -1,5 +1,6 @@
 #include "kernels/collective.cuh"
 #include "kernels/pack.cuh"
+#include "kernels/ptx.cuh"
 
 // Softmax and cross-entropy. A block takes a row.
 
@@ -14,6 +15,12 @@ __device__ __forceinline__ void for_each_pack(std::int64_t width, const Body& bo
   }
 }
 
+/// Packs of 8 are of halves, whose own rounding is far above the error of the hardware's exponential.
+template <int Width>
+__device__ __forceinline__ float exponential(float x) {
+  return Width == 8 ? ptx::exp2(x * 1.44269504f) : expf(x);
+}
+
 struct SoftmaxSums {
   float shift;
   float total;
@@ -26,10 +33,11 @@ __device__ __forceinline__ SoftmaxSums softmax_sums(Buffer in, std::int64_t firs
   float total = 0;
   for_each_pack<Width>(width, [&](std::int64_t column, std::int64_t count) {
     const Pack<Width> values = load<Width>(in, first + column, count, -math::infinity<float>);
-    const float next_peak = Max{}(peak, fold(values, Max{}));
+    // A NaN that the peak ignores still reaches the total.
+    const float next_peak = fmaxf(peak, fold(values, [](float a, float b) { return fmaxf(a, b); }));
     const float shift = math::softmax_shift(next_peak);
-    total = total * expf(peak - shift) +
-            fold(make_pack<Width>([&](int i) { return expf(values[i] - shift); }), Sum{});
+    total = total * exponential<Width>(peak - shift) +
+            fold(make_pack<Width>([&](int i) { return exponential<Width>(values[i] - shift); }), Sum{});
     peak = next_peak;
   });
   const float shift = math::softmax_shift(block_reduce(peak, Max{}));
@@ -73,8 +81,21 @@ __global__ void softmax_gradient(const SoftmaxGradJob job) {
   }
 }
 
+/// Copies a row that starts on a 16-byte boundary to shared memory.
+__device__ __forceinline__ Buffer stage(Buffer row, std::int64_t count) {
+  auto* copy = reinterpret_cast<uint4*>(dynamic_shared());
+  const auto bytes = static_cast<int>(count * size_of(row.dtype));
+  __syncthreads();  // Slower warps may still be reading the last row.
+#pragma unroll 4
+  for (int i = thread_in_block(); i < bytes / 16; i += block_size()) copy[i] = row.as<uint4>()[i];
+  if (const int i = bytes / 16 * 16 + thread_in_block(); i < bytes)
+    reinterpret_cast<char*>(copy)[i] = row.as<char>()[i];
+  __syncthreads();
+  return {copy, row.dtype};
+}
+
 template <int Width>
-__global__ void cross_entropy(const CrossEntropyJob job, BadIndex* bad_index) {
+__global__ void cross_entropy(const CrossEntropyJob job, bool staged, BadIndex* bad_index) {
   for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
     const std::int64_t first = row * job.row_stride;
     const std::int64_t target = job.targets.as<std::int64_t>()[row];
@@ -88,9 +109,10 @@ __global__ void cross_entropy(const CrossEntropyJob job, BadIndex* bad_index) {
       continue;
     }
 
+    const Buffer source = staged ? stage(job.logits + first, job.classes) : job.logits + first;
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
-    const auto target_logit = load_one<float>(job.logits, first + target);
-    const SoftmaxSums sums = softmax_sums<Width>(job.logits, first, job.classes);
+    const auto target_logit = load_one<float>(source, target);
+    const SoftmaxSums sums = softmax_sums<Width>(source, 0, job.classes);
     if (thread_in_block() == 0 && job.losses)
       job.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
     if (!job.gradient) continue;
@@ -99,9 +121,11 @@ __global__ void cross_entropy(const CrossEntropyJob job, BadIndex* bad_index) {
         job.factor * (job.row_weights ? job.row_weights.as<float>()[row * job.row_weight_stride] : 1);
     const float inverse_total = 1 / sums.total;
     for_each_pack<Width>(job.classes, [&](std::int64_t column, std::int64_t count) {
-      const Pack<Width> logits = load<Width>(job.logits, first + column, count);
+      const Pack<Width> logits = load<Width>(source, column, count);
+      const int hot = target >= column && target < column + Width ? static_cast<int>(target - column) : -1;
       const Pack<Width> gradient = make_pack<Width>([&](int i) {
-        return (expf(logits[i] - sums.shift) * inverse_total - (column + i == target ? 1.0f : 0.0f)) * weight;
+        return (exponential<Width>(logits[i] - sums.shift) * inverse_total - (i == hot ? 1.0f : 0.0f)) *
+               weight;
       });
       store(gradient, job.gradient, first + column, count);
     });
@@ -121,8 +145,15 @@ void launch(const Queue& queue, const SoftmaxGradJob& job) {
 }
 
 void launch(const Queue& queue, const CrossEntropyJob& job) {
-  start("cross_entropy", is_half(job.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue,
-        block_for_each_row(job.rows, std::max<std::int64_t>(job.classes, 1)), job, queue.bad_index);
+  Grid grid = block_for_each_row(job.rows, std::max<std::int64_t>(job.classes, 1));
+  // A gradient takes two walks over the row, and a vocabulary's rows are too many for the cache.
+  const std::int64_t size = size_of(job.logits.dtype);
+  const auto row_bytes = static_cast<std::size_t>(job.classes * size);
+  const bool aligned = (reinterpret_cast<std::uintptr_t>(job.logits.data) | job.row_stride * size) % 16 == 0;
+  const bool staged = job.gradient && aligned && row_bytes + static_shared_bytes <= queue.shared_bytes;
+  grid.shared_bytes = staged ? row_bytes : 0;
+  start("cross_entropy", is_half(job.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue, grid, job,
+        staged, queue.bad_index);
 }
 
 }  // namespace halftape::kernels

@@ -10,16 +10,22 @@ halftape_use_eigen(halftape_cpu)
 # Integer tensors wrap on overflow.
 target_compile_options(halftape_cpu PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=fast -fwrapv)
 halftape_set_visibility(halftape_cpu)
+target_compile_definitions(halftape_cpu PRIVATE HALFTAPE_ONEDNN=$<BOOL:${HALFTAPE_ONEDNN}>)
+if(HALFTAPE_ONEDNN)
+  target_sources(halftape_cpu PRIVATE backend/cpu/onednn.cpp)
+  target_include_directories(halftape_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+endif()
 
 add_library(halftape
-  core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp core/tuning.cpp
-  memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp memory/pools.cpp
-  memory/resources.cpp
+  core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp
+  core/tuning.cpp
+  memory/claim.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp
+  memory/pools.cpp memory/resources.cpp
   array/array.cpp array/storage.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp autograd/function.cpp
   autograd/grad.cpp autograd/node.cpp autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp
-  autograd/tensor.cpp
+  autograd/step_graph.cpp autograd/tensor.cpp
   ops/attention.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
   ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
   ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
@@ -28,16 +34,17 @@ add_library(halftape
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
   plan/recorder.cpp plan/solver.cpp
+  dist/data_parallel.cpp dist/group.cpp
   interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
 target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
+if(HALFTAPE_ONEDNN)
+  target_link_libraries(halftape PRIVATE ${ONEDNN_LIBRARY})
+endif()
 
 if(HALFTAPE_CUDA)
   add_subdirectory(${PROJECT_SOURCE_DIR}/kernels kernels)
-  # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
-  target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
-  set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_sources(halftape PRIVATE
     core/gpu_cuda.cpp backend/cuda/cuda.cpp backend/cuda/gemm.cpp backend/cuda/lt_library.cpp
     backend/cuda/lt_product.cpp
@@ -45,6 +52,10 @@ if(HALFTAPE_CUDA)
   target_link_libraries(halftape PRIVATE CUDA::cudart $<BUILD_INTERFACE:CUDA::nvtx3> ${CMAKE_DL_LIBS})
 else()
   target_sources(halftape PRIVATE core/gpu_absent.cpp)
+endif()
+
+if(HALFTAPE_DIST)
+  add_subdirectory(dist)
 endif()
 
 if(NOT HALFTAPE_TRAIN)
@@ -80,16 +91,16 @@ add_custom_command(OUTPUT default_text.cpp
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(halftape_program
-  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/plan.cpp cli/progress_bar.cpp cli/summary.cpp
-  cli/sweep.cpp cli/train.cpp default_text.cpp)
+  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/plan.cpp cli/progress_bar.cpp cli/ranks.cpp
+  cli/summary.cpp cli/sweep.cpp cli/train.cpp default_text.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
 halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)
 target_compile_definitions(halftape_program PRIVATE HALFTAPE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(halftape_program PRIVATE halftape::train CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(halftape_program PRIVATE
+  halftape::train halftape::dist CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 
-if(HALFTAPE_SANITIZE)
-  # Optimising the parsers under the sanitisers takes minutes, and the tests spend no time in them.
-  target_compile_options(halftape_train PRIVATE -O0)
-  target_compile_options(halftape_program PRIVATE -O0)
-endif()
+# These two are mostly parsers, in which a run spends no time and a higher level would spend minutes.
+foreach(target halftape_train halftape_program)
+  target_compile_options(${target} PRIVATE $<IF:$<OR:$<BOOL:${HALFTAPE_SANITIZE}>,$<CONFIG:Debug>>,-O0,-O1>)
+endforeach()

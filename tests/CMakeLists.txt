@@ -21,7 +21,8 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   core/device_test.cpp core/timer_test.cpp
   memory/monitor_test.cpp memory/pool_test.cpp
   backend/cast_test.cpp backend/math_test.cpp backend/sizes_test.cpp backend/threads_test.cpp backend/tuning_test.cpp
-  autograd/autocast_test.cpp autograd/checkpoint_test.cpp autograd/saving_test.cpp autograd/tape_test.cpp
+  autograd/autocast_test.cpp autograd/checkpoint_test.cpp autograd/saving_test.cpp autograd/step_graph_test.cpp
+  autograd/tape_test.cpp
   ops/conv_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/loss_scaler_test.cpp optim/optimizer_test.cpp
@@ -59,6 +60,28 @@ if(BUILD_SHARED_LIBS)
   # These call internals that a shared library hides.
   set_source_files_properties(io/files_test.cpp memory/monitor_test.cpp plan/solver_test.cpp
     tracking/tracking_test.cpp PROPERTIES HEADER_FILE_ONLY ON)
+endif()
+
+if(HALFTAPE_MPI)
+  set(two_ranks env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_pml=ob1 ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2)
+  list(JOIN two_ranks " " command)
+  target_sources(halftape_tests PRIVATE cli/ranks_test.cpp)
+  target_compile_definitions(halftape_tests PRIVATE HALFTAPE_TWO_RANKS="${command}")
+
+  add_executable(halftape_rank_tests $<TARGET_OBJECTS:halftape_test_support> dist/ranks_test.cpp)
+  halftape_test_target(halftape_rank_tests)
+  target_link_libraries(halftape_rank_tests PRIVATE halftape::dist)
+  add_test(NAME Ranks COMMAND ${two_ranks} $<TARGET_FILE:halftape_rank_tests> --gtest_brief=1)
+  set_tests_properties(Ranks PROPERTIES TIMEOUT 300)
+endif()
+
+if(HALFTAPE_NCCL)
+  add_library(halftape_nccl_stand_in SHARED dist/nccl_stand_in.cpp)
+  halftape_set_options(halftape_nccl_stand_in)
+  target_include_directories(halftape_nccl_stand_in SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(halftape_nccl_stand_in PRIVATE CUDA::cudart MPI::MPI_CXX)
+  set_target_properties(halftape_nccl_stand_in PROPERTIES OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY stand-in)
 endif()
 
 # Run by `./run test --full`.

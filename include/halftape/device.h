@@ -63,7 +63,9 @@ class Stream {
   static Stream borrow(Device device, void* cuda_stream);
 
   Device device() const { return device_; }
-  void* native() const { return handle_.get(); }
+  /// The `cudaStream_t` on which to queue work now. While a `StepGraph` captures the default stream that is a
+  /// stand-in, so ask at each launch.
+  void* native() const;
 
   /// Blocks the host until the queue is empty, and throws if a kernel met a bad index.
   void synchronize() const;

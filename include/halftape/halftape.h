@@ -5,6 +5,7 @@
 #include <halftape/autograd.h>
 #include <halftape/checkpoint.h>
 #include <halftape/device.h>
+#include <halftape/dist/data_parallel.h>
 #include <halftape/dlpack.h>
 #include <halftape/dry_run.h>
 #include <halftape/dtype.h>
@@ -27,6 +28,7 @@
 #include <halftape/saving.h>
 #include <halftape/shape.h>
 #include <halftape/state_dict.h>
+#include <halftape/step_graph.h>
 #include <halftape/tensor.h>
 #include <halftape/timer.h>
 #include <halftape/tuning.h>

@@ -112,6 +112,8 @@ Tensor cat(const Tensors& tensors, int dim = 0);
 Tensor matmul(const Tensor& a, const Tensor& b);
 /// `x [..., in]` times the transpose of `weight [out, in]`, plus `bias [out]`.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+/// `residual + linear(x, weight, bias)` in one matmul, so the product is not rounded before the sum.
+Tensor add_linear(const Tensor& residual, const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 /// The rows of `weight [count, width]` that `indices` (`i64`, `i32` or `u8`) name.
 Tensor embedding(const Tensor& indices, const Tensor& weight);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/check.h"
 
 namespace halftape {
@@ -21,6 +22,8 @@ Array Array::empty(const Shape& shape, DType dtype, Device device, MemoryCategor
 
 Buffer Array::buffer() const {
   std::byte* base = defined() ? storage_->use() : nullptr;
+  if (active_capture != nullptr && defined())
+    active_capture->uses.try_emplace(storage_->id(), Capture::Use{storage_, storage_->version()});
   return Buffer{base, dtype_} + (base != nullptr ? offset_ : 0);
 }
 
@@ -34,8 +37,9 @@ bool Array::is_contiguous() const {
 }
 
 bool Array::is_exclusive() const {
-  return storage_.use_count() == 1 && is_contiguous() &&
-         static_cast<std::size_t>(numel()) * size_of(dtype_) == storage_->owned_bytes();
+  return storage_.use_count() == 1 && is_contiguous() && offset_ == 0 &&
+         is_slack(numel() * static_cast<std::int64_t>(size_of(dtype_)),
+                  static_cast<std::int64_t>(storage_->owned_bytes()));
 }
 
 bool Array::overlaps_itself() const {

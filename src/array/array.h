@@ -43,8 +43,12 @@ class Array {
   Buffer buffer() const;
 
   bool is_contiguous() const;
-  /// Whether this is all of a pool allocation that nothing else can see, so that it may be overwritten.
+  /// Whether this is a pool allocation that nothing else can see, so that it may be overwritten. It may stop
+  /// short of the end by what `is_slack`.
   bool is_exclusive() const;
+  static bool is_slack(std::int64_t used, std::int64_t size) {
+    return used <= size && size - used <= used / 64;
+  }
   /// Whether several of its elements are one element of the storage.
   bool overlaps_itself() const;
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 
@@ -27,10 +28,16 @@ Storage::Storage(void* data, Device device, std::function<void(void*)> deleter)
     : device_(device),
       data_(static_cast<std::byte*>(data)),
       deleter_(std::move(deleter)),
-      id_(storages_made++) {}
+      id_(storages_made++) {
+  // The next run of the step might have found another address.
+  if (device.is_cuda()) interrupt_capture("calls from_blob");
+}
 
 Storage::~Storage() {
-  if (deleter_) deleter_(data_);
+  if (deleter_) {
+    interrupt_capture_quietly("frees the host program's memory");
+    deleter_(data_);
+  }
   if (owned_bytes() == 0) return;
   try {
     // Only the segment's stream will reuse the memory, so that stream waits for the other readers.

@@ -8,6 +8,7 @@
 #include "autograd/node.h"
 #include "autograd/recipe.h"
 #include "backend/arrays.h"
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 
@@ -23,7 +24,10 @@ class CastCache {
       const Cast& cast = found->second;
       const bool same_view = cast.offset == weight.offset() && cast.strides == weight.strides() &&
                              cast.value.shape() == weight.shape();
-      if (same_view && cast.value.dtype() == dtype && cast.stream == stream && !cast.stale())
+      // A graph must hold the casts that it uses, since the weights will change between its launches.
+      const bool in_graph =
+          active_capture == nullptr || cast.value.storage().id() >= active_capture->first_storage;
+      if (same_view && in_graph && cast.value.dtype() == dtype && cast.stream == stream && !cast.stale())
         return cast.value;
     }
     std::erase_if(casts_, [](const auto& entry) { return entry.second.stale(); });

@@ -1,5 +1,7 @@
 #include "autograd/backward.h"
 
+#include <utility>
+
 #include "autograd/engine.h"
 #include "backend/arrays.h"
 
@@ -19,13 +21,20 @@ Array Backward::saved(int index) {
   return value;
 }
 
-void Backward::give(int input, Array gradient) {
+Array Backward::take_grad_as(DType dtype) {
+  return rounded_.defined() && rounded_.dtype() == dtype ? std::exchange(rounded_, {})
+                                                         : arrays::cast(grad(), dtype);
+}
+
+Array Backward::take_pending(int input) { return engine_.take_pending(node_.inputs[input]); }
+
+void Backward::give(int input, Array gradient, Array rounded) {
   if (!needs(input)) return;
   const TensorMeta& meta = this->input(input);
   if (gradient.shape() != meta.shape || gradient.dtype() != meta.dtype) {
     gradient = arrays::sum_to(gradient, meta.shape, meta.dtype, category(input));
   }
-  engine_.deliver(node_.inputs[input], std::move(gradient));
+  engine_.deliver(node_.inputs[input], std::move(gradient), std::move(rounded));
 }
 
 Array Backward::accumulator(int input, DType dtype) {

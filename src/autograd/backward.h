@@ -11,11 +11,13 @@ class Engine;
 /// What a node's gradient function works with. Inputs and saved tensors have the indices that `Op` gave them.
 class Backward {
  public:
-  Backward(Engine& engine, Node& node, std::vector<Array> grads)
-      : engine_(engine), node_(node), grads_(std::move(grads)) {}
+  Backward(Engine& engine, Node& node, std::vector<Array> grads, Array rounded)
+      : engine_(engine), node_(node), grads_(std::move(grads)), rounded_(std::move(rounded)) {}
 
   /// In the output's shape and type, with any strides; undefined for one of several that got none.
   Array& grad(int output = 0) { return grads_[output]; }
+  /// `grad()` in another type: the copy that came with it, or else a cast.
+  Array take_grad_as(DType dtype);
   const Node& node() const { return node_; }
 
   bool needs(int input) const;
@@ -29,8 +31,11 @@ class Backward {
   Array saved(int index);
 
   /// Passes a gradient on. It is summed over the dimensions that the input was broadcast along, and
-  /// converted.
-  void give(int input, Array gradient);
+  /// converted. `rounded` is an optional copy of it, in the type of `rounds_to`.
+  void give(int input, Array gradient, Array rounded = {});
+  std::optional<DType> rounds_to(int input) const { return node_.inputs[input].node->rounds_to; }
+  /// What newer ops have given this input so far, if anything. The caller adds it to what it gives.
+  Array take_pending(int input);
   /// The gradient that a leaf input already has, if it has one in `dtype`. Adding to it replaces `give`.
   Array accumulator(int input, DType dtype);
 
@@ -38,6 +43,7 @@ class Backward {
   Engine& engine_;
   Node& node_;
   std::vector<Array> grads_;
+  Array rounded_;
 };
 
 }  // namespace halftape

@@ -65,7 +65,11 @@ void Engine::mark_paths_to_targets() {
     Visit& visit = visits_[i];
     const Node& node = *visit.node;
     if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
-    visit.runs = std::ranges::any_of(node.inputs, [&](const Edge& input) { return wants(input); });
+    for (const Edge& input : node.inputs) {
+      if (!wants(input)) continue;
+      visit.runs = true;
+      if (input.node->leaf) ++visits_[position_.at(input.node.get())].readers;
+    }
   }
 }
 
@@ -94,15 +98,24 @@ bool Engine::wants(const Edge& edge) const {
   return visit.runs || visit.is_target;
 }
 
-void Engine::deliver(const Edge& edge, Array gradient) {
+void Engine::deliver(const Edge& edge, Array gradient, Array rounded) {
   if (fills_leaves() && edge.node->leaf) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
-  std::vector<Array>& grads = visits_[position_.at(edge.node.get())].grads;
-  grads.resize(edge.node->outputs.size());
-  Array& total = grads[edge.output];
+  Visit& visit = visits_[position_.at(edge.node.get())];
+  visit.grads.resize(edge.node->outputs.size());
+  Array& total = visit.grads[edge.output];
+  visit.rounded = total.defined() ? Array() : std::move(rounded);
   total = total.defined() ? add_gradients(total, gradient) : std::move(gradient);
 }
 
-std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds) {
+Array Engine::take_pending(const Edge& edge) {
+  Visit& visit = visits_[position_.at(edge.node.get())];
+  visit.rounded = {};
+  // Gradients go straight into a leaf. That a pass is collecting them instead must not change their bits.
+  return visit.grads.empty() || edge.node->leaf ? Array() : std::exchange(visit.grads[edge.output], {});
+}
+
+std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
+                               const LeafCallback& on_complete) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (wants(outputs[i].impl().edge)) deliver(outputs[i].impl().edge, std::move(seeds[i]));
   }
@@ -115,6 +128,7 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
     for (; prefetched < horizon; ++prefetched) prefetch(visits_[prefetched]);
     const std::shared_ptr<Node> node = std::move(pending.node);
     std::vector<Array> grads = std::move(pending.grads);
+    Array rounded = std::move(pending.rounded);
     for (std::size_t i = 0; pending.is_target && !grads.empty() && i < results.size(); ++i) {
       if ((*targets_)[i].node == node) results[i] = grads[(*targets_)[i].output];
     }
@@ -122,10 +136,18 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
     streams.continue_on(node->stream);
     if (DryObserver* observer = dry_observer()) observer->on_node(node->sequence);
     const ScopedValue module(execution_state().module, node->module);
-    run_node(*node, std::move(grads));
+    run_node(*node, std::move(grads), std::move(rounded));
+    if (on_complete) release_inputs(*node, on_complete);
   }
   if (DryObserver* observer = dry_observer()) observer->on_backward_end();
   return results;
+}
+
+void Engine::release_inputs(const Node& node, const LeafCallback& on_complete) {
+  for (const Edge& input : node.inputs) {
+    if (wants(input) && input.node->leaf && --visits_[position_.at(input.node.get())].readers == 0)
+      on_complete(*input.node);
+  }
 }
 
 void Engine::prefetch(const Visit& visit) {
@@ -135,14 +157,14 @@ void Engine::prefetch(const Visit& visit) {
   }
 }
 
-void Engine::run_node(Node& node, std::vector<Array> grads) {
+void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   // One that saved nothing, such as a view, can run again. The others count as freed even if they fail.
   const bool frees =
       !retain_graph_ && std::ranges::any_of(node.saved, [](const auto& slot) { return slot != nullptr; });
   const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;
   check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
   if (!grads.empty()) {
-    Backward pass(*this, node, std::move(grads));
+    Backward pass(*this, node, std::move(grads), std::move(rounded));
     const ScopedValue making(execution_state().making_gradients, true);
     gradient(pass);
   }

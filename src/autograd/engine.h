@@ -2,6 +2,7 @@
 
 #include <halftape/autograd.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -11,6 +12,11 @@
 
 namespace halftape {
 
+using LeafCallback = std::function<void(const Node& leaf)>;
+
+/// `loss.backward()`, which calls `on_complete` for each leaf as soon as the pass has no more to add to it.
+void backward_and_tell(const Tensor& loss, const LeafCallback& on_complete);
+
 /// One backward pass. It walks the nodes that the outputs reach, newest first, and frees each as it passes.
 class Engine {
  public:
@@ -18,27 +24,34 @@ class Engine {
   Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph);
 
   /// Runs the pass, and returns the targets' gradients.
-  std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds);
+  std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds,
+                         const LeafCallback& on_complete = {});
 
   bool retains_graph() const { return retain_graph_; }
   bool fills_leaves() const { return !targets_; }
   bool wants(const Edge& edge) const;
-  void deliver(const Edge& edge, Array gradient);
+  void deliver(const Edge& edge, Array gradient, Array rounded = {});
+  Array take_pending(const Edge& edge);
 
  private:
   struct Visit {
     std::shared_ptr<Node> node;
     std::vector<Array> grads = {};
+    /// A copy of the only gradient, in the type of `Node::rounds_to`.
+    Array rounded = {};
     bool is_target = false;
     /// Whether its gradient function leads to a target.
     bool runs = false;
+    /// For a leaf, how many edges to it have yet to be walked.
+    int readers = 0;
   };
 
   void find_nodes(const Tensors& outputs);
   void mark_paths_to_targets();
   void check_can_run() const;
   static void prefetch(const Visit& visit);
-  void run_node(Node& node, std::vector<Array> grads);
+  void release_inputs(const Node& node, const LeafCallback& on_complete);
+  void run_node(Node& node, std::vector<Array> grads, Array rounded);
 
   std::optional<std::vector<Edge>> targets_;
   bool retain_graph_;

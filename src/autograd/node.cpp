@@ -3,6 +3,7 @@
 #include <atomic>
 #include <utility>
 
+#include "core/capture.h"
 #include "core/dry.h"
 
 namespace halftape {
@@ -32,8 +33,19 @@ std::shared_ptr<Node> Node::make(std::string_view name) {
 
 std::uint64_t Node::next_sequence() { return nodes_made; }
 
+void assume_unchanged_in_capture(const std::shared_ptr<Node>& node) {
+  if (active_capture == nullptr || !node->leaf || node->sequence >= active_capture->first_node) return;
+  const auto state_of = [](const Leaf& leaf) { return std::pair(leaf.requires_grad, leaf.grad.defined()); };
+  active_capture->assumptions.try_emplace(
+      node.get(), [state_of, weak = std::weak_ptr(node), found = state_of(*node->leaf)] {
+        const std::shared_ptr<Node> alive = weak.lock();
+        return alive && state_of(*alive->leaf) == found;
+      });
+}
+
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node) {
   if (dry_state != nullptr) restore_after_dry_run(std::shared_ptr<Leaf>(node, node->leaf.get()));
+  assume_unchanged_in_capture(node);
   return *node->leaf;
 }
 

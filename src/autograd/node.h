@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "array/array.h"
 #include "autograd/saved.h"
+#include "core/export.h"
 
 namespace halftape {
 
@@ -64,6 +66,9 @@ struct Node {
   const void* module = nullptr;
   std::unique_ptr<Leaf> leaf;
   bool scales_loss = false;
+  /// The half type that its gradient function rounds an FP32 gradient to. The op that makes that gradient may
+  /// write both at once.
+  std::optional<DType> rounds_to;
 
   Node* next_to_delete = nullptr;
 };
@@ -80,11 +85,14 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
 
 /// Call before changing a leaf, so that a dry run can undo it.
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
+/// If it is a leaf, a graph being captured stands only while it is frozen or not, and has a gradient or not,
+/// as now.
+void assume_unchanged_in_capture(const std::shared_ptr<Node>& node);
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
 inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array(); }
 
 /// An undefined array gives an undefined tensor.
-Tensor make_tensor(Array array, Edge edge = {});
+HT_EXPORT Tensor make_tensor(Array array, Edge edge = {});
 
 }  // namespace halftape

@@ -6,8 +6,8 @@
 #include "core/dry.h"
 #include "core/gpu.h"
 
-// All of a device's copies go through one side stream. So they overlap with its kernels, and a pinned buffer
-// can be reused as soon as it is freed.
+// All of a thread's copies for a device go through one side stream. So they overlap with its kernels, and a
+// pinned buffer can be reused as soon as it is freed.
 
 namespace halftape {
 namespace {
@@ -16,9 +16,8 @@ std::recursive_mutex offload_mutex;
 
 Stream copy_stream(Device device) {
   if (dry_state != nullptr) return Stream(device);
-  static auto* const streams = new PerDevice<std::optional<Stream>>;
-  const std::lock_guard lock(offload_mutex);
-  std::optional<Stream>& stream = streams->on(device);
+  thread_local PerDevice<std::optional<Stream>> streams{};
+  std::optional<Stream>& stream = streams.on(device);
   if (!stream) stream = Stream::create(device);
   return *stream;
 }

@@ -34,6 +34,10 @@ class Op {
   void offer_recipe(const Array& output, Remake remake) const {
     if (recording()) halftape::offer_recipe(output, node_->saved, std::move(remake));
   }
+  /// Says that the gradient function will ask for `Backward::take_grad_as(half)`.
+  void rounds_gradient_to(DType half) {
+    if (recording()) node_->rounds_to = half;
+  }
   /// Declares the settings that the result depends on, so that a replay notices if one has changed.
   template <class... Settings>
   void depends_on(const Settings&... settings) {

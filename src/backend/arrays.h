@@ -55,7 +55,10 @@ Array sum_to(const Array& source, const Shape& shape, DType dtype,
 
 struct GemmOptions {
   Array bias = {};
-  bool accumulate = false;
+  /// Added to the product. It has the shape and type of `out`, and may be `out` itself.
+  Array addend = {};
+  /// Gets the sum of each row of `a`, which is a matrix. It has the type of `out`, and excludes a bias.
+  Array row_sums = {};
 };
 
 /// out = a b, for matrices or equal batches of them. See `GemmJob` for the types.

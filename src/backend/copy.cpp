@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "backend/arrays.h"
+#include "core/capture.h"
 #include "core/dry.h"
 #include "core/gpu.h"
 
@@ -12,6 +13,7 @@ void copy_bytes(const Array& out, const Array& source) {
   const std::size_t bytes = out.numel() * size_of(out.dtype());
   if (DryObserver* observer = dry_observer()) observer->on_work({.bytes = 2 * static_cast<double>(bytes)});
   if (bytes == 0 || dry_state != nullptr) return;
+  if (out.device().is_cpu() || source.device().is_cpu()) interrupt_capture("copies to or from the host");
   if (out.device().is_cpu() && source.device().is_cpu()) {
     std::memmove(out.buffer().data, source.buffer().data, bytes);
     return;

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/gpu.h"
@@ -24,26 +26,32 @@ std::optional<Matrix> as_matrix(const Array& array) {
 
 /// Before compute capability 8.0 cuBLAS has no BF16 product. Widening is exact, so the result is the same.
 void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
-  const auto widened = [](const Array& array) { return clone(array, DType::f32, MemoryCategory::workspace); };
-  const Array sums = out.dtype() == DType::f32 ? out : widened(out);
-  gemm(sums, widened(a), widened(b),
-       {options.bias.defined() ? widened(options.bias) : Array(), options.accumulate});
+  const auto widened = [](const Array& array) {
+    if (!array.defined() || array.dtype() == DType::f32) return array;
+    return clone(array, DType::f32, MemoryCategory::workspace);
+  };
+  const Array sums = widened(out);
+  gemm(sums, widened(a), widened(b), {widened(options.bias), widened(options.addend)});
   if (out.dtype() != DType::f32) copy(out, sums);
 }
 
 }  // namespace
 
 void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
-  if (out.numel() == 0) return;
-  if (a.size(-1) == 0) {
-    if (options.bias.defined()) return copy(out, options.bias);
-    if (!options.accumulate) fill(out, 0);
-    return;
+  const bool empty = out.numel() == 0 || a.size(-1) == 0;
+  const bool widens = a.dtype() == DType::bf16 && out.device().is_cuda() &&
+                      !gpu::properties_or_stand_in(out.device()).supports_bf16;
+  const bool sums_rows = options.row_sums.defined() && !empty && !widens && a.transposed().is_contiguous();
+  if (options.row_sums.defined() && !sums_rows)
+    copy(options.row_sums, sum_to(a.transposed(), {a.size(0)}, out.dtype()));
+  if (empty) {
+    const auto or_zero = [](const Array& term) { return term.defined() ? MapInput(term) : MapInput(0); };
+    return map_into(out, fn::Add{}, {or_zero(options.bias), or_zero(options.addend)});
   }
-  if (a.dtype() == DType::bf16 && out.device().is_cuda() &&
-      !gpu::properties_or_stand_in(out.device()).supports_bf16) {
-    return gemm_widened(out, a, b, options);
-  }
+  if (widens) return gemm_widened(out, a, b, options);
+
+  Array addend = options.addend;
+  if (addend.defined() && addend.strides() != out.strides()) copy(out, std::exchange(addend, out));
   const Array left = as_matrix(a) ? a : contiguous(a);
   const Array right = as_matrix(b) ? b : contiguous(b);
   const Array bias = options.bias.defined() ? contiguous(options.bias) : Array();
@@ -55,7 +63,8 @@ void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& o
                             .k = a.size(-1),
                             .batch = out.rank() == 3 ? out.size(0) : 1,
                             .bias = bias.buffer(),
-                            .accumulate = options.accumulate});
+                            .addend = addend.defined() ? *as_matrix(addend) : Matrix{},
+                            .row_sums = sums_rows ? options.row_sums.buffer() : Buffer()});
 }
 
 }  // namespace halftape::arrays

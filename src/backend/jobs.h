@@ -84,8 +84,11 @@ struct GemmJob {
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::int64_t batch = 1;
-  Buffer bias = {};         ///< Optional: [n], of the type of `out`.
-  bool accumulate = false;  ///< Adds to `out`. Never with a bias.
+  Buffer bias = {};    ///< Optional: [n], of the type of `out`.
+  Matrix addend = {};  ///< Optional: added to the product. It is `out`, or has its type and strides.
+  /// Optional: [m], of the type of `out`. Only with no bias or batch, and for an `a` whose transpose is
+  /// dense.
+  Buffer row_sums = {};
 
   /// The product that gives a block of one matrix of `out`.
   constexpr GemmJob block(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
@@ -98,7 +101,12 @@ struct GemmJob {
             k,
             1,
             bias ? bias + column : bias,
-            accumulate};
+            addend.buffer ? addend.at(row, column, matrix) : addend};
+  }
+
+  /// `row_sums` as a job of its own.
+  constexpr ReduceJob summing_rows() const {
+    return {.in = a.buffer, .out = row_sums, .length = k, .inner = m};
   }
 };
 
@@ -114,7 +122,7 @@ struct RandomJob {
   /// Elements 4 * block to 4 * block + 3; for dropout, the factors on them.
   template <class T>
   HT_HOST_DEVICE std::array<T, 4> values(std::int64_t block) const {
-    const math::RandomBits bits = math::philox(draw.random, block);
+    const math::RandomBits bits = draw.bits(block);
     if (kind == Kind::dropout) {
       return {draw.factor<T>(bits[0]), draw.factor<T>(bits[1]), draw.factor<T>(bits[2]),
               draw.factor<T>(bits[3])};
@@ -161,11 +169,13 @@ struct LayerNormGradJob {
   Buffer weight;
   Buffer statistics;
   Buffer grad;
-  Buffer grad_of_sum;      ///< Optional: added to the result.
-  Buffer grad_x;           ///< Optional.
-  Buffer grad_x_copy;      ///< Optional: the same in another type, for the other side of a residual add.
-  Buffer weight_partials;  ///< Optional: [groups, width], each the sum over `rows_per_group` rows.
-  Buffer bias_partials;    ///< Optional, likewise.
+  Buffer grad_of_sum;  ///< Optional: added to the result.
+  Buffer grad_x;       ///< Optional.
+  Buffer grad_x_copy;  ///< Optional: the same in another type, for the other side of a residual add.
+  Buffer grad_weight;  ///< Optional.
+  Buffer grad_bias;    ///< Optional.
+  /// Workspace for either: [groups, 2, width], their sums over each `rows_per_group` rows.
+  Buffer partials;
   std::int64_t rows = 0;
   std::int64_t width = 0;
   std::int64_t rows_per_group = 0;
@@ -229,6 +239,8 @@ struct AttentionJob {
   double scale = 1;
   bool causal = false;
   math::DropoutDraw dropout;
+  /// For FP16 or BF16, one head size of 32, 64 or 128, and rows on 16-byte boundaries.
+  bool tensor_cores = false;
 
   /// A `head` counts through the whole batch.
   constexpr Matrix matrix(const Heads& all, std::int64_t head) const {
@@ -244,7 +256,7 @@ struct AttentionJob {
   /// Each row of scores starts a new block of four random numbers.
   HT_HOST_DEVICE math::RandomBits dropout_bits(std::int64_t head, std::int64_t row,
                                                std::int64_t column) const {
-    return math::philox(dropout.random, (head * queries + row) * ((keys + 3) / 4) + column / 4);
+    return dropout.bits((head * queries + row) * ((keys + 3) / 4) + column / 4);
   }
 
   template <class T>
@@ -260,6 +272,7 @@ struct AttentionGradJob : AttentionJob {
   Heads grad_query;
   Heads grad_key;
   Heads grad_value;
+  Heads forward_out;  ///< Only for tensor cores.
 };
 
 }  // namespace halftape

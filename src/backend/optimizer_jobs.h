@@ -1,6 +1,7 @@
 #pragma once
 
-#include <halftape/optim.h>
+#include <halftape/dtype.h>
+#include <halftape/schedule.h>
 
 #include <bit>
 #include <cmath>

@@ -7,6 +7,7 @@
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/workspace.h"
 #include "backend/work.h"
+#include "core/capture.h"
 
 namespace halftape {
 
@@ -18,7 +19,10 @@ void run(Device device, const Job& job) {
   const Array workspace =
       bytes > 0 ? Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace) : Array();
   if (DryObserver* observer = dry_observer()) observer->on_work(work_of(job));
-  if (device.is_cpu()) return cpu::run(job);
+  if (device.is_cpu()) {
+    interrupt_capture("computes on the CPU");
+    return cpu::run(job);
+  }
   if constexpr (HALFTAPE_CUDA != 0) {
     if (dry_state == nullptr) cuda::run(device, job, workspace.buffer().data);
   }

@@ -45,7 +45,7 @@ Work work_of(const MapJob& job) {
 Work work_of(const GemmJob& job) {
   return {times({2, job.batch, job.m, job.n, job.k}),
           bytes_in({job.a.buffer}, {job.batch, job.m + job.n, job.k}) +
-              bytes_in({job.out.buffer}, {job.batch, job.m, job.n, job.accumulate ? 2 : 1})};
+              bytes_in({job.out.buffer}, {job.batch, job.m, job.n, job.addend.buffer ? 2 : 1})};
 }
 
 Work work_of(const ReduceJob& job) {

@@ -135,6 +135,9 @@ void add_memory_flags(const KeyFlags& keys) {
   keys.command->add_flag_callback(
       "--no-offload", [settings = keys.settings] { settings->set("offload", false); },
       "Keep the planner from using pinned host memory");
+  keys.command->add_flag_callback(
+      "--no-cuda-graph", [settings = keys.settings] { settings->set("cuda_graph", false); },
+      "Launch each kernel of each step, instead of one captured graph");
   keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);
 }
 

@@ -1,4 +1,6 @@
 #include <fmt/core.h>
+#include <halftape/dist/mpi.h>
+#include <halftape/timer.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -14,6 +16,10 @@ constexpr int usage_error = 2;
 
 int report(std::string message, int status) {
   std::ranges::replace(message, '\n', ' ');
+  if (const int rank = halftape::process_rank(); rank != 0 && halftape::dist::launched_by_mpi()) {
+    if (status == usage_error) return 0;  // Rank 0 has the same flags, and the launcher must let it say so.
+    message = fmt::format("rank {}: {}", rank, message);
+  }
   std::fputs(fmt::format("halftape: {}\n", message).c_str(), stderr);
   return status;
 }

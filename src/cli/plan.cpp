@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/job_flags.h"
 #include "cli/json.h"
+#include "cli/ranks.h"
 
 namespace halftape::cli {
 namespace {
@@ -109,6 +110,12 @@ void add_plan_command(CLI::App& app) {
   add_path_flag(command, "--save", files->plan, "FILE", "Write the plan, for train --plan");
   add_path_flag(command, "--timeline", files->timeline, "FILE",
                 "Write one step's memory as a trace for Perfetto");
+  command
+      .add_option_function<int>(
+          "--ranks", [flags](int ranks) { flags->job.group = imagined_ranks(ranks); },
+          "Plan for one of this many data-parallel ranks")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1 << 20));
   command.callback([flags, files] {
     const train::JobPlan job = train::plan_job(flags->job);
     if (!files->plan.empty()) {

@@ -60,6 +60,7 @@ void print_json(const TrainSummary& summary) {
   for (const auto& [step, loss] : report.val_losses) val_losses.push_back({{"step", step}, {"loss", loss}});
   fmt::print("{}\n", dump({{"device", to_string(summary.device)},
                            {"precision", summary.precision},
+                           {"ranks", summary.ranks},
                            {"parameters", summary.parameters},
                            {"losses", report.losses},
                            {"resumed_after", report.resumed_after},

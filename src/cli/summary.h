@@ -12,6 +12,7 @@ struct TrainSummary {
   std::string precision;
   /// Empty if nothing was saved.
   std::string out;
+  int ranks = 1;
   std::int64_t parameters = 0;
   train::JobReport report = {};
   std::int64_t skipped_steps = 0;

@@ -1,14 +1,17 @@
 #include <fmt/core.h>
+
 #include <halftape/halftape.h>
 #include <halftape/train/job.h>
 
 #include <algorithm>
 #include <csignal>
+#include <optional>
 
 #include "cli/commands.h"
 #include "cli/interrupts.h"
 #include "cli/job_flags.h"
 #include "cli/progress_bar.h"
+#include "cli/ranks.h"
 #include "cli/summary.h"
 #include "core/check.h"
 
@@ -23,6 +26,7 @@ std::string heading(const train::Job& job, const TrainSummary& summary) {
       summary.device.is_cuda() ? properties.name : fmt::format("{} threads", properties.processors);
   if (summary.device.is_cpu() && cuda_device_count() == 0)
     hardware += "; no CUDA: " + cuda_unavailable_reason();
+  if (summary.ranks > 1) hardware += fmt::format("; the first of {} ranks", summary.ranks);
   const std::int64_t done = job.trainer().steps();
   return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} {}\n{}{}",
                      job.config().get("pretrained", job.config().get<std::string>("preset")),
@@ -56,24 +60,38 @@ std::string sample_text(const train::Job& job) {
   return {tokens.begin(), tokens.end()};
 }
 
-void run_training(const JobFlags& flags) {
-  // These writes then fail like any other. Ctrl-C also ends a `tee` that reads the progress.
-  for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
-  train::Job job(flags.job);
+/// Returns how the run ended if it was interrupted.
+std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& options, bool json) {
+  train::Job job(options);
+  const dist::Place place = options.group ? options.group->place() : dist::Place();
   TrainSummary summary{job.device(), job.config().get<std::string>("precision"),
-                       job.config().get<std::string>("out", "")};
+                       job.config().get<std::string>("out", ""), place.size};
   for (const Tensor& parameter : job.model().parameters()) summary.parameters += parameter.numel();
 
   if (!summary.out.empty()) defer_interrupts();
+  if (place.rank != 0) {
+    job.run([](const train::StepReport&) { return pending_interrupt() == 0; });
+    return std::nullopt;
+  }
   summary.report = run_with_progress(job, summary);
   summary.skipped_steps = job.trainer().skipped_steps();
   summary.interrupted = job.trainer().steps() < job.config().get<std::int64_t>("steps");
-  if (pending_interrupt() == 0) summary.sample = sample_text(job);
-  (flags.json ? print_json : print_text)(summary);
-  if (!summary.interrupted) return;
-  throw CLI::RuntimeError(fmt::format("interrupted, and saved after step {}; carry on with --resume \"{}\"",
-                                      job.trainer().steps(), summary.out),
-                          128 + pending_interrupt());
+  if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_text(job);
+  (json ? print_json : print_text)(summary);
+  if (!summary.interrupted) return std::nullopt;
+  return CLI::RuntimeError(fmt::format("interrupted, and saved after step {}; carry on with --resume \"{}\"",
+                                       job.trainer().steps(), summary.out),
+                           128 + pending_interrupt());
+}
+
+void run_training(const JobFlags& flags) {
+  // These writes then fail like any other. Ctrl-C also ends a `tee` that reads the progress.
+  for (const int signal : {SIGXFSZ, SIGPIPE}) std::signal(signal, SIG_IGN);
+  train::JobOptions options = flags.job;
+  options.group = join_ranks();
+  const std::optional<CLI::RuntimeError> ending = train_and_report(options, flags.json);
+  options.group.reset();  // The ranks part in good order, since an interrupt is no failure of theirs.
+  if (ending) throw CLI::RuntimeError(*ending);
 }
 
 }  // namespace

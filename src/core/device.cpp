@@ -3,6 +3,7 @@
 
 #include <ostream>
 
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
@@ -63,6 +64,13 @@ Stream Stream::borrow(Device device, void* cuda_stream) {
   Stream stream(device);
   stream.handle_ = std::shared_ptr<void>(std::shared_ptr<void>(), cuda_stream);  // Points without owning.
   return stream;
+}
+
+void* Stream::native() const {
+  if (active_capture == nullptr) return handle_.get();
+  if (*this == active_capture->stream) return active_capture->recorder.handle_.get();
+  if (!active_capture->includes(*this)) interrupt_capture("uses another stream or device");
+  return handle_.get();
 }
 
 void Stream::synchronize() const {

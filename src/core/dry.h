@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 
+#include "core/export.h"
 #include "core/state.h"
 
 // A dry run, as the layers below plan/ meet it. They run as usual, but their pools hand out no memory, no
@@ -57,7 +58,7 @@ struct DryState {
   std::map<const void*, std::function<void()>> undo = {};
 };
 
-inline thread_local DryState* dry_state = nullptr;
+HT_EXPORT inline thread_local DryState* dry_state = nullptr;
 
 inline DryObserver* dry_observer() { return dry_state != nullptr ? dry_state->observer : nullptr; }
 

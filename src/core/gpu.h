@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/bad_index.h"
 
@@ -24,6 +25,8 @@ const Availability& availability();
 const DeviceProperties& properties(Device device);
 /// In a dry run, also for a device that is not here.
 const DeviceProperties& properties_or_stand_in(Device device);
+/// The most that one block of a kernel can have.
+std::size_t shared_memory_bytes(Device device);
 
 /// Null when the device is full.
 void* allocate(Device device, std::size_t bytes);
@@ -47,6 +50,11 @@ Marker mark(const Stream& stream);
 void wait(const Stream& waiter, const Marker& marker);
 /// Waits for every stream of the devices that halftape has used. A failed device is left to its next use.
 void synchronize_used_devices() noexcept;
+
+void begin_capture(const Stream& recorder);
+/// Joins the streams that it forked to, and returns the graph, ready to launch.
+std::shared_ptr<void> end_capture(const Stream& recorder, const std::vector<Stream>& sides);
+void launch_graph(const std::shared_ptr<void>& graph, const Stream& stream);
 
 /// A range on a profiler's timeline, through NVTX.
 std::uint64_t start_range(const std::string& name);

@@ -27,6 +27,12 @@ void synchronize(const Stream& stream) { refuse(stream.device()); }
 Marker mark(const Stream& stream) { refuse(stream.device()); }
 void wait(const Stream& waiter, const Marker&) { refuse(waiter.device()); }
 void synchronize_used_devices() noexcept {}
+std::size_t shared_memory_bytes(Device device) { refuse(device); }
+void begin_capture(const Stream& recorder) { refuse(recorder.device()); }
+std::shared_ptr<void> end_capture(const Stream& recorder, const std::vector<Stream>&) {
+  refuse(recorder.device());
+}
+void launch_graph(const std::shared_ptr<void>&, const Stream& stream) { refuse(stream.device()); }
 std::uint64_t start_range(const std::string&) { return 0; }
 void end_range(std::uint64_t) noexcept {}
 BadIndex* bad_index_record(Device device) { refuse(device); }

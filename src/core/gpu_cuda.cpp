@@ -6,6 +6,7 @@
 #include <mutex>
 #include <new>
 
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/cuda_check.h"
 #include "core/gpu.h"
@@ -50,6 +51,14 @@ bool got_memory(cudaError_t status, const char* what) {
     check_cuda(status, what);
   return status == cudaSuccess;
 }
+
+/// What a `Marker` points to.
+struct Mark {
+  Event event{cudaEventDisableTiming};
+  /// An event recorded in a capture means nothing after it. By then its graph is on `captured_stream`.
+  std::uint64_t capture = 0;
+  Stream captured_stream;
+};
 
 /// A value made on first use for each device. Unlike `std::call_once`, it is safe to throw from `make`.
 template <class T>
@@ -102,6 +111,16 @@ const DeviceProperties& properties(Device device) {
     check(capability >= oldest_capability, device, " (", reported.name, ") has compute capability ",
           reported.major, '.', reported.minor, ", but halftape needs 7.5 or later");
     return DeviceProperties{reported.name, reported.multiProcessorCount, capability, capability >= 80};
+  });
+}
+
+std::size_t shared_memory_bytes(Device device) {
+  static OncePerDevice<int> known;
+  return known.get(device, [&] {
+    int bytes = 0;
+    check_cuda(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index()),
+               "cudaDeviceGetAttribute");
+    return bytes;
   });
 }
 
@@ -174,24 +193,38 @@ std::shared_ptr<void> create_stream(Device device) {
 }
 
 void synchronize(const Stream& stream) {
+  interrupt_capture("waits for the device");
   const CurrentDevice current(stream.device());
   check_cuda(cudaStreamSynchronize(native(stream)), "work queued on a stream");
 }
 
 Marker mark(const Stream& stream) {
   const CurrentDevice current(stream.device());
-  const auto event = std::make_shared<Event>(cudaEventDisableTiming);
-  event->record(stream);
-  return event;
+  const auto made = std::make_shared<Mark>();
+  made->event.record(stream);
+  if (active_capture != nullptr)
+    std::tie(made->capture, made->captured_stream) = std::tie(active_capture->id, active_capture->stream);
+  return made;
 }
 
 void wait(const Stream& waiter, const Marker& marker) {
+  const Mark& point = *static_cast<const Mark*>(marker.get());
+  if (active_capture != nullptr && point.capture != active_capture->id)
+    interrupt_capture("waits for earlier work");
+  if (active_capture != nullptr && !active_capture->includes(waiter)) {
+    active_capture->sides.push_back(waiter);
+    if (waiter.native() == nullptr || waiter.device() != point.captured_stream.device()) {
+      active_capture->sides.pop_back();
+      interrupt_capture("uses another stream or device");
+    }
+  }
+  if (active_capture == nullptr && point.capture != 0) return wait(waiter, mark(point.captured_stream));
   const CurrentDevice current(waiter.device());
-  check_cuda(cudaStreamWaitEvent(native(waiter), static_cast<Event*>(marker.get())->get(), 0),
-             "waiting for a stream");
+  check_cuda(cudaStreamWaitEvent(native(waiter), point.event.get(), 0), "waiting for a stream");
 }
 
 void synchronize_used_devices() noexcept {
+  interrupt_capture_quietly("is being timed");
   for (int index = 0; index < max_cuda_devices; ++index) {
     try {
       if (!used_devices.on(Device::cuda(index))) continue;
@@ -201,6 +234,33 @@ void synchronize_used_devices() noexcept {
       // Such failures are sticky, so the next call on the device reports this one.
     }
   }
+}
+
+void begin_capture(const Stream& recorder) {
+  const CurrentDevice current(recorder.device());
+  // Relaxed, so that the host program's other threads may go on allocating and waiting.
+  check_cuda(cudaStreamBeginCapture(native(recorder), cudaStreamCaptureModeRelaxed), "starting a capture");
+}
+
+std::shared_ptr<void> end_capture(const Stream& recorder, const std::vector<Stream>& sides) {
+  const CurrentDevice current(recorder.device());
+  cudaGraph_t graph = nullptr;
+  for (const Stream& side : sides) {
+    // Unchecked: the capture must end whatever has gone wrong, and its end reports that.
+    const Event joined(cudaEventDisableTiming);
+    cudaEventRecord(joined.get(), native(side));
+    cudaStreamWaitEvent(native(recorder), joined.get(), 0);
+  }
+  check_cuda(cudaStreamEndCapture(native(recorder), &graph), "capturing a step");
+  const std::shared_ptr<void> description(graph, cudaGraphDestroy);
+  cudaGraphExec_t executable = nullptr;
+  check_cuda(cudaGraphInstantiateWithFlags(&executable, graph, 0), "building a graph");
+  return {executable, cudaGraphExecDestroy};
+}
+
+void launch_graph(const std::shared_ptr<void>& graph, const Stream& stream) {
+  const CurrentDevice current(stream.device());
+  check_cuda(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph.get()), native(stream)), "launching a graph");
 }
 
 std::uint64_t start_range(const std::string& name) { return nvtxRangeStartA(name.c_str()); }

@@ -1,5 +1,7 @@
 #include "core/state.h"
 
+#include "core/capture.h"
+
 namespace halftape {
 
 ExecutionState& execution_state() {
@@ -18,6 +20,9 @@ SaveScope::~SaveScope() { execution_state().saving = previous_; }
 
 void manual_seed(std::uint64_t seed) { set_random_state({.seed = seed}); }
 RandomState random_state() { return execution_state().random; }
-void set_random_state(RandomState state) { execution_state().random = state; }
+void set_random_state(RandomState state) {
+  interrupt_capture("sets the random state");
+  execution_state().random = state;
+}
 
 }  // namespace halftape

@@ -22,12 +22,16 @@ struct AutocastState {
   struct Setting {
     bool enabled = false;
     std::optional<DType> dtype;  ///< Nothing means the device's default, which is looked up only when used.
+
+    bool operator==(const Setting&) const = default;
   };
 
   PerDevice<Setting> devices{};
   bool cache = true;
   /// Whether a scope, even a disabled one, chose these settings.
   bool in_scope = false;
+
+  bool operator==(const AutocastState&) const = default;
 };
 
 /// Everything besides its arguments that decides what an op does. Guards change it, and a replay restores it.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "core/capture.h"
 #include "core/dry.h"
 #include "core/gpu.h"
 #include "core/log.h"
@@ -53,7 +54,7 @@ TimerSettings TimerSettings::from_environment() {
 
 TimerSettings set_timer_settings(const TimerSettings& settings) {
   const std::lock_guard lock(settings_mutex);
-  detail::timers_enabled = settings.enabled;
+  if (detail::timers_enabled.exchange(settings.enabled) != settings.enabled) note_settings_changed();
   return std::exchange(settings_in_force, settings);
 }
 

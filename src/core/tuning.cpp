@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "core/capture.h"
+
 namespace halftape {
 namespace {
 
@@ -9,15 +11,19 @@ std::atomic<bool> tf32_allowed = false;
 std::atomic<bool> autotune_enabled = false;
 std::atomic<bool> determinism_required = true;
 
+void set_switch(std::atomic<bool>& setting, bool value) {
+  if (setting.exchange(value) != value) note_settings_changed();
+}
+
 }  // namespace
 
-void set_allow_tf32(bool allow) { tf32_allowed = allow; }
+void set_allow_tf32(bool allow) { set_switch(tf32_allowed, allow); }
 bool allow_tf32() { return tf32_allowed; }
 
-void set_matmul_autotune(bool enable) { autotune_enabled = enable; }
+void set_matmul_autotune(bool enable) { set_switch(autotune_enabled, enable); }
 bool matmul_autotune() { return autotune_enabled; }
 
-void set_deterministic(bool enable) { determinism_required = enable; }
+void set_deterministic(bool enable) { set_switch(determinism_required, enable); }
 bool deterministic() { return determinism_required; }
 
 void optimize_memory_efficient_ops() {

@@ -107,7 +107,7 @@ JobBudget::~JobBudget() {  // NOLINT(bugprone-exception-escape): ending a budget
 JobPlan plan_job(const JobOptions& options) {
   const config::Config config = compose_job_config(options);
   const DryRun any_device;
-  const JobSettings settings(config);
+  const JobSettings settings(config, options.group);
   JobPlan result{.config = resolve_job_config(config, settings), .budget_bytes = settings.budget};
   if (!settings.budget) plan_with_no_budget(config, settings, result);
 

@@ -1,3 +1,4 @@
+#include <halftape/factories.h>
 #include <halftape/timer.h>
 #include <halftape/train/job.h>
 #include <halftape/train/training_state.h>
@@ -23,6 +24,7 @@ using config::Config;
 using io::Path;
 
 constexpr const char* fingerprint_key = "data_fingerprint";
+constexpr const char* ranks_key = "ranks";
 /// The pool and cuBLASLt's choices settle in the first two steps.
 constexpr std::int64_t warmup_steps = 2;
 
@@ -36,7 +38,7 @@ bool is_due(std::int64_t step, std::int64_t every) { return every > 0 && step % 
 
 /// What is quick to refuse is refused before the model is planned or built.
 JobSettings checked_settings(const Config& config, const JobOptions& options) {
-  JobSettings settings(config);
+  JobSettings settings(config, options.group);
   OutFolder::check_free(settings.out, options);
   if (options.resume.empty() && !settings.pretrained.empty()) check_gpt2_folder(settings.pretrained);
   return settings;
@@ -65,8 +67,20 @@ struct Job::State {
       resume(options.resume);
     else if (!settings.pretrained.empty())
       load_pretrained();
+    if (settings.group) join_the_others(!options.resume.empty() || !settings.pretrained.empty());
     empty_cache(settings.batches.device);  // The steps start from what a plan assumes.
     if (!settings.out.empty()) out.emplace(settings.out, options, resolved);
+  }
+
+  void join_the_others(bool loaded_weights) const {
+    if (loaded_weights) broadcast(*settings.group, parts.model->parameters());
+    // Rank 0's sequence is the one that is saved. The others' dropout masks must differ from its.
+    const RandomState random = random_state();
+    set_random_state({random.seed + 0x9E3779B97F4A7C15 * settings.batches.rank, random.position});
+  }
+
+  double sum_over_ranks(double value) const {
+    return settings.group ? all_sum(*settings.group, full({}, value, {DType::f64})).item<double>() : value;
   }
 
   void load_pretrained() {
@@ -90,9 +104,11 @@ struct Job::State {
     for (const auto& [key, rate] : configured) state["optimizer.group." + key] = rate;
     if (!settings.batches.shuffle) {
       const Config saved = Config::parse(metadata[saved_config_key]);
-      const Shape tokens{parts.trainer->batches(), saved.get<std::int64_t>("batch"),
-                         saved.get<std::int64_t>("seq")};
-      state["batches"].fill_(ceil_div(tokens.numel(), settings.batches.batch * settings.batches.length));
+      const Shape tokens{parts.trainer->batches(),
+                         parse_number<std::int64_t>(metadata[ranks_key]).value_or(1),
+                         saved.get<std::int64_t>("batch"), saved.get<std::int64_t>("seq")};
+      const BatchOptions& now = settings.batches;
+      state["batches"].fill_(ceil_div(tokens.numel(), now.ranks * now.batch * now.length));
     }
     parts.trainer->load_state_dict(state);
   }
@@ -105,39 +121,42 @@ struct Job::State {
     return batches;
   }
 
-  /// On the first rows of the data, so always on the same ones.
-  double loss_on(const TokenDataset& tokens, std::int64_t batch, std::int64_t most_batches) const {
-    const std::int64_t rows = (tokens.size() - 1) / settings.batches.length;
-    BatchOptions batches = settings.batches;
-    batches.shuffle = false;
-    batches.batch = std::min(batch, rows);
-    const std::int64_t count = std::min(most_batches, rows / batches.batch);
+  /// On the first rows of the data, so always on the same ones. If `shared`, the ranks take batches in turns.
+  double loss_on(const TokenDataset& tokens, std::int64_t batch, std::int64_t most_batches,
+                 bool shared) const {
+    const BatchOptions& own = settings.batches;
+    const std::int64_t rows = (tokens.size() - 1) / own.length;
+    const BatchOptions batches{std::min(batch, rows), own.length, false, own.seed, own.device, own.vocab};
+    const std::int64_t ranks = shared ? own.ranks : 1;
+    const std::int64_t count = std::min(most_batches * ranks, rows / batches.batch);
     const nn::Evaluating evaluating(*parts.model);
     double total = 0;
-    for (std::int64_t i = 0; i < count; ++i) total += parts.trainer->evaluate({tokens.batch(i, batches)});
-    return total / static_cast<double>(count);
+    for (std::int64_t i = own.rank % ranks; i < count; i += ranks)
+      total += parts.trainer->evaluate({tokens.batch(i, batches)});
+    return (shared ? sum_over_ranks(total) : total) / static_cast<double>(count);
   }
 
   void validate(JobReport& report) const {
     if (!val_data) return;
-    const double loss = loss_on(*val_data, settings.batches.batch, settings.val_batches);
+    const double loss = loss_on(*val_data, settings.batches.batch, settings.val_batches, true);
     report.val_losses.emplace_back(parts.trainer->steps(), loss);
     tracking::log(parts.trainer->steps(), {{"val_loss", loss}});
   }
 
   /// Weights that the last update ruined must not replace good ones.
   void check_worth_saving() const {
-    check(std::isfinite(loss_on(data, 1, 1)),
+    check(std::isfinite(loss_on(data, 1, 1, false)),
           "training diverged: the weights give no finite loss; try a lower learning rate");
   }
 
   void save_to(const Path& folder) const {
     const Timer timer("save");
-    save_training_state(
-        folder, *parts.model, *parts.trainer,
-        {{{saved_config_key, pinned(recipe, settings).to_yaml()}, {fingerprint_key, data.fingerprint()}},
-         files,
-         tokenizer});
+    save_training_state(folder, *parts.model, *parts.trainer,
+                        {{{saved_config_key, pinned(recipe, settings).to_yaml()},
+                          {fingerprint_key, data.fingerprint()},
+                          {ranks_key, concat(settings.batches.ranks)}},
+                         files,
+                         tokenizer});
   }
 
   /// A full disk may have room again by the next save, so it does not end the run.
@@ -205,9 +224,11 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
     step_ms.push_back(
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
     report.losses.push_back(step.loss);
-    if ((keep_going && !keep_going(step)) || trainer().steps() == settings.steps) break;
+    if (state_->sum_over_ranks(keep_going && !keep_going(step) ? 1 : 0) > 0 ||
+        trainer().steps() == settings.steps)
+      break;
     if (is_due(trainer().steps(), settings.val_every)) state_->validate(report);
-    if (is_due(trainer().steps(), settings.save_every)) state_->save_on_the_way();
+    if (out && is_due(trainer().steps(), settings.save_every)) state_->save_on_the_way();
   }
   report.memory = memory_stats(device());
 
@@ -215,8 +236,8 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
     check(std::isfinite(report.losses.back()),
           "training diverged: the last loss is not finite; try a lower learning rate");
     report.step_ms = median_after_warmup(step_ms);
-    const auto tokens =
-        static_cast<double>(settings.batches.batch * settings.batches.length * settings.accumulate);
+    const auto tokens = static_cast<double>(settings.batches.ranks * settings.batches.batch *
+                                            settings.batches.length * settings.accumulate);
     report.tokens_per_s = 1000 * tokens / report.step_ms;
   }
   if (out && (!step_ms.empty() || !out->is_resumed())) state_->save_at_the_end();

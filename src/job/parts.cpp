@@ -26,7 +26,11 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
 
   trainer = std::make_unique<Trainer>(
       [gpt = model](const Batch& batch) { return gpt->loss(batch.inputs, batch.targets, Reduction::sum); },
-      *optimizer, TrainerOptions{.precision = settings.precision, .scaler = scaler.options()});
+      *optimizer,
+      TrainerOptions{.precision = settings.precision,
+                     .scaler = scaler.options(),
+                     .cuda_graph = config.get<bool>("cuda_graph"),
+                     .group = settings.group});
 }
 
 }  // namespace halftape::train

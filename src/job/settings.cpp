@@ -30,7 +30,11 @@ std::filesystem::path path_at(const Config& part) {
   return path.starts_with("~/") && home != nullptr ? home + path.substr(1) : path;
 }
 
-Device device_at(const Config& part) {
+dist::Place place_of(const std::shared_ptr<dist::Group>& group) {
+  return group ? group->place() : dist::Place();
+}
+
+Device device_at(const Config& part, const dist::Place& place) {
   const auto name = part.as<std::string>();
   Device device;
   try {
@@ -38,6 +42,9 @@ Device device_at(const Config& part) {
   } catch (const Error&) {
     refuse_at(part, "expected auto, cpu, cuda or cuda:N, got '", name, "'");
   }
+  // A scheduler may show each rank only its own GPU.
+  if (device.is_cuda() && name.find(':') == std::string::npos && cuda_device_count() > 0)
+    device = Device::cuda(place.local_rank % cuda_device_count());
   device_properties(device);  // A missing GPU is refused before any slow work.
   return device;
 }
@@ -72,13 +79,20 @@ std::optional<std::size_t> budget_at(const Config& part, Device device) {
 
 }  // namespace
 
-JobSettings::JobSettings(const Config& config)
-    : pretrained(path_at(config["pretrained"])),
+JobSettings::JobSettings(const Config& config, std::shared_ptr<dist::Group> ranks)
+    : group(ranks && ranks->place().size > 1 ? std::move(ranks) : nullptr),
+      pretrained(path_at(config["pretrained"])),
       data(path_at(config["data"])),
       val_data(path_at(config["val_data"])),
       out(path_at(config["out"])),
-      batches{count_from(1, config["batch"]), count_from(1, config["seq"]), config.get<bool>("shuffle"),
-              config.get<std::uint64_t>("seed"), device_at(config["device"])},
+      batches{count_from(1, config["batch"]),
+              count_from(1, config["seq"]),
+              config.get<bool>("shuffle"),
+              config.get<std::uint64_t>("seed"),
+              device_at(config["device"], place_of(group)),
+              std::nullopt,
+              place_of(group).rank,
+              place_of(group).size},
       precision(precision_at(config["precision"], batches.device)),
       recompute(ratio_at(config["recompute"])),
       plan_file(path_at(config["plan"])),
@@ -97,6 +111,7 @@ JobSettings::JobSettings(const Config& config)
     refuse_at(config["offload"], "it is off, but the plan file offloads");
   if (saved_plan && !budget) budget = saved_plan->budget_bytes;
   if (save_every > 0 && out.empty()) refuse_at(config["save_every"], "there is no out folder to save to");
+  if (batches.rank != 0) out.clear();
 }
 
 Config pinned(Config config, const JobSettings& settings) {

@@ -16,7 +16,10 @@ inline const char* precision_name(DType dtype) {
 
 /// A job config's plain values, checked. Paths are empty where it has none.
 struct JobSettings {
-  explicit JobSettings(const config::Config& config);
+  JobSettings(const config::Config& config, std::shared_ptr<dist::Group> ranks);
+
+  /// Null for a job on its own.
+  std::shared_ptr<dist::Group> group;
 
   std::filesystem::path pretrained;
   std::filesystem::path data;

@@ -5,6 +5,7 @@
 #include <new>
 #include <string_view>
 
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/hash.h"
@@ -87,7 +88,8 @@ Allocation Pool::allocate(std::size_t bytes, MemoryCategory category, const Stre
 }
 
 bool Pool::place_in_slab(Allocation& allocation, const Stream& stream) {
-  if (!budgeted_ || !slab_segment_ || slab_segment_->stream != stream) return false;
+  if (!budgeted_ || !slab_segment_ || slab_segment_->stream != stream || is_held_elsewhere(*slab_segment_))
+    return false;
   const bool is_gradient = execution_state().making_gradients ||
                            allocation.category == MemoryCategory::gradients ||
                            allocation.category == MemoryCategory::optimizer;
@@ -106,9 +108,9 @@ bool Pool::place_in_slab(Allocation& allocation, const Stream& stream) {
 void Pool::deallocate(Allocation& allocation) noexcept {
   const std::lock_guard lock(mutex_);
   note(allocation, -1);
+  if (!claims_.empty()) update_claims(allocation, -1);
   if (allocation.own_segment) {
-    stats_.reserved_bytes -= allocation.own_segment->size;
-    allocation.own_segment.reset();
+    release(allocation.own_segment);
   } else if (allocation.end) {
     slab_.give_back(*allocation.end, allocation.offset, allocation.padded_bytes);
     if (!budgeted_) release_slab_if_unused();
@@ -144,7 +146,7 @@ Segment* Pool::find_segment(std::size_t bytes, const Stream& stream) const {
     if (segment->gaps.largest() < bytes) continue;
     const bool too_large =
         segment->size > segment_granularity && segment->size / max_segment_per_piece > bytes;
-    if (!too_large && segment->stream == stream && segment->resource == resource_) return segment.get();
+    if (!too_large && segment->stream == stream && segment->resource == resource_ && !is_off_limits(*segment)) return segment.get();
   }
   return nullptr;
 }
@@ -167,6 +169,7 @@ std::unique_ptr<Segment> Pool::try_reserve(std::size_t needed, std::size_t wante
   const std::size_t size =
       limit_ ? std::min(wanted, *limit_ - std::min(*limit_, stats_.reserved_bytes)) : wanted;
   if (size < needed) return nullptr;
+  interrupt_capture("takes new memory");
   void* base = nullptr;
   try {
     base = resource_->allocate(size, stream);
@@ -189,34 +192,39 @@ void Pool::count_reserved(std::size_t bytes) {
 }
 
 void Pool::release_slab_if_unused() {
-  if (!slab_segment_ || slab_.needed() > 0) return;
-  stats_.reserved_bytes -= slab_segment_->size;
-  slab_segment_.reset();
+  if (!slab_segment_ || slab_.needed() > 0 || is_held_elsewhere(*slab_segment_)) return;
+  release(slab_segment_);
   slab_grows_ = false;
 }
 
-void Pool::release_unused_segments() {
-  std::erase_if(segments_, [&](const auto& segment) {
-    if (segment->gaps.all_free()) stats_.reserved_bytes -= segment->size;
-    return segment->gaps.all_free();
-  });
+void Pool::release_unused_segments(bool spare_claimed) {
+  for (auto& segment : segments_) {
+    const bool spared = spare_claimed ? is_claimed(*segment) : is_held_elsewhere(*segment);
+    if (segment->gaps.all_free() && !spared) release(segment);
+  }
+  std::erase(segments_, nullptr);
 }
 
-void Pool::count_allocation(const Allocation& allocation) {
-  ++stats_.allocations;
+void Pool::count_allocation(Allocation& allocation) {
+  allocation.serial = ++stats_.allocations;
   note(allocation, 1);
-  if (stats_.live_bytes > stats_.peak_bytes) {
-    stats_.peak_bytes = stats_.live_bytes;
-    stats_.at_peak = stats_.live;
+  if (!claims_.empty()) update_claims(allocation, 1);
+  count_peak({stats_.live_bytes, stats_.live});
+}
+
+void Pool::count_peak(const Peak& reached) {
+  if (reached.bytes > stats_.peak_bytes) {
+    stats_.peak_bytes = reached.bytes;
+    stats_.at_peak = reached.breakdown;
   }
   for (Peak& peak : watched_peaks_) {
-    if (stats_.live_bytes > peak.bytes) peak = {stats_.live_bytes, stats_.live};
+    if (reached.bytes > peak.bytes) peak = reached;
   }
 }
 
 void Pool::release_cache() {
   const std::lock_guard lock(mutex_);
-  release_unused_segments();
+  release_unused_segments(true);
 }
 
 void Pool::set_limit(std::optional<std::size_t> bytes) {

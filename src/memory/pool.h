@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "memory/claim.h"
 #include "memory/segment.h"
 #include "memory/slab.h"
 
@@ -24,6 +25,8 @@ struct Allocation {
   std::size_t offset = 0;
   std::optional<Slab::End> end;
   const void* module = nullptr;
+  /// Counts the pool's allocations.
+  std::uint64_t serial = 0;
   /// Set when caching is off, and the segment is this allocation's alone.
   std::unique_ptr<Segment> own_segment;
 };
@@ -55,6 +58,7 @@ class Pool {
   void deallocate(Allocation& allocation) noexcept;
   void recategorize(Allocation& allocation, MemoryCategory category);
 
+  /// All but what a CUDA graph uses.
   void release_cache();
   void set_limit(std::optional<std::size_t> bytes);
   void set_budget(std::optional<std::size_t> bytes);
@@ -84,6 +88,27 @@ class Pool {
     std::list<Peak>::iterator entry_;
   };
 
+  /// A CUDA graph's `Claim`. It records where this thread allocates until `end_recording`.
+  class GraphMemory {
+   public:
+    GraphMemory(Pool& pool, bool lends);
+    ~GraphMemory();
+    GraphMemory(const GraphMemory&) = delete;
+    GraphMemory& operator=(const GraphMemory&) = delete;
+
+    void end_recording();
+    /// Takes those places for one launch, if they are free, and counts its peak.
+    bool try_lock();
+    void unlock();
+
+   private:
+    Pool& pool_;
+    std::list<Claim>::iterator claim_;
+    std::optional<PeakWatch> watch_;
+    Peak before_;
+    Peak peak_;
+  };
+
  private:
   bool place_in_slab(Allocation& allocation, const Stream& stream);
   void release_slab_if_unused();
@@ -91,9 +116,15 @@ class Pool {
   Segment* find_segment(std::size_t bytes, const Stream& stream) const;
   std::unique_ptr<Segment> reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
   std::unique_ptr<Segment> try_reserve(std::size_t needed, std::size_t wanted, const Stream& stream);
-  void release_unused_segments();
+  void release_unused_segments(bool spare_claimed = false);
+  void release(std::unique_ptr<Segment>& segment) noexcept;
+  bool is_claimed(const Segment& segment) const;
+  bool is_held_elsewhere(const Segment& segment) const;
+  bool is_off_limits(const Segment& segment) const;
+  void update_claims(const Allocation& allocation, int sign);
+  void count_peak(const Peak& reached);
   void count_reserved(std::size_t bytes);
-  void count_allocation(const Allocation& allocation);
+  void count_allocation(Allocation& allocation);
 
   Device device_;
   mutable std::mutex mutex_;
@@ -111,6 +142,7 @@ class Pool {
   std::uint64_t places_ = 0;
   MemoryStats stats_;
   std::list<Peak> watched_peaks_;
+  std::list<Claim> claims_;
 };
 
 }  // namespace halftape

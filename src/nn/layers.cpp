@@ -37,6 +37,13 @@ Linear::Linear(const Tensor& weight, const Tensor& bias) {
 
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight_, bias_); }
 
+Tensor Linear::add_to(const Tensor& residual, const Tensor& x) {
+  if (typeid(*this) != typeid(Linear)) return residual + (*this)(x);  // It has a forward of its own.
+  return call(
+      [this](const Tensor& sum, const Tensor& input) { return add_linear(sum, input, weight_, bias_); },
+      residual, x);
+}
+
 Embedding::Embedding(std::int64_t count, std::int64_t width)
     : weight_(register_parameter("weight", randn({count, width}))) {}
 

@@ -8,6 +8,7 @@
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/log.h"
@@ -28,6 +29,7 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
     result.storage().extend_lineage(result.storage().id());
     return result;
   };
+  note_settings_changed();
   TensorImpl& impl = tensor.impl();
   // Undoing it needs the old values, but those made in this dry run must be freed as they would be.
   if (!impl.array.storage().is_in(*Pool::of(tensor.device()))) restore_after_dry_run(impl.shared_from_this());
@@ -129,6 +131,7 @@ Module::State& Module::state() const {
 Module::State& Module::state_to_change() {
   State& current = state();
   restore_after_dry_run(state_);
+  note_settings_changed();
   return current;
 }
 
@@ -165,6 +168,7 @@ Tensor Module::register_lazy_buffer(const std::string& name, const Shape& shape)
 void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
   state().check_new_name(name);
   check(module != nullptr, "Module: the child '", name, "' is null");
+  note_settings_changed();
   state().children.emplace_back(name, std::move(module));
 }
 
@@ -220,7 +224,7 @@ Module& Module::to(DType dtype) {
 }
 
 Module& Module::train(bool training) {
-  state_to_change().training.set(training);
+  if (training != is_training()) state_to_change().training.set(training);
   for (const auto& child : named_children()) child.second->train(training);
   return *this;
 }

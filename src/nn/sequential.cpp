@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 
@@ -89,6 +90,7 @@ void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {
     open_ends.push_back(end);
   }
   restore_after_dry_run(runs_);
+  note_settings_changed();
   *runs_ = std::move(runs);
 }
 

@@ -3,10 +3,12 @@
 #include <halftape/nn/module.h>
 #include <halftape/state_dict.h>
 
+#include "core/export.h"
+
 namespace halftape {
 
 /// A load that has been checked, and has not yet changed anything. `stored` must outlive it.
-class CheckedLoad {
+class HT_EXPORT CheckedLoad {
  public:
   /// A tied tensor is among the `targets` under each of its names, and any one of them supplies it.
   /// `context` starts each message.
@@ -30,6 +32,6 @@ class CheckedLoad {
 };
 
 /// The opposite of `filter_state_dict`.
-void insert_under(StateDict& state, const std::string& prefix, const StateDict& part);
+HT_EXPORT void insert_under(StateDict& state, const std::string& prefix, const StateDict& part);
 
 }  // namespace halftape

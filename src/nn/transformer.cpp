@@ -123,10 +123,10 @@ Tensor TransformerEncoderLayer::operator()(const Tensor& x, const AttentionMasks
 Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMasks& masks) {
   if (options_.norm_first) {
     const auto [stream, normalized] = norm2_->add_for_matmul(x, attention(x, masks));
-    return stream + feed_forward(normalized);
+    return add_feed_forward(stream, normalized);
   }
   const Tensor stream = (*norm1_)(x + attention(x, masks));
-  return (*norm2_)(stream + feed_forward(stream));
+  return (*norm2_)(add_feed_forward(stream, stream));
 }
 
 Tensor TransformerEncoderLayer::attention(const Tensor& x, const AttentionMasks& masks) {
@@ -138,13 +138,14 @@ Tensor TransformerEncoderLayer::attention(const Tensor& x, const AttentionMasks&
   return part("attention", attend, x, masks.attn_mask, masks.key_padding_mask);
 }
 
-Tensor TransformerEncoderLayer::feed_forward(const Tensor& x) {
-  const auto mlp = [this](const Tensor& input) {
+Tensor TransformerEncoderLayer::add_feed_forward(const Tensor& stream, const Tensor& x) {
+  const auto mlp = [this](const Tensor& residual, const Tensor& input) {
     const Tensor hidden = dropout(activate((*linear1_)(input), options_.activation),
                                   *options_.activation_dropout, is_training());
-    return dropout((*linear2_)(hidden), options_.dropout, is_training());
+    if (!is_training() || options_.dropout == 0) return linear2_->add_to(residual, hidden);
+    return residual + dropout((*linear2_)(hidden), options_.dropout, true);
   };
-  return part("mlp", mlp, x);
+  return part("mlp", mlp, stream, x);
 }
 
 }  // namespace halftape::nn

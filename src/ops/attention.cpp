@@ -8,6 +8,7 @@
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
+#include "core/gpu.h"
 #include "core/state.h"
 #include "ops/dropout.h"
 #include "ops/dtypes.h"
@@ -26,8 +27,25 @@ Heads heads_of(const Array& array) {
           array.size(3) == 1 ? 1 : array.stride(3)};
 }
 
-Array with_contiguous_rows(const Array& array) {
-  return array.size(-1) == 1 || array.stride(-1) == 1 ? array : arrays::contiguous(array);
+/// From types and sizes alone, so that the same call always takes the same kernels.
+bool suits_tensor_cores(const Qkv& in) {
+  const auto& [query, key, value] = in;
+  const std::int64_t size = key.size(3);
+  constexpr std::int64_t most_rows = 1 << 30;  // The kernels count them in 32 bits.
+  return query.device().is_cuda() && is_half(query.dtype()) && value.size(3) == size &&
+         (size == 32 || size == 64 || size == 128) &&
+         std::max(query.numel(), key.numel()) / size < most_rows &&
+         gpu::properties_or_stand_in(query.device()).compute_capability >= 80;
+}
+
+/// The array, or a copy if its rows are not contiguous or, for tensor cores, not on 16-byte boundaries.
+Array with_readable_rows(const Array& array, bool tensor_cores) {
+  std::uintptr_t address_bits = reinterpret_cast<std::uintptr_t>(array.buffer().data);
+  for (int dim = 0; dim < 3; ++dim)
+    address_bits |= array.size(dim) > 1 ? array.stride(dim) * size_of(array.dtype()) : 0;
+  const bool readable =
+      (array.size(3) == 1 || array.stride(3) == 1) && (!tensor_cores || address_bits % 16 == 0);
+  return readable ? array : arrays::clone(array, array.dtype());
 }
 
 /// Broadcasts to `leading` + `matrix`, and folds the leading dimensions into batch and heads.
@@ -64,8 +82,10 @@ class Attention {
   }
 
   /// The result is laid out [batch, queries, heads, size], so that merging its heads copies nothing.
-  Array forward(Op& op, const Qkv& in, const Array& mask) const {
+  Array forward(Op& op, Qkv in, const Array& mask) {
     op.depends_on(scale_, causal_, dropout_.p, dropout_.random, in[0].shape());
+    tensor_cores_ = suits_tensor_cores(in);
+    for (Array& array : in) array = with_readable_rows(array, tensor_cores_);
     const auto& [query, key, value] = in;
     const Shape layout{query.size(0), query.size(2), query.size(1), value.size(3)};
     Array out = Array::empty(layout, query.dtype(), query.device()).transposed(1, 2);
@@ -76,6 +96,7 @@ class Attention {
     else
       arrays::fill(out, 0);
     for (const Array& array : {query, key, value, mask, statistics}) op.save(array);
+    if (tensor_cores_) op.save(out);
     return out;
   }
 
@@ -88,9 +109,10 @@ class Attention {
       for (const Array& nothing : grads) arrays::fill(nothing, 0);
       return;
     }
-    const Array grad_out = with_contiguous_rows(grad);
+    const Array out = tensor_cores_ ? pass.saved(5) : Array();
+    const Array grad_out = with_readable_rows(grad, tensor_cores_);
     run(grad.device(), AttentionGradJob{job(in, mask, grad_out, statistics), heads_of(grads[0]),
-                                        heads_of(grads[1]), heads_of(grads[2])});
+                                        heads_of(grads[1]), heads_of(grads[2]), heads_of(out)});
   }
 
  private:
@@ -109,12 +131,14 @@ class Attention {
             .value_size = out.size(3),
             .scale = scale_,
             .causal = causal_,
-            .dropout = dropout_};
+            .dropout = dropout_,
+            .tensor_cores = tensor_cores_};
   }
 
   double scale_;
   bool causal_;
   math::DropoutDraw dropout_;
+  bool tensor_cores_ = false;
 };
 
 /// [batch, length, heads * size] as [batch, heads, length, size].
@@ -144,10 +168,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   Op op(attention_name, {query, key, value, options.attn_mask});
   const DType dtype = half_under_autocast(attention_name, {query, key, value});
   const auto prepare = [&](const Tensor& x) {
-    return as_heads(with_contiguous_rows(operand(x, dtype)), leading, {x.size(-2), x.size(-1)});
+    return as_heads(operand(x, dtype), leading, {x.size(-2), x.size(-1)});
   };
   const Qkv in{prepare(query), prepare(key), prepare(value)};
-  const Attention attention(options, key.size(-1));
+  Attention attention(options, key.size(-1));
   const Array out = attention.forward(op, in, mask_for(options.attn_mask, leading, in));
 
   const auto unfold = [leading](const Array& x) {
@@ -169,7 +193,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 Tensor packed_self_attention(const Tensor& qkv, std::int64_t heads, const AttentionOptions& options) {
   Op op(attention_name, {qkv, options.attn_mask});
   const Qkv in = unpack(arrays::contiguous(array_of(qkv), half_under_autocast(attention_name, {qkv})), heads);
-  const Attention attention(options, in[1].size(3));
+  Attention attention(options, in[1].size(3));
   const Array out = attention.forward(op, in, mask_for(options.attn_mask, {qkv.size(0), heads}, in));
   return op.finish(arrays::reshape(out.transposed(1, 2), {qkv.size(0), qkv.size(1), qkv.size(2) / 3}),
                    [attention, heads](Backward& pass) {

@@ -107,11 +107,20 @@ Tensor compare(std::string_view name, fn::Functor functor, const TensorOrScalar&
 }  // namespace
 
 Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
-  return binary_op("add", a, b)
-      .finish(combine("add", fn::Add{}, a, b, result_type(a, b)), [](Backward& pass) {
-        if (pass.needs(0) && pass.needs(1)) pass.give(0, pass.grad());
-        pass.give(pass.needs(1) ? 1 : 0, std::move(pass.grad()));
-      });
+  Op op = binary_op("add", a, b);
+  Array sum = combine("add", fn::Add{}, a, b, result_type(a, b));
+  // A half-precision branch that joins an FP32 stream.
+  const bool rounds = op.needs_grad(1) && sum.dtype() == DType::f32 && is_half(b.tensor().dtype()) &&
+                      b.tensor().shape() == sum.shape();
+  if (rounds) op.rounds_gradient_to(b.tensor().dtype());
+  return op.finish(std::move(sum), [rounds](Backward& pass) {
+    if (rounds && pass.needs(1)) {
+      pass.give(1, pass.take_grad_as(pass.input(1).dtype));
+      return pass.give(0, std::move(pass.grad()));
+    }
+    if (pass.needs(0) && pass.needs(1)) pass.give(0, pass.grad());
+    pass.give(pass.needs(1) ? 1 : 0, std::move(pass.grad()));
+  });
 }
 
 Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b) {

@@ -45,7 +45,8 @@ class Convolution {
       const Array sums = Array::empty(target.shape(), x.dtype(), x.device(), MemoryCategory::workspace);
       // The product adds to the bias, so that the result is rounded once.
       if (bias.defined()) arrays::copy(flat(sums), arrays::reshape(bias, {filters_, 1}));
-      arrays::gemm(flat(sums), flat(filters), unfold(x, tile), {.accumulate = bias.defined()});
+      arrays::gemm(flat(sums), flat(filters), unfold(x, tile),
+                   {.addend = bias.defined() ? flat(sums) : Array()});
       arrays::copy(target, sums);
     }
     return out;
@@ -53,7 +54,7 @@ class Convolution {
 
   void add_filter_gradient(const Array& total, const Array& grad, const Array& x) const {
     for (const Tile& tile : tiles())
-      arrays::gemm(flat(total), gather(grad, tile), unfold(x, tile).transposed(), {.accumulate = true});
+      arrays::gemm(flat(total), gather(grad, tile), unfold(x, tile).transposed(), {.addend = flat(total)});
   }
 
   /// A tile writes the input rows from its first window to the next tile's. Windows above it reach into

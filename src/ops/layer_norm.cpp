@@ -24,50 +24,53 @@ void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) 
     for (const Input input : {x_input, residual_input}) pass.give(input, grad_of_sum);
     return;
   }
-  grad_of_sum = contiguous_or_none(grad_of_sum);
   const Array grad = arrays::contiguous(pass.grad(normalized_output));
   const Array x = pass.saved(0);
   const Array weight = pass.saved(1);
   const Array statistics = pass.saved(2);
 
+  // With no residual of its own, it still adds in what the stream's other readers have passed to x.
+  if (!has_sum && pass.needs(x_input)) grad_of_sum = pass.take_pending(x_input);
+  grad_of_sum = contiguous_or_none(grad_of_sum);
+  std::array<Array, 4> grads;
+  for (const Input input : {x_input, residual_input, weight_input, bias_input}) {
+    if (!pass.needs(input)) continue;
+    const TensorMeta& meta = pass.input(input);
+    grads[input] = input < weight_input && grad_of_sum.defined()
+                       ? arrays::reuse_or_empty(grad_of_sum, meta.dtype)
+                       : Array::empty(meta.shape, meta.dtype, meta.device, pass.category(input));
+  }
+  const std::optional<DType> half = !has_sum && pass.needs(x_input) ? pass.rounds_to(x_input) : std::nullopt;
+  Array rounded = half ? Array::empty(x.shape(), *half, x.device()) : Array();
+
   constexpr std::int64_t most_groups = 512;
   const std::int64_t rows_per_group = std::max<std::int64_t>(16, ceil_div(rows, most_groups));
   const std::int64_t groups = ceil_div(rows, rows_per_group);
-  std::array<Array, 4> grads;
-  for (const Input input : {x_input, residual_input}) {
-    if (!pass.needs(input)) continue;
-    const DType dtype = pass.input(input).dtype;
-    grads[input] = grad_of_sum.defined() ? arrays::reuse_or_empty(grad_of_sum, dtype)
-                                         : Array::empty(x.shape(), dtype, x.device());
-  }
-  for (const Input input : {weight_input, bias_input}) {
-    if (!pass.needs(input)) continue;
-    grads[input] = Array::empty({groups, width}, statistics.dtype(), x.device(), MemoryCategory::workspace);
-  }
-
-  LayerNormGradJob job{x.buffer(),
-                       weight.buffer(),
-                       statistics.buffer(),
-                       grad.buffer(),
-                       grad_of_sum.buffer(),
-                       grads[x_input].buffer(),
-                       grads[residual_input].buffer(),
-                       grads[weight_input].buffer(),
-                       grads[bias_input].buffer(),
-                       rows,
-                       width,
-                       rows_per_group,
-                       groups};
+  const Array partials =
+      Array::empty({pass.needs(weight_input) || pass.needs(bias_input) ? groups : 0, 2, width},
+                   statistics.dtype(), x.device(), MemoryCategory::workspace);
+  LayerNormGradJob job{.x = x.buffer(),
+                       .weight = weight.buffer(),
+                       .statistics = statistics.buffer(),
+                       .grad = grad.buffer(),
+                       .grad_of_sum = grad_of_sum.buffer(),
+                       .grad_x = grads[x_input].buffer(),
+                       .grad_x_copy = (half ? rounded : grads[residual_input]).buffer(),
+                       .grad_weight = grads[weight_input].buffer(),
+                       .grad_bias = grads[bias_input].buffer(),
+                       .partials = partials.buffer(),
+                       .rows = rows,
+                       .width = width,
+                       .rows_per_group = rows_per_group,
+                       .groups = groups};
   if (!job.grad_x) std::swap(job.grad_x, job.grad_x_copy);
   if (x.numel() > 0) run(x.device(), job);
   grad_of_sum = {};
 
-  for (const Input input : {weight_input, bias_input}) {
-    if (!pass.needs(input)) continue;
-    grads[input] = arrays::reshape(grads[input], concat_shapes({groups}, pass.input(input).shape));
+  for (const Input input : {x_input, residual_input, weight_input, bias_input}) {
+    if (x.numel() == 0 && pass.needs(input)) arrays::fill(grads[input], 0);
+    pass.give(input, std::move(grads[input]), input == x_input ? std::move(rounded) : Array());
   }
-  for (const Input input : {x_input, residual_input, weight_input, bias_input})
-    pass.give(input, std::move(grads[input]));
 }
 
 /// `residual` is undefined, or has the shape of `x`.

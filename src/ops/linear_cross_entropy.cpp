@@ -25,6 +25,26 @@ constexpr std::int64_t logits_per_chunk = std::int64_t{1} << 26;
 /// Rows of logits start on 16-byte boundaries whatever the number of classes.
 constexpr std::int64_t row_alignment = 8;
 
+/// Tensor cores want each size of a product to be a multiple of 16 bytes, and a vocabulary seldom is. Where
+/// the weight has to be cast anyway, the cast gets rows of zeros, whose logits and gradients stay 0.
+std::int64_t padded_classes(const Tensor& weight, DType dtype) {
+  const std::int64_t classes = weight.size(0);
+  const std::int64_t padded = round_up(classes, row_alignment);
+  const bool pads = weight.device().is_cuda() && weight.dtype() != dtype && Array::is_slack(classes, padded);
+  return pads ? padded : classes;
+}
+
+Array padded_operand(const Tensor& parameter, DType dtype, std::int64_t rows) {
+  if (!parameter.defined()) return {};
+  if (rows == parameter.size(0)) return operand(parameter, dtype);
+  Shape shape = parameter.shape();
+  shape[0] = rows;
+  Array padded = Array::empty(shape, dtype, parameter.device(), MemoryCategory::weights);
+  arrays::copy(padded.sliced(0, 0, parameter.size(0)), array_of(parameter));
+  arrays::fill(padded.sliced(0, parameter.size(0), rows), 0);
+  return padded;
+}
+
 /// The loss scale is not known yet, and 1 / classes is subnormal in FP16. (softmax - one-hot) lies in
 /// [-1, 1], so this fixed factor lifts it without overflow.
 float headroom(DType dtype) { return dtype == DType::f16 ? 0x1p14f : 1.0f; }
@@ -60,13 +80,15 @@ struct Gradients {
   bool any() const { return x.defined() || weight.defined() || bias.defined(); }
 
   void add_chunk(const Array& grad_logits, const Array& rows, const Array& matrix, std::int64_t first) const {
-    const arrays::GemmOptions sum{.accumulate = first > 0};
+    const auto adding_to = [&](const Array& sum) {
+      return arrays::GemmOptions{.addend = first > 0 ? sum : Array()};
+    };
     if (x.defined()) arrays::gemm(as_rows(x).sliced(0, first, first + rows.size(0)), grad_logits, matrix);
-    if (weight.defined()) arrays::gemm(weight, grad_logits.transposed(), rows, sum);
+    if (weight.defined()) arrays::gemm(weight, grad_logits.transposed(), rows, adding_to(weight));
     if (bias.defined()) {
       const Array ones =
           arrays::full({1, rows.size(0)}, 1, rows.dtype(), rows.device(), MemoryCategory::workspace);
-      arrays::gemm(as_rows(bias), ones, grad_logits, sum);
+      arrays::gemm(as_rows(bias), ones, grad_logits, adding_to(as_rows(bias)));
     }
   }
 };
@@ -104,13 +126,14 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType dtype = half_under_autocast(name, {x, weight, bias});
   const DType wide = compute_dtype(dtype);
   const Array rows = as_rows(operand(x, dtype));
-  const Array matrix = operand(weight, dtype);
-  const arrays::GemmOptions with_bias{.bias = bias.defined() ? operand(bias, dtype) : Array()};
+  const std::int64_t padded = padded_classes(weight, dtype);
+  const Array matrix = padded_operand(weight, dtype, padded);
+  const arrays::GemmOptions with_bias{.bias = padded_operand(bias, dtype, padded)};
   Gradients gradients;
   if (op.needs_grad(0)) gradients.x = Array::empty(x.shape(), wide, device);
   if (op.needs_grad(1))
-    gradients.weight = Array::empty(weight.shape(), wide, device, MemoryCategory::gradients);
-  if (op.needs_grad(2)) gradients.bias = Array::empty(bias.shape(), wide, device, MemoryCategory::gradients);
+    gradients.weight = Array::empty(matrix.shape(), wide, device, MemoryCategory::gradients);
+  if (op.needs_grad(2)) gradients.bias = Array::empty({padded}, wide, device, MemoryCategory::gradients);
 
   const Array losses = Array::empty({count}, wide, device);
   const Array chunk =
@@ -118,7 +141,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   // No rows still make one chunk, which zeroes the weights' gradients.
   for (std::int64_t first = 0; first < std::max<std::int64_t>(count, 1); first += chunk_rows) {
     const std::int64_t last = std::min(first + chunk_rows, count);
-    const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, classes);
+    const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, padded);
     arrays::gemm(logits, rows.sliced(0, first, last), matrix.transposed(), with_bias);
     run(device, CrossEntropyJob{.logits = logits.buffer(),
                                 .targets = labels.buffer() + first,
@@ -133,7 +156,9 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   }
 
   const Array divisor = loss_divisor(labels, options.ignore_index, options.reduction, wide);
-  for (const Array& array : {gradients.x, gradients.weight, gradients.bias, divisor}) op.save(array);
+  const auto unpadded = [&](const Array& sum) { return sum.defined() ? sum.sliced(0, 0, classes) : sum; };
+  for (const Array& array : {gradients.x, unpadded(gradients.weight), unpadded(gradients.bias), divisor})
+    op.save(array);
   return op.finish(reduce_losses(losses, divisor),
                    [dtype](Backward& pass) { scale_gradients(pass, headroom(dtype)); });
 }

@@ -17,17 +17,64 @@ Shape product_shape(const Array& a, const Array& b) {
   return shape;
 }
 
-/// Passes on the product a b. An FP32 input gets it unrounded, and a weight that has a gradient already gets
-/// it added inside the matmul.
-void give_product(Backward& pass, int input, const Array& a, const Array& b) {
+Shape linear_shape(const Tensor& x, const Tensor& weight) {
+  Shape shape = x.shape();
+  shape.back() = weight.size(0);
+  return shape;
+}
+
+/// An FP32 input gets its gradient unrounded.
+DType gradient_dtype(const Backward& pass, int input, const Array& factor) {
+  return pass.input(input).dtype == DType::f32 ? DType::f32 : factor.dtype();
+}
+
+/// Passes on the product a b. A weight that has a gradient already gets it added inside the matmul.
+void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums = {}) {
   const TensorMeta& meta = pass.input(input);
-  const DType dtype = meta.dtype == DType::f32 ? DType::f32 : a.dtype();
+  const DType dtype = gradient_dtype(pass, input, a);
   if (const Array total = pass.accumulator(input, dtype); total.defined()) {
-    return arrays::gemm(arrays::reshape(total, product_shape(a, b)), a, b, {.accumulate = true});
+    const Array matrix = arrays::reshape(total, product_shape(a, b));
+    return arrays::gemm(matrix, a, b, {.addend = matrix, .row_sums = row_sums});
   }
   Array gradient = Array::empty(meta.shape, dtype, meta.device, pass.category(input));
-  arrays::gemm(arrays::reshape(gradient, product_shape(a, b)), a, b);
+  arrays::gemm(arrays::reshape(gradient, product_shape(a, b)), a, b, {.row_sums = row_sums});
   pass.give(input, std::move(gradient));
+}
+
+enum LinearInput { linear_x, linear_weight, linear_bias, linear_residual };
+
+void linear_backward(Backward& pass, DType dtype) {
+  const Array grad = arrays::contiguous(as_rows(pass.take_grad_as(dtype)));
+  pass.give(linear_residual, std::move(pass.grad()));
+  // The weight's goes first: it frees the saved input before one as large is allocated. The bias's comes out
+  // of the same matmul.
+  Array grad_bias;
+  if (pass.needs(linear_weight)) {
+    const DType wide = gradient_dtype(pass, linear_weight, grad);
+    if (pass.needs(linear_bias) && pass.input(linear_bias).dtype == wide)
+      grad_bias = Array::empty({grad.size(1)}, wide, grad.device(), pass.category(linear_bias));
+    give_product(pass, linear_weight, grad.transposed(), pass.saved(0), grad_bias);
+  }
+  pass.give(linear_bias, grad_bias.defined() ? std::move(grad_bias) : Array(grad));
+  if (pass.needs(linear_x)) give_product(pass, linear_x, grad, pass.saved(1));
+}
+
+/// `residual` is undefined, or has the result's shape and a type that a matmul in `dtype` can write.
+Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                 const Tensor& residual) {
+  Op op("linear", {x, weight, bias, residual});
+  const Array rows = as_rows(operand(x, dtype));
+  const Array matrix = operand(weight, dtype);
+  op.save_if(op.needs_grad(linear_weight), rows);
+  op.save_if(op.needs_grad(linear_x), matrix);
+
+  Array out =
+      Array::empty(linear_shape(x, weight), residual.defined() ? residual.dtype() : dtype, x.device());
+  if (out.dtype() != dtype) op.rounds_gradient_to(dtype);
+  arrays::gemm(as_rows(out), rows, matrix.transposed(),
+               {.bias = bias.defined() ? operand(bias, out.dtype()) : Array(),
+                .addend = residual.defined() ? as_rows(array_of(residual)) : Array()});
+  return op.finish(std::move(out), [dtype](Backward& pass) { linear_backward(pass, dtype); });
 }
 
 /// Of two matrices, or two equal batches of them.
@@ -82,25 +129,15 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_linear_shapes("linear", x, weight, bias);
-  Op op("linear", {x, weight, bias});
-  const DType dtype = half_under_autocast("linear", {x, weight, bias});
-  const Array rows = as_rows(operand(x, dtype));
-  const Array matrix = operand(weight, dtype);
-  op.save_if(op.needs_grad(1), rows);
-  op.save_if(op.needs_grad(0), matrix);
+  return linear_in(half_under_autocast("linear", {x, weight, bias}), x, weight, bias, {});
+}
 
-  Shape shape = x.shape();
-  shape.back() = weight.size(0);
-  Array out = Array::empty(shape, dtype, x.device());
-  arrays::gemm(as_rows(out), rows, matrix.transposed(),
-               {.bias = bias.defined() ? operand(bias, dtype) : Array()});
-  return op.finish(std::move(out), [](Backward& pass) {
-    const Array grad = arrays::contiguous(as_rows(pass.grad()));
-    // The weight's goes first: it frees the saved input before one as large is allocated.
-    if (pass.needs(1)) give_product(pass, 1, grad.transposed(), pass.saved(0));
-    if (pass.needs(2)) pass.give(2, grad);
-    if (pass.needs(0)) give_product(pass, 0, grad, pass.saved(1));
-  });
+Tensor add_linear(const Tensor& residual, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  check_linear_shapes("add_linear", x, weight, bias);
+  const DType dtype = half_under_autocast("add_linear", {x, weight, bias});
+  const bool fuses = residual.shape() == linear_shape(x, weight) &&
+                     (residual.dtype() == dtype || residual.dtype() == compute_dtype(dtype));
+  return fuses ? linear_in(dtype, x, weight, bias, residual) : residual + linear(x, weight, bias);
 }
 
 }  // namespace halftape

@@ -9,6 +9,7 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "nn/state_dict.h"
@@ -163,6 +164,7 @@ void LossScaler::load_state_dict(const StoredStateDict& stored) {
                            .backoff_factor = numbers.at("backoff_factor").item<double>(),
                            .growth_interval = numbers.at("growth_interval").item<std::int64_t>(),
                            .min_scale = std::min(scale, options().min_scale)});
+  note_settings_changed();
   state_->options = loaded.options();
   state_->init_clean_steps = numbers.at("growth_tracker").item<std::int64_t>();
   state_->scale = state_->clean_steps = {};

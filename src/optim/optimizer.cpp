@@ -7,6 +7,7 @@
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "nn/state_dict.h"
@@ -127,6 +128,7 @@ void Optimizer::add_param_group(const ParamGroup& group) {
   add_group(extended, group);
   extended.prepare();
   *state() = std::move(extended);
+  note_settings_changed();
 }
 
 Tensors Optimizer::parameters() const {
@@ -138,6 +140,7 @@ Tensors Optimizer::parameters() const {
 void Optimizer::set_lr(double lr, std::optional<std::size_t> group) {
   non_negative(state()->name, "lr", lr);
   if (group) check_group(*state(), *group);
+  interrupt_capture("sets the learning rate from the host");
   for (std::size_t i = 0; i < state()->groups.size(); ++i) {
     if (group.value_or(i) != i) continue;
     state()->groups[i].lr = lr;

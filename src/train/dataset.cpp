@@ -87,9 +87,12 @@ std::string TokenDataset::fingerprint() const {
 void TokenDataset::check_length(const BatchOptions& options) const {
   check(options.batch > 0 && options.length > 0, "batch: expected a positive batch and length, got ",
         options.batch, " and ", options.length);
-  const std::int64_t tokens = Shape{options.batch, options.length}.numel();
+  check(options.rank >= 0 && options.rank < options.ranks, "batch: expected a rank below ", options.ranks,
+        ", got ", options.rank);
+  const std::int64_t tokens = Shape{options.ranks, options.batch, options.length}.numel();
   check(size() > tokens, name_, " is too short: it has ", size(), " tokens, and a batch of ", options.batch,
-        " x ", options.length, " needs ", static_cast<std::uint64_t>(tokens) + 1);
+        " x ", options.length, options.ranks > 1 ? concat(" on each of ", options.ranks, " ranks") : "",
+        " needs ", static_cast<std::uint64_t>(tokens) + 1);
 }
 
 void TokenDataset::check_fits(const BatchOptions& options, std::int64_t vocab) const {
@@ -100,7 +103,7 @@ void TokenDataset::check_fits(const BatchOptions& options, std::int64_t vocab) c
 Batch TokenDataset::batch(std::int64_t index, const BatchOptions& options) const {
   check_length(options);
   check(index >= 0, "batch: expected an index of 0 or more, got ", index);
-  const std::int64_t tokens = options.batch * options.length;
+  const std::int64_t tokens = options.ranks * options.batch * options.length;
   const auto row_start = [&](std::int64_t row) {
     if (!options.shuffle) return index % ((size() - 1) / tokens) * tokens + row * options.length;
     const math::RandomBits bits = math::philox({options.seed, data_positions + index}, row);
@@ -111,7 +114,7 @@ Batch TokenDataset::batch(std::int64_t index, const BatchOptions& options) const
   std::vector<std::int64_t> inputs;
   std::vector<std::int64_t> targets;
   for (std::int64_t row = 0; row < options.batch; ++row) {
-    const std::int64_t first = row_start(row);
+    const std::int64_t first = row_start(options.rank * options.batch + row);
     for (std::int64_t i = first; i < first + options.length; ++i) {
       inputs.push_back(known_token(i, vocab));
       targets.push_back(known_token(i + 1, vocab));

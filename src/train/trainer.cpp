@@ -5,11 +5,13 @@
 #include <halftape/tracking.h>
 #include <halftape/train/trainer.h>
 
+#include <algorithm>
 #include <chrono>
 #include <limits>
 
 #include "autograd/node.h"
 #include "core/check.h"
+#include "core/dry.h"
 #include "memory/scope.h"
 #include "nn/state_dict.h"
 #include "optim/state.h"
@@ -36,14 +38,76 @@ LossScalerOptions scaler_for(DType precision, const LossScalerOptions& options) 
   return {.init_scale = 1, .growth_interval = std::numeric_limits<std::int64_t>::max(), .min_scale = 1};
 }
 
+/// A step leaves these in one tensor, so that reading them waits once.
+enum Figure { loss_figure, grad_norm_figure, skipped_figure, step_figure, scale_figure, figure_count };
+
+Tensors tensors_in(const std::vector<Batch>& batches) {
+  Tensors tensors;
+  for (const Batch& batch : batches) tensors.insert(tensors.end(), {batch.inputs, batch.targets});
+  return tensors;
+}
+
+bool are_alike(const Tensor& a, const Tensor& b) {
+  return a.defined() == b.defined() && (!a.defined() || (a.shape() == b.shape() && a.dtype() == b.dtype()));
+}
+
 }  // namespace
+
+/// A step as a graph, with the tensors that it always reads and writes.
+struct Trainer::Graphed {
+  explicit Graphed(Device device)
+      : figures(empty({figure_count}, {.device = device})),
+        graph([this] { trainer->queue_step(*inputs, figures); }, device) {
+    note_made_in_dry_run(inputs.get());
+  }
+
+  bool can_take(const std::vector<Batch>& batches) const {
+    return std::ranges::all_of(tensors_in(batches), [&](const Tensor& tensor) {
+      return !tensor.defined() || (tensor.device() == figures.device() && !tensor.requires_grad());
+    });
+  }
+
+  void run(Trainer& caller, const std::vector<Batch>& batches) {
+    const Tensors given = tensors_in(batches);
+    if (!std::ranges::equal(given, tensors_in(*inputs), are_alike)) make_room_for(batches);
+    const Tensors held = tensors_in(*inputs);
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (given[i].defined()) held[i].copy_(given[i]);
+    }
+    trainer = &caller;
+    graph();
+  }
+
+  void make_room_for(const std::vector<Batch>& batches) {
+    restore_after_dry_run(inputs);
+    if (!is_dry_run()) graph.reset();
+    inputs->clear();
+    const auto like = [](const Tensor& x) {
+      return x.defined() ? empty(x.shape(), {x.dtype(), x.device()}) : x;
+    };
+    for (const Batch& batch : batches) inputs->push_back({like(batch.inputs), like(batch.targets)});
+  }
+
+  Tensor figures;
+  std::shared_ptr<std::vector<Batch>> inputs = std::make_shared<std::vector<Batch>>();
+  StepGraph graph;
+  Trainer* trainer = nullptr;
+};
 
 Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOptions& options)
     : loss_(std::move(loss)),
       optimizer_(&optimizer),
       options_(options),
       precision_(options.precision.value_or(default_dtype(true, optimizer.parameters().front().device()))),
-      scaler_(scaler_for(precision_, options.scaler)) {}
+      scaler_(scaler_for(precision_, options.scaler)) {
+  const Device device = optimizer.state()->device();
+  if (options.group)
+    parallel_.emplace(options.group, optimizer.parameters(), dist::DataParallelOptions{.average = false});
+  else if (options.cuda_graph && device.is_cuda())
+    graphed_ = std::make_shared<Graphed>(device);
+}
+
+StepGraphStats Trainer::graph_stats() const { return graphed_ ? graphed_->graph.stats() : StepGraphStats(); }
 
 Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
   // One divisor for them all: a mean of means would overweight the micro-batches with few targets.
@@ -52,7 +116,7 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
     const Tensor counted = count_targets(batch.targets, options_.ignore_index);
     count = count.defined() ? count + counted : counted;
   }
-  count = maximum(count, 1);
+  count = maximum(parallel_ ? all_sum(*options_.group, count) : count, 1);
 
   Tensor total;
   for (const Batch& batch : micro_batches) {
@@ -63,50 +127,66 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
       loss = reshape(loss_(batch), {}).to(DType::f32) / count;
     }
     const Phase phase("backward");
-    scaler_.scale(loss).backward();
+    if (parallel_ && &batch == &micro_batches.back())
+      parallel_->backward(scaler_.scale(loss));
+    else
+      scaler_.scale(loss).backward();
     total = total.defined() ? total + loss.detach() : loss.detach();
   }
-  return total;
+  return parallel_ ? all_sum(*options_.group, total) : total;
 }
 
-StepReport Trainer::update(const Tensor& loss) {
+void Trainer::update(const Tensor& loss, const Tensor& figures) {
   const Phase phase("optimizer");
-  // Allocated first, so that a step that runs out of memory is a step that changed nothing.
-  const Tensor numbers = empty({5}, {.device = loss.device()});
-  const auto number = [&](int i) { return slice(numbers, 0, i, i + 1); };
-  const optim::OptimizerState& state = *optimizer_->state();
-  number(3).copy_(make_tensor(state.steps));
-  number(4).copy_(scaler_.scale(ones({}, {.device = loss.device()})));
+  const auto note = [&](Figure figure, const Tensor& value) {
+    slice(figures, 0, figure, figure + 1).copy_(value);
+  };
+  note(step_figure, make_tensor(optimizer_->state()->steps));
+  note(scale_figure, scaler_.scale(ones({}, {.device = loss.device()})));
   const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
   scaler_.update();
+  note(loss_figure, loss);
+  note(grad_norm_figure, grad_norm);
+  note(skipped_figure, skipped);
+}
 
-  number(0).copy_(loss);
-  number(1).copy_(grad_norm);
-  number(2).copy_(skipped);
-  if (is_dry_run()) return {};
-  const std::vector<float> values = numbers.to_vector<float>();
-  const double lr =
-      state.groups[0].lr * schedule_factor(state.schedule, static_cast<std::int64_t>(values[3]));
-  return {values[0], values[1], values[2] != 0, lr, values[4]};
+void Trainer::queue_step(const std::vector<Batch>& micro_batches, const Tensor& figures) {
+  try {
+    update(accumulate_gradients(micro_batches), figures);
+  } catch (...) {
+    optimizer_->zero_grad();  // Or they would leak into the next step.
+    throw;
+  }
+  optimizer_->zero_grad();
+}
+
+StepReport Trainer::read_report(const Tensor& figures) const {
+  const std::vector<float> values = figures.to_vector<float>();
+  const optim::OptimizerState& state = *optimizer_->state();
+  const double factor = schedule_factor(state.schedule, static_cast<std::int64_t>(values[step_figure]));
+  return {values[loss_figure], values[grad_norm_figure], values[skipped_figure] != 0,
+          state.groups[0].lr * factor, values[scale_figure]};
 }
 
 StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
   check(!micro_batches.empty(), "Trainer::step: expected at least one micro-batch");
   const Timer timer("step");
   const auto start = std::chrono::steady_clock::now();
-  StepReport report;
-  try {
-    report = update(accumulate_gradients(micro_batches));
-  } catch (...) {
-    optimizer_->zero_grad();  // Or they would leak into the next step.
-    throw;
-  }
-  optimizer_->zero_grad();
-  if (is_dry_run()) return report;
+  const bool as_graph = graphed_ && graphed_->can_take(micro_batches);
+  // Allocated first, so that a step that runs out of memory is a step that changed nothing.
+  const Tensor figures =
+      as_graph ? graphed_->figures : empty({figure_count}, {.device = optimizer_->state()->device()});
+  if (as_graph)
+    graphed_->run(*this, micro_batches);
+  else
+    queue_step(micro_batches, figures);
+  if (is_dry_run()) return {};
+  StepReport report = read_report(figures);
   const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
   for (const Batch& batch : micro_batches)
     report.tokens_per_s +=
         static_cast<double>(batch.inputs.defined() ? batch.inputs.numel() : 0) / took.count();
+  if (parallel_) report.tokens_per_s *= options_.group->place().size;
   ++steps_;
   batches_ += std::ssize(micro_batches);
   if (tracking::run_exists()) track(report);

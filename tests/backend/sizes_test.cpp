@@ -77,6 +77,54 @@ TEST_P(Sizes, MatmulInEveryLayout) {
   }
 }
 
+TEST_P(Sizes, MatmulOfSeveralUnevenTiles) {
+  const Formula product = [](const Tensors& x) { return matmul(x[0], x[1]); };
+  const Formula layer = [](const Tensors& x) { return linear(x[0], x[1], x[2]); };
+  for (const DType dtype : real_types) {
+    expect_same(layer, layer, {{333, 131}, {271, 131}, {271}}, dtype, device());
+    expect_same(product, product, {{3, 65, 129}, {3, 129, 67}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, AddLinear) {
+  const Formula fused = [](const Tensors& x) { return add_linear(transpose(x[0], 0, 1), x[1], x[2], x[3]); };
+  const Formula dense = [](const Tensors& x) { return add_linear(x[0], x[1], x[2], x[3]); };
+  const Formula plain = [](const Tensors& x) { return x[0] + matmul(x[1], transpose(x[2], 0, 1)) + x[3]; };
+  const Formula turned = [&](const Tensors& x) { return plain({transpose(x[0], 0, 1), x[1], x[2], x[3]}); };
+  for (const DType dtype : real_types) {
+    expect_same(dense, plain, {{37, 24}, {37, 21}, {24, 21}, {24}}, dtype, device());
+    expect_same(dense, plain, {{24}, {37, 21}, {24, 21}, {24}}, dtype, device());
+    expect_same(fused, turned, {{19, 37}, {37, 21}, {19, 21}, {19}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, AddLinearDoesNotRoundTheProduct) {
+  const Autocast autocast(DType::bf16);
+  const Tensor sum = add_linear(full({1, 1}, 0.5, on()), reshape(data({256, 1}), {1, 2}), ones({1, 2}, on()));
+  EXPECT_EQ(sum.dtype(), DType::f32);
+  EXPECT_THAT(values_of(sum), ElementsAre(257.5));
+}
+
+TEST_P(Sizes, AHeadWhoseVocabularyIsNotAligned) {
+  const Tensor targets = (rand({11}) * 523).to(DType::i64);
+  Tensors exact;
+  Tensors inputs;
+  for (const Shape& shape : {Shape{11, 16}, {523, 16}, {523}}) {
+    const Tensor values = (randn(shape) / 2).to(DType::f16);
+    exact.push_back(values.to(DType::f64).set_requires_grad());
+    inputs.push_back(values.to(DType::f32).to(device()).set_requires_grad());
+  }
+  const Tensor expected = cross_entropy(linear(exact[0], exact[1], exact[2]), targets);
+  expected.backward();
+  const Autocast autocast(DType::f16);
+  const Tensor loss =
+      linear_cross_entropy(inputs[0], inputs[1], targets.to(device()), {.bias = inputs[2], .chunk_rows = 4});
+  loss.backward();
+  EXPECT_TRUE(close_to(loss, expected, tolerance_of(DType::f16)));
+  for (int i = 0; i < 3; ++i)
+    EXPECT_TRUE(close_to(inputs[i].grad(), exact[i].grad(), tolerance_of(DType::f16))) << i;
+}
+
 TEST_P(Sizes, MatmulOfMoreMatricesThanOneCallTakes) {
   const Tensor a = randn({65540, 1, 1}, on());
   EXPECT_TRUE(close_to(matmul(a, a), a * a, tolerance_of(DType::f32)));
@@ -146,9 +194,34 @@ TEST_P(Sizes, LayerNorm) {
     const auto [sum, normalized] = add_layer_norm(x[0], x[1], x[2].shape(), x[2], x[3]);
     return normalized + sum;
   };
-  for (const Shape& shape : {Shape{531, 12}, {5, 771}}) {
+  for (const Shape& shape : {Shape{531, 12}, {5, 771}, {19, 776}, {3, 4104}}) {
     for (const DType dtype : real_types)
       expect_same(fused, plain, {shape, shape, {shape[1]}, {shape[1]}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, LayerNormAddsToTheGradientOfItsStream) {
+  const Formula block = [](const Tensors& x) {
+    const Tensor stream = x[0] + x[1];
+    const Tensor normalized = layer_norm(stream, x[2].shape(), x[2]);
+    return stream * 3 + normalized;
+  };
+  for (const Shape& shape : {Shape{21, 40}, {5, 33}}) {
+    const Tensors values{randn(shape), randn(shape, {DType::bf16}), randn({shape[1]})};
+    Tensors exact;
+    Tensors inputs;
+    for (const Tensor& value : values) {
+      exact.push_back(value.to(DType::f64).set_requires_grad());
+      inputs.push_back(value.clone().to(device()).set_requires_grad());
+    }
+    const Tensor seed = randn(shape);
+    block(inputs).backward(seed.to(device()));
+    // By hand, so that the two gradients of the stream are never fused.
+    const Tensor stream = (exact[0] + exact[1]).detach().set_requires_grad();
+    layer_norm(stream, {shape[1]}, exact[2]).backward(seed);
+    EXPECT_TRUE(close_to(inputs[0].grad(), stream.grad() + seed * 3, tolerance_of(DType::f32)));
+    EXPECT_TRUE(same_bits({inputs[1].grad()}, {inputs[0].grad().to(DType::bf16)}));
+    EXPECT_TRUE(close_to(inputs[2].grad(), exact[2].grad(), tolerance_of(DType::f32)));
   }
 }
 
@@ -180,6 +253,53 @@ TEST_P(Sizes, Attention) {
                   [&](const Tensors& x) { return plain_attention(x, causal ? past : scattered); }, shapes,
                   real_types[turn++ % 3], device());
     }
+  }
+}
+
+TEST_P(Sizes, AttentionInTheSizesOfTensorCores) {
+  // Heads, queries, keys, size.
+  int turn = 0;
+  for (const Shape& size : {Shape{2, 1, 1, 64},
+                            {1, 197, 197, 64},
+                            {1, 37, 150, 64},
+                            {2, 131, 45, 32},
+                            {1, 128, 128, 32},
+                            {1, 71, 99, 128},
+                            {67, 3, 5, 32}}) {
+    const std::vector<Shape> shapes{
+        {size[0], size[1], size[3]}, {size[0], size[2], size[3]}, {size[0], size[2], size[3]}};
+    const Tensor past = unsqueeze(arange(size[1]), 1) >= arange(size[2]);
+    const Tensor scattered = maximum(rand({size[0], size[1], size[2]}) < 0.7, arange(size[2]) == 0);
+    const std::array<std::pair<AttentionOptions, Tensor>, 4> cases{
+        {{{}, full({}, true)},
+         {{.is_causal = true}, past},
+         {{.attn_mask = scattered.to(device())}, scattered},
+         {{.attn_mask = where(scattered, 0.0, -inf).to(device()), .is_causal = true}, scattered & past}}};
+    for (const auto& entry : cases) {
+      // With one key the scores' gradient is 0, beside which any rounding is large.
+      const auto with_inputs = [&](const Tensor& out, const Tensors& x) {
+        return size[2] > 1 ? out : out + x[0] + x[1];
+      };
+      expect_same(
+          [&](const Tensors& x) {
+            return with_inputs(scaled_dot_product_attention(x[0], x[1], x[2], entry.first), x);
+          },
+          [&](const Tensors& x) { return with_inputs(plain_attention(x, entry.second), x); }, shapes,
+          turn++ % 2 == 0 ? DType::f16 : DType::bf16, device());
+    }
+    ++turn;
+  }
+}
+
+TEST_P(Sizes, AttentionOnTensorCoresOverOddViewsAndWithDropout) {
+  const Formula formula = [](const Tensors& x) {
+    const std::int64_t size = x[1].size(-1);
+    return scaled_dot_product_attention(slice(x[0], 2, 1, size + 1), x[1], transpose(x[2], 1, 2),
+                                        {.dropout_p = 0.3, .is_causal = size != 32, .scale = -0.1});
+  };
+  for (const std::int64_t size : {32, 64, 128}) {
+    expect_same(formula, formula, {{2, 75, size + 3}, {1, 70, size}, {2, size, 70}},
+                size == 64 ? DType::bf16 : DType::f16, device());
   }
 }
 

@@ -33,6 +33,26 @@ TEST_P(Numerics, AHugeFiniteMaskKeepsTheGradientNormalised) {
   EXPECT_THAT(values_of(value.grad()), Each(1));
 }
 
+TEST_P(Numerics, N2_TheSameWithHeadsThatTensorCoresTake) {
+  const Tensor query = full({4, 64}, 2.5, trainable(DType::f16));
+  const Tensor key = full({4, 64}, -1.0, trainable(DType::f16));
+  const Tensor positions = arange(4, {.device = device()});
+  const Tensor value =
+      (unsqueeze(positions, 1) == arange(64, {.device = device()})).to(DType::f16).set_requires_grad();
+  const Tensor weights =
+      scaled_dot_product_attention(query, key, value, {.attn_mask = positions >= 1, .is_causal = true});
+  const auto third = FloatNear(1.0f / 3, 1e-3f);
+  EXPECT_THAT(values_of(slice(weights, 1, 0, 4)),
+              ElementsAre(0, 0, 0, 0, 0, 1, 0, 0, 0, 0.5, 0.5, 0, 0, third, third, third));
+  weights.backward(randn({4, 64}, on()));
+  for (const Tensor& input : {query, key, value}) EXPECT_TRUE(all_finite(input.grad()));
+
+  value.set_grad({});
+  const Tensor lowest = full({1}, std::numeric_limits<float>::lowest(), on());
+  sum(scaled_dot_product_attention(query, key, value, {.attn_mask = lowest})).backward();
+  EXPECT_THAT(values_of(value.grad()), Each(1));
+}
+
 TEST_P(Numerics, N3_LayerNormOfAwkwardRows) {
   Floats alternating(768, 300);
   for (std::size_t i = 1; i < alternating.size(); i += 2) alternating[i] = -300;

@@ -5,6 +5,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "support/resources.h"
+
 namespace halftape {
 namespace {
 
@@ -13,7 +15,7 @@ using nlohmann::json;
 json field(const std::string& name, const std::string& key) {
   static const auto records = [] {
     std::map<std::string, json> all;
-    std::ifstream file(HALFTAPE_SOURCE_DIR "/tests/reference/pytorch.jsonl");
+    std::ifstream file(source_dir() / "tests/reference/pytorch.jsonl");
     for (std::string line; std::getline(file, line);) {
       const json record = json::parse(line);
       all[record.at("name")] = record;

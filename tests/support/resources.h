@@ -62,7 +62,13 @@ class ScriptedMemory {
   std::shared_ptr<Script> script_ = std::make_shared<Script>();
 };
 
-inline const std::filesystem::path fixtures = HALFTAPE_SOURCE_DIR "/tests/fixtures";
+/// The variable is for tests that have been copied to another machine.
+inline std::filesystem::path source_dir() {
+  const char* moved_to = std::getenv("HALFTAPE_SOURCE_DIR");
+  return moved_to != nullptr ? moved_to : HALFTAPE_SOURCE_DIR;
+}
+
+inline const std::filesystem::path fixtures = source_dir() / "tests/fixtures";
 
 inline std::string contents_of(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);

@@ -21,6 +21,8 @@ class Linear : public Module {
   explicit Linear(const Tensor& weight, const Tensor& bias = {});
 
   Tensor forward(const Tensor& x) override;
+  /// `residual + (*this)(x)`, as `add_linear` does it.
+  Tensor add_to(const Tensor& residual, const Tensor& x);
   const Tensor& weight() const { return weight_; }
   const Tensor& bias() const { return bias_; }
 

@@ -78,7 +78,7 @@ class TransformerEncoderLayer : public Module {
  private:
   Tensor encode(const Tensor& x, const AttentionMasks& masks);
   Tensor attention(const Tensor& x, const AttentionMasks& masks);
-  Tensor feed_forward(const Tensor& x);
+  Tensor add_feed_forward(const Tensor& stream, const Tensor& x);
 
   TransformerEncoderLayerOptions options_;
   std::shared_ptr<MultiheadAttention> self_attn_;

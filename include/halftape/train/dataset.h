@@ -27,6 +27,9 @@ struct BatchOptions {
   Device device = {};
   /// When given, a token that is not below it is an error.
   std::optional<std::int64_t> vocab = {};
+  /// The batch is this rank's share of one that has `ranks` times as many rows.
+  int rank = 0;
+  int ranks = 1;
 };
 
 /// A sequence of tokens from which to cut batches for next-token prediction.

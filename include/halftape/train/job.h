@@ -32,6 +32,9 @@ struct JobOptions {
   bool overwrite = false;
   /// What to train on when the config names no data.
   std::string default_text = {};
+  /// For a data-parallel job, in which every rank makes the same calls. `batch` is then each rank's share,
+  /// `auto` and `cuda` mean its local GPU, and only rank 0 saves.
+  std::shared_ptr<dist::Group> group = nullptr;
 };
 
 /// The whole config, with its interpolations unresolved. An unknown key is an error.
@@ -60,7 +63,8 @@ class Job {
   Job& operator=(Job&& other) noexcept;
   ~Job();
 
-  /// Takes the remaining steps, or those until `keep_going` returns false, then saves if there is an `out`.
+  /// Takes the remaining steps, or those until `keep_going` returns false on any rank, then saves if there is
+  /// an `out`.
   JobReport run(const std::function<bool(const StepReport&)>& keep_going = {});
 
   /// Resolved.

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <halftape/dist/data_parallel.h>
 #include <halftape/loss_scaler.h>
 #include <halftape/ops.h>
 #include <halftape/optim.h>
+#include <halftape/step_graph.h>
 #include <halftape/train/dataset.h>
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -21,6 +24,11 @@ struct TrainerOptions {
   std::int64_t ignore_index = default_ignore_index;
   /// A step whose gradients are not finite is skipped. After this many in a row, `step` throws.
   int max_skipped_in_a_row = 50;
+  /// On a GPU, runs the steps as a `StepGraph`, so the loss function must queue the same work each time. A
+  /// `Job` turns it on.
+  bool cuda_graph = false;
+  /// Makes each step one update over every rank's micro-batches, from rank 0's weights. It uses no graph.
+  std::shared_ptr<dist::Group> group = nullptr;
 };
 
 struct StepReport {
@@ -30,7 +38,7 @@ struct StepReport {
   /// The first group's rate, and the loss scale, that the step used.
   double lr = 0;
   float loss_scale = 1;
-  /// Of the inputs' elements, over the wall time of the step.
+  /// Of the inputs' elements, over the wall time of the step, as if every rank had as many.
   double tokens_per_s = 0;
 };
 
@@ -48,7 +56,8 @@ class Trainer {
   /// Its phases are under `Timer`s, and an active `tracking::Run` gets its figures. In a dry run it
   /// counts nothing, and its report is empty.
   StepReport step(const std::vector<Batch>& micro_batches);
-  /// The mean loss over every target that counts, with no tape. Put the model in evaluation mode first.
+  /// The mean loss over every target that counts, with no tape and on this rank alone. Put the model in
+  /// evaluation mode first.
   double evaluate(const std::vector<Batch>& batches) const;
 
   /// The optimiser's and the scaler's state, the counts below and this thread's random position.
@@ -63,10 +72,16 @@ class Trainer {
   /// The micro-batches in those steps: the position in the data.
   std::int64_t batches() const { return batches_; }
   std::int64_t skipped_steps() const { return skipped_steps_; }
+  /// All zeros unless `cuda_graph` is in effect.
+  StepGraphStats graph_stats() const;
 
  private:
+  struct Graphed;
+
   Tensor accumulate_gradients(const std::vector<Batch>& micro_batches);
-  StepReport update(const Tensor& loss);
+  void update(const Tensor& loss, const Tensor& figures);
+  void queue_step(const std::vector<Batch>& micro_batches, const Tensor& figures);
+  StepReport read_report(const Tensor& figures) const;
   void track(const StepReport& report) const;
   void check_progress(const StepReport& report);
 
@@ -75,6 +90,8 @@ class Trainer {
   TrainerOptions options_;
   DType precision_;
   LossScaler scaler_;
+  std::shared_ptr<Graphed> graphed_;
+  std::optional<dist::DataParallel> parallel_;
 
   std::int64_t steps_ = 0;
   std::int64_t batches_ = 0;

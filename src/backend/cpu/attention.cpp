@@ -89,7 +89,7 @@ class QueryBand {
                   .m = keys,
                   .n = width,
                   .k = rows,
-                  .accumulate = true},
+                  .addend = dense(sums, width)},
                  scratch_);
   }
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/convert.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/onednn.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/tile_product.h"
 
@@ -50,6 +51,10 @@ Tiling choose_tiling(const GemmJob& job) {
 }  // namespace
 
 void run(const GemmJob& job) {
+  if (job.row_sums) run(job.summing_rows());
+  if constexpr (HALFTAPE_ONEDNN != 0) {
+    if (suits_onednn(job) && multiply_with_onednn(job)) return;
+  }
   const Tiling tiling = choose_tiling(job);
   const std::int64_t cost = tiling.rows * tiling.columns * job.k / products_per_element;
   const std::int64_t scratch_size = tile_product_scratch(tiling.rows, tiling.columns, job.k);

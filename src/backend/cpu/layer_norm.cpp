@@ -38,17 +38,18 @@ void backward_group(const LayerNormGradJob& job, std::int64_t group, T* scratch)
   Row<T> normalized(scratch, width);
   Row<T> grad(scratch + width, width);
   T* spare = scratch + 2 * width;
-  const auto partial = [&](Buffer partials) { return Row<T>(partials.as<T>() + group * width, width); };
-  if (job.weight_partials) partial(job.weight_partials).setZero();
-  if (job.bias_partials) partial(job.bias_partials).setZero();
+  T* partials = job.partials ? job.partials.as<T>() + 2 * group * width : nullptr;
+  if (partials != nullptr) std::fill_n(partials, 2 * width, T(0));
 
   const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
   for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
     const T inverse_std = job.statistics.as<T>()[2 * row + 1];
     normalized = (view_row(job.x, row, width, spare) - job.statistics.as<T>()[2 * row]) * inverse_std;
     load(job.grad + row * width, width, grad.data());
-    if (job.weight_partials) partial(job.weight_partials) += grad * normalized;
-    if (job.bias_partials) partial(job.bias_partials) += grad;
+    if (partials != nullptr) {
+      Row<T>(partials, width) += grad * normalized;
+      Row<T>(partials + width, width) += grad;
+    }
     if (!job.grad_x) continue;
 
     if (job.weight) grad *= view_row(job.weight, 0, width, spare);
@@ -59,6 +60,19 @@ void backward_group(const LayerNormGradJob& job, std::int64_t group, T* scratch)
     store_row(grad, job.grad_x, row);
     if (job.grad_x_copy) store_row(grad, job.grad_x_copy, row);
   }
+}
+
+/// `which` is 0 for the weight and 1 for the bias.
+template <class T>
+void sum_partials(const LayerNormGradJob& job, std::int64_t which, double* scratch) {
+  const Buffer out = which == 0 ? job.grad_weight : job.grad_bias;
+  if (!out) return;
+  Row<double> total(scratch, job.width);
+  total.setZero();
+  for (std::int64_t group = 0; group < job.groups; ++group)
+    total += ConstRow<T>(job.partials.as<T>() + (2 * group + which) * job.width, job.width)
+                 .template cast<double>();
+  store_row(total, out, 0);
 }
 
 }  // namespace
@@ -75,6 +89,9 @@ void run(const LayerNormGradJob& job) {
     parallel_for_with_scratch<T>(
         job.groups, job.rows_per_group * job.width, 3 * job.width,
         [&](std::int64_t group, T* scratch) { backward_group(job, group, scratch); });
+    parallel_for_with_scratch<double>(
+        2, job.groups * job.width, job.width,
+        [&](std::int64_t which, double* scratch) { sum_partials<T>(job, which, scratch); });
   });
 }
 

@@ -18,7 +18,7 @@ inline int threads_for(std::int64_t tasks, std::int64_t cost) {
   return static_cast<int>(std::min({worthwhile, static_cast<double>(tasks), 1.0 * omp_get_max_threads()}));
 }
 
-/// Calls `body(task, thread)` for each task, giving each thread one run of them. `body` must not throw.
+/// Calls `body(task, thread)` for each task. `body` must not throw.
 /// A dry run skips it, so a job that touches data anywhere else must check for one itself.
 template <class Body>
 void parallel_for_on(int threads, std::int64_t tasks, const Body& body) {
@@ -27,7 +27,9 @@ void parallel_for_on(int threads, std::int64_t tasks, const Body& body) {
     for (std::int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-#pragma omp parallel for num_threads(threads) schedule(static)
+// Shares are small enough that a thread which the system delays does not hold up the rest.
+  const std::int64_t share = ceil_div(tasks, 8 * std::int64_t{threads});
+#pragma omp parallel for num_threads(threads) schedule(dynamic, share)
   for (std::int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
 }
 

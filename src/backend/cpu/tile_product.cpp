@@ -141,20 +141,6 @@ void multiply_band(Band<T> a, std::int64_t rows, const T* packed, std::int64_t d
   }
 }
 
-/// Adds the bias or what `out` held, and rounds once.
-template <class T>
-void store_band(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
-                std::int64_t sums_stride) {
-  alignas(64) std::array<T, tile_columns> scratch;
-  const T* addend = job.bias ? view(job.bias, job.n, scratch.data()) : nullptr;
-  for (std::int64_t i = 0; i < rows; ++i, sums += sums_stride) {
-    const Buffer out = job.out.at(first_row + i, 0).buffer;
-    if (job.accumulate) addend = view(out, job.n, scratch.data());
-    if (addend != nullptr) std::transform(sums, sums + job.n, addend, sums, std::plus<>());
-    store(sums, job.n, out);
-  }
-}
-
 struct ScratchLayout {
   ScratchLayout(std::int64_t m, std::int64_t n, std::int64_t k)
       : columns(round_up(std::min(n, tile_columns), register_packets * max_lanes)),
@@ -184,12 +170,27 @@ void multiply_tile(const GemmJob& job, T* scratch) {
       T* sums = scratch + layout.sums + (passes > 1 ? i * padded_columns : 0);
       const Band<T> band = stage_band(job.a.at(i, k), rows, depth, scratch + layout.band);
       multiply_band(band, rows, scratch, depth, padded_columns, sums, k > 0);
-      if (k + depth == job.k) store_band(job, i, rows, sums, padded_columns);
+      if (k + depth == job.k) finish_rows(job, i, rows, sums, padded_columns);
     }
   }
 }
 
 }  // namespace
+
+template <class T>
+void finish_rows(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
+                 std::int64_t sums_stride) {
+  alignas(64) std::array<std::array<T, tile_columns>, 2> scratch;
+  const auto add = [&](const T* term) { std::transform(sums, sums + job.n, term, sums, std::plus<>()); };
+  const T* bias = job.bias ? view(job.bias, job.n, scratch[0].data()) : nullptr;
+  for (std::int64_t i = first_row; i < first_row + rows; ++i, sums += sums_stride) {
+    if (bias != nullptr) add(bias);
+    if (job.addend.buffer) add(view(job.addend.at(i, 0).buffer, job.n, scratch[1].data()));
+    store(sums, job.n, job.out.at(i, 0).buffer);
+  }
+}
+
+template void finish_rows(const GemmJob&, std::int64_t, std::int64_t, float*, std::int64_t);
 
 std::int64_t tile_product_scratch(std::int64_t m, std::int64_t n, std::int64_t k) {
   return ScratchLayout(m, n, k).size;

@@ -18,4 +18,9 @@ std::int64_t tile_product_scratch(std::int64_t m, std::int64_t n, std::int64_t k
 template <class T>
 void tile_product(const GemmJob& job, T* scratch);
 
+/// Ends some rows of a product of at most `tile_columns`: adds the bias and the addend, and rounds once.
+template <class T>
+void finish_rows(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
+                 std::int64_t sums_stride);
+
 }  // namespace halftape::cpu

@@ -22,6 +22,8 @@ void run(Device device, const Job& job, void* /*workspace*/) {
 void run(Device device, const GemmJob& job, void* workspace);
 void run(Device device, const ReduceJob& job, void* workspace);
 void run(Device device, const EmbeddingGradJob& job, void* workspace);
-void run(Device device, const AttentionGradJob& job, void* workspace);
+void run(Device device, RandomJob job, void* workspace);
+void run(Device device, AttentionJob job, void* workspace);
+void run(Device device, AttentionGradJob job, void* workspace);
 
 }  // namespace halftape::cuda

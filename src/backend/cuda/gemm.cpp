@@ -8,6 +8,7 @@
 
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/lt_product.h"
+#include "core/capture.h"
 #include "core/check.h"
 #include "core/cuda_check.h"
 
@@ -41,14 +42,15 @@ class ChoiceCache {
 
 /// Runs each candidate into the product's own output, so timing takes no memory beyond the workspace.
 Choice fastest(const LtProduct& product, void* workspace, const Stream& stream) {
+  interrupt_capture("times a matmul");
   gpu::Event start(cudaEventDefault);
   gpu::Event stop(cudaEventDefault);
   Choice best;
   float best_ms = std::numeric_limits<float>::infinity();
   for (const cublasLtMatmulAlgo_t& algorithm : product.candidates(candidates_to_time)) {
-    product.submit(algorithm, false, workspace, stream);  // The first run loads the kernel.
+    product.submit(algorithm, workspace, stream);  // The first run loads the kernel.
     start.record(stream);
-    for (int i = 0; i < timed_runs; ++i) product.submit(algorithm, false, workspace, stream);
+    for (int i = 0; i < timed_runs; ++i) product.submit(algorithm, workspace, stream);
     stop.record(stream);
     float ms = 0;
     gpu::check_cuda(cudaEventSynchronize(stop.get()), "timing a matmul");
@@ -58,52 +60,57 @@ Choice fastest(const LtProduct& product, void* workspace, const Stream& stream) 
   return best;
 }
 
-Choice choose(const LtProduct& product, bool may_overwrite_output, void* workspace, const Stream& stream) {
+Choice choose(const LtProduct& product, void* workspace, const Stream& stream) {
   static ChoiceCache timed;
   static ChoiceCache guessed;
   if (matmul_autotune()) {
     if (const auto known = timed.find(product.key())) return *known;
-    if (may_overwrite_output) return timed.remember(product.key(), fastest(product, workspace, stream));
+    if (product.can_repeat()) return timed.remember(product.key(), fastest(product, workspace, stream));
   }
   if (const auto known = guessed.find(product.key())) return *known;
   const auto first = product.candidates(1);
   return guessed.remember(product.key(), first.empty() ? Choice() : first[0]);
 }
 
-/// With no epilogue the bias goes into the output first and the product adds to it, which still rounds once.
-void spread_bias(Device device, const GemmJob& job) {
-  MapJob copy{fn::Identity{}, DType::f32, {}};
-  copy.layout.rank = 3;
-  copy.layout.sizes = {job.n, job.m, job.batch};
-  copy.layout.rows = job.m * job.batch;
-  copy.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
-  copy.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
-  run(device, copy, nullptr);
+/// Whether cuBLASLt had an algorithm for it.
+bool try_multiply(Device device, const GemmJob& job, void* workspace) {
+  const Stream stream = current_stream(device);
+  const LtProduct product(device, job, allow_tf32() && job.a.buffer.dtype == DType::f32);
+  const Choice algorithm = choose(product, workspace, stream);
+  if (algorithm) product.submit(*algorithm, workspace, stream);
+  return algorithm.has_value();
 }
 
-void multiply(Device device, const GemmJob& job, void* workspace) {
-  const Stream stream = current_stream(device);
-  const bool tf32 = allow_tf32() && job.a.buffer.dtype == DType::f32;
-  if (job.bias && reinterpret_cast<std::uintptr_t>(job.bias.data) % 16 == 0) {
-    const LtProduct fused(device, job, tf32);
-    if (const Choice algorithm = choose(fused, true, workspace, stream)) {
-      return fused.submit(*algorithm, false, workspace, stream);
-    }
-  }
-  GemmJob unbiased = job;
-  unbiased.bias = {};
-  const LtProduct product(device, unbiased, tf32);
-  const Choice algorithm = choose(product, !job.accumulate, workspace, stream);
-  check(algorithm.has_value(), "matmul: cuBLASLt has no algorithm for ", Shape{job.m, job.k}, " times ",
-        Shape{job.k, job.n}, " in ", job.a.buffer.dtype);
+/// With no epilogue the bias goes into the output first, and the product adds to it.
+void spread_bias(Device device, GemmJob& job) {
+  MapJob sum{fn::Add{}, DType::f32, {}};
+  sum.layout.rank = 3;
+  sum.layout.sizes = {job.n, job.m, job.batch};
+  sum.layout.rows = job.m * job.batch;
+  sum.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
+  sum.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
+  if (job.addend.buffer) sum.layout.inputs[1] = {job.addend.buffer, {}, sum.layout.out.strides};
+  run(device, sum, nullptr);
+  job.bias = {};
+  job.addend = job.out;
+}
+
+void multiply(Device device, GemmJob job, void* workspace) {
+  const Buffer vector = job.bias ? job.bias : job.row_sums;
+  const bool aligned = reinterpret_cast<std::uintptr_t>(vector.data) % 16 == 0;
+  if (vector && aligned && try_multiply(device, job, workspace)) return;
   if (job.bias) spread_bias(device, job);
-  product.submit(*algorithm, job.accumulate || job.bias, workspace, stream);
+  if (job.row_sums) run(device, job.summing_rows(), workspace);
+  job.row_sums = {};
+  check(try_multiply(device, job, workspace), "matmul: cuBLASLt has no algorithm for ", Shape{job.m, job.k},
+        " times ", Shape{job.k, job.n}, " in ", job.a.buffer.dtype);
 }
 
 }  // namespace
 
 void run(Device device, const GemmJob& job, void* workspace) {
   const gpu::CurrentDevice current(device);
+  if (job.batch <= max_lt_batch) return multiply(device, job, workspace);
   for (std::int64_t first = 0; first < job.batch; first += max_lt_batch) {
     GemmJob part = job.block(0, job.m, 0, job.n, first);
     part.batch = std::min(max_lt_batch, job.batch - first);

@@ -47,6 +47,10 @@ std::uint32_t alignment(const Matrix& matrix) {
   return static_cast<std::uint32_t>(std::gcd(bits, std::uintptr_t{256}));
 }
 
+std::uint32_t addend_alignment(const GemmJob& job) {
+  return alignment(job.addend.buffer ? job.addend : job.out);
+}
+
 LtProduct::Key::value_type key_of(const Matrix& matrix) {
   return {static_cast<std::int64_t>(matrix.buffer.dtype), matrix.row_stride, matrix.column_stride,
           matrix.batch_stride, alignment(matrix)};
@@ -57,7 +61,7 @@ LtProduct::Key::value_type key_of(const Matrix& matrix) {
 LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
     : job_(job),
       handle_(handle_for(device)),
-      key_{{{device.index(), job.bias ? 1 : 0, tf32 ? 1 : 0},
+      key_{{{device.index(), job.bias ? 1 : 0, job.row_sums ? 1 : 0, tf32 ? 1 : 0, addend_alignment(job)},
             {job.m, job.n, job.k, job.batch},
             key_of(job.a),
             key_of(job.b),
@@ -75,9 +79,11 @@ LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
   };
   set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(job.b));
   set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(job.a));
-  if (job.bias) {
-    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, job.bias.data);
+  if (job.bias || job.row_sums) {
+    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        job.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB);
+    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+        (job.bias ? job.bias : job.row_sums).data);
   }
 }
 
@@ -109,7 +115,7 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(job_.b));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(job_.a));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(job_.out));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(job_));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(job_.out));
 
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
@@ -124,13 +130,13 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
   return algorithms;
 }
 
-void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, bool accumulate, void* workspace,
-                       const Stream& stream) const {
+void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const {
   const float alpha = 1;
-  const float beta = accumulate ? 1 : 0;
+  const float beta = job_.addend.buffer ? 1 : 0;
   void* out = job_.out.buffer.data;
+  const void* addend = job_.addend.buffer ? job_.addend.buffer.data : out;
   check_cublas(lt().matmul(handle_, operation_.get(), &alpha, job_.b.buffer.data, left_.get(),
-                           job_.a.buffer.data, right_.get(), &beta, out, out_.get(), out, out_.get(),
+                           job_.a.buffer.data, right_.get(), &beta, addend, out_.get(), out, out_.get(),
                            &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
                "a matmul");
 }

@@ -24,10 +24,11 @@ class LtProduct {
   LtProduct(Device device, const GemmJob& job, bool tf32);
 
   const Key& key() const { return key_; }
+  /// Whether running it twice gives what running it once does.
+  bool can_repeat() const { return job_.addend.buffer.data != job_.out.buffer.data; }
   /// The best guesses first; none if cuBLASLt cannot do it.
   std::vector<cublasLtMatmulAlgo_t> candidates(int most) const;
-  void submit(const cublasLtMatmulAlgo_t& algorithm, bool accumulate, void* workspace,
-              const Stream& stream) const;
+  void submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const;
 
  private:
   template <class Handle>

@@ -44,14 +44,23 @@ struct DropoutDraw {
   RandomState random;
   float p = 0;
   double keep_scale = 1;
+  /// In a CUDA graph, on the device: how far the random state has moved since the graph was captured.
+  const RandomState* moved = nullptr;
 
   static DropoutDraw make(RandomState random, double p) {
     return {random, static_cast<float>(p), p < 1 ? 1 / (1 - p) : 0};
   }
 
+  HT_HOST_DEVICE RandomBits bits(std::uint64_t block) const {
+    if (moved == nullptr) return philox(random, block);
+    return philox({random.seed + moved->seed, random.position + moved->position}, block);
+  }
+
+  HT_HOST_DEVICE bool keeps(std::uint32_t word) const { return uniform(word) >= p; }
+
   template <class T>
-  HT_HOST_DEVICE T factor(std::uint32_t bits) const {
-    return uniform(bits) < p ? T(0) : static_cast<T>(keep_scale);
+  HT_HOST_DEVICE T factor(std::uint32_t word) const {
+    return keeps(word) ? static_cast<T>(keep_scale) : T(0);
   }
 };
 

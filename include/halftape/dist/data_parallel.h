@@ -1,0 +1,43 @@
+#pragma once
+
+#include <halftape/dist/group.h>
+#include <halftape/memory.h>
+#include <halftape/nn/module.h>
+
+#include <cstddef>
+#include <memory>
+
+#pragma GCC visibility push(default)
+namespace halftape::dist {
+
+struct DataParallelOptions {
+  /// Gradients travel together up to this size. A larger one goes alone, and is not copied.
+  std::size_t bucket_bytes = 25 * MiB;
+  /// The mean over the ranks, or else the sum.
+  bool average = true;
+};
+
+/// Keeps a model the same on every rank by combining their gradients. An overflow on one rank reaches them
+/// all in the sum, so their loss scalers and optimisers agree with no more said.
+class DataParallel {
+ public:
+  /// Broadcasts the parameters, which are FP32 or FP64 and on one device.
+  DataParallel(std::shared_ptr<Group> group, Tensors parameters, const DataParallelOptions& options = {});
+  /// Broadcasts the model's buffers too.
+  DataParallel(std::shared_ptr<Group> group, const nn::Module& model,
+               const DataParallelOptions& options = {});
+
+  /// `loss.backward()`, which also combines each bucket of gradients as soon as it is complete. Use it for
+  /// the last backward before a step, and the plain one for those that accumulate before it. A parameter is
+  /// left with no gradient only if no rank has one.
+  void backward(const Tensor& loss);
+
+ private:
+  std::shared_ptr<Group> group_;
+  Tensors parameters_;
+  DataParallelOptions options_;
+  bool out_of_step_ = false;
+};
+
+}  // namespace halftape::dist
+#pragma GCC visibility pop

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <halftape/dist/group.h>
+
+#include <memory>
+
+// From the library halftape::dist.
+
+#pragma GCC visibility push(default)
+namespace halftape::dist {
+
+struct MpiOptions {
+  /// How long to wait on the CPU for the other ranks before that is an error.
+  double timeout_seconds = 1800;
+};
+
+/// Whether a launcher such as `mpirun` started this process, by `OMPI_COMM_WORLD_SIZE` or `PMI_SIZE`.
+bool launched_by_mpi();
+
+/// Every rank of `MPI_COMM_WORLD`, over MPI for tensors on the CPU and NCCL for those on a GPU. It starts MPI
+/// unless the host program has, and then ends it with the group. If an exception ends the group, MPI is left
+/// running, so that the launcher stops the other ranks when this one exits.
+std::shared_ptr<Group> join_mpi(const MpiOptions& options = {});
+
+}  // namespace halftape::dist
+#pragma GCC visibility pop

@@ -1,0 +1,86 @@
+#include "kernels/flash_scores.cuh"
+
+// Attention's forward on tensor cores, after FlashAttention-2 (Dao, 2023).
+
+namespace halftape::kernels {
+namespace {
+
+using namespace flash;
+
+constexpr int key_rows = 64;
+
+template <class V>
+struct ForwardShared {
+  typename V::Owned query;
+  std::array<typename V::template KeysAndValues<key_rows>, 2> stages;
+};
+
+template <class V>
+__device__ __forceinline__ void attend(const AttentionJob& job, int head, int first) {
+  auto& shared = *reinterpret_cast<ForwardShared<V>*>(dynamic_shared());
+  constexpr int rows = V::Sums::lane_rows;
+  const auto queries = static_cast<int>(job.queries);
+  typename V::Sums out;
+  Pack<rows> peaks = make_pack<rows>([](int) { return -math::infinity<float>; });
+  Pack<rows> lane_totals{};
+
+  shared.query.fill(job.matrix(job.query, head), first, queries);
+  stream_keys<V, key_rows>(job, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+    const std::uint64_t kept = patch.draw();
+    auto weights = dots(shared.query, stage.key);
+    patch.score(weights);
+
+    // Online softmax: when a row's peak rises, what it has summed so far shrinks to match.
+    const Pack<rows> earlier = peaks;
+    weights.each(
+        [&](float score, int i) { peaks[weights.lane_row(i)] = fmaxf(peaks[weights.lane_row(i)], score); });
+    peaks = make_pack<rows>(
+        [&](int r) { return quad_reduce(peaks[r], [](float a, float b) { return fmaxf(a, b); }); });
+    const auto shifts = make_pack<rows>([&](int r) { return math::softmax_shift(peaks[r]); });
+    const auto shrink = make_pack<rows>([&](int r) { return ptx::exp2(earlier[r] - shifts[r]); });
+    lane_totals = make_pack<rows>([&](int r) { return lane_totals[r] * shrink[r]; });
+    out.each([&](float& sum, int i) { sum *= shrink[out.lane_row(i)]; });
+    weights.each([&](float& weight, int i) {
+      weight = ptx::exp2(weight - shifts[weights.lane_row(i)]);
+      lane_totals[weights.lane_row(i)] += weight;
+    });
+
+    patch.drop(weights, kept);
+    add_weighted(out, weights, stage.value);
+  });
+
+  const auto factors = make_pack<rows>([&](int r) {
+    const float total = quad_reduce(lane_totals[r], Sum{});
+    const float inverse_total = total == 0 ? 0 : 1 / total;
+    const int query = first + warp_in_block() * V::warp_rows + 8 * r + lane() / 4;
+    if (lane() % 4 == 0 && query < queries)
+      job.statistics.as<float2>()[head * job.queries + query] = {math::softmax_shift(peaks[r]),
+                                                                 inverse_total};
+    return inverse_total * static_cast<float>(job.dropout.keep_scale);
+  });
+  out.each([&](float& sum, int i) { sum *= factors[out.lane_row(i)]; });
+  shared.query.write(out, job.matrix(job.out, head), first, queries);
+}
+
+template <class V>
+__global__ void __launch_bounds__(threads) flash_attention(const __grid_constant__ AttentionJob job) {
+  if constexpr (ptx::has_ampere)
+    for_each_task<V::owned_rows>(job, [&](int head, int first) { attend<V>(job, head, first); });
+}
+
+}  // namespace
+
+bool has_flash_attention() {
+  cudaFuncAttributes attributes{};
+  const auto* any = reinterpret_cast<const void*>(flash_attention<Variant<__half, 64>>);
+  gpu::check_cuda(cudaFuncGetAttributes(&attributes, any), "attention");
+  return attributes.ptxVersion >= 80;
+}
+
+void launch_flash(const Queue& queue, const AttentionJob& job) {
+  with_variant(job, [&]<class V>(V) {
+    start("attention", flash_attention<V>, queue, V::grid(job, job.queries, sizeof(ForwardShared<V>)), job);
+  });
+}
+
+}  // namespace halftape::kernels

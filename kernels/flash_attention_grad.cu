@@ -1,0 +1,169 @@
+#include "kernels/flash_scores.cuh"
+
+// Attention's backward on tensor cores. With weights p and their gradients g, a score's gradient is
+// p (g - expected), where expected = sum(p g), which is also the output dotted with its gradient.
+// One kernel owns queries and another keys. That makes the scores twice, but needs no atomics.
+
+namespace halftape::kernels {
+namespace {
+
+using namespace flash;
+
+constexpr int streamed_rows = 32;
+
+template <class V>
+struct QueryGradientShared {
+  typename V::Owned query;
+  typename V::Owned grad_out;
+  std::array<typename V::template KeysAndValues<streamed_rows>, 2> stages;
+};
+
+/// A quad's share each of one query's `expected`.
+template <class V>
+__device__ __forceinline__ float lane_expected(const AttentionGradJob& job, int head, int query) {
+  using Chunk = Vector<typename V::Half, chunk>;
+  const auto* out = job.matrix(job.forward_out, head).at(query, 0).buffer.template as<const Chunk>();
+  const auto* grad = job.matrix(job.out, head).at(query, 0).buffer.template as<const Chunk>();
+  float sum = 0;
+#pragma unroll
+  for (int first = 0; first < V::size / chunk; first += 4) {
+    const Chunk a = out[first + lane() % 4];
+    const Chunk b = grad[first + lane() % 4];
+#pragma unroll
+    for (int i = 0; i < chunk; ++i) sum += convert<float>(a.elements[i]) * convert<float>(b.elements[i]);
+  }
+  return sum;
+}
+
+template <class V>
+__device__ __forceinline__ void query_gradient(const AttentionGradJob& job, float* all_expected, int head,
+                                               int first) {
+  auto& shared = *reinterpret_cast<QueryGradientShared<V>*>(dynamic_shared());
+  constexpr int rows = V::Sums::lane_rows;
+  const auto queries = static_cast<int>(job.queries);
+  const auto keep_scale = static_cast<float>(job.dropout.keep_scale);
+  shared.query.fill(job.matrix(job.query, head), first, queries);
+  shared.grad_out.fill(job.matrix(job.out, head), first, queries);
+
+  Pack<rows, float2> statistics{};
+  const auto expected = make_pack<rows>([&](int r) {
+    const int query = first + warp_in_block() * V::warp_rows + 8 * r + lane() / 4;
+    const float sum = quad_reduce(query < queries ? lane_expected<V>(job, head, query) : 0, Sum{});
+    if (query >= queries) return sum;
+    statistics[r] = job.statistics.as<float2>()[head * job.queries + query];
+    if (lane() % 4 == 0) all_expected[head * job.queries + query] = sum;
+    return sum;
+  });
+
+  typename V::Sums sums;
+  stream_keys<V, streamed_rows>(job, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+    const std::uint64_t kept = patch.draw();
+    auto scores = dots(shared.query, stage.key);
+    patch.score(scores);
+    auto grads = dots(shared.grad_out, stage.value);
+    patch.drop(grads, kept);
+    grads.each([&](float& grad, int i) {
+      const int r = grads.lane_row(i);
+      grad =
+          ptx::exp2(scores.values[i] - statistics[r].x) * statistics[r].y * (grad * keep_scale - expected[r]);
+    });
+    add_weighted(sums, grads, stage.key);
+  });
+  sums.each([&](float& sum, int) { sum *= static_cast<float>(job.scale); });
+  shared.query.write(sums, job.matrix(job.grad_query, head), first, queries);
+}
+
+template <class V>
+struct KeyGradientShared {
+  struct Stage {
+    Tile<typename V::Half, streamed_rows, V::size> query;
+    Tile<typename V::Half, streamed_rows, V::size> grad_out;
+    std::array<float2, streamed_rows> statistics;
+    std::array<float, streamed_rows> expected;
+  };
+
+  typename V::Owned key;
+  typename V::Owned value;
+  std::array<Stage, 2> stages;
+};
+
+template <class V>
+__device__ __forceinline__ void key_gradient(const AttentionGradJob& job, const float* all_expected, int head,
+                                             int first) {
+  auto& shared = *reinterpret_cast<KeyGradientShared<V>*>(dynamic_shared());
+  const auto queries = static_cast<int>(job.queries);
+  const auto keys = static_cast<int>(job.keys);
+  const auto keep_scale = static_cast<float>(job.dropout.keep_scale);
+  shared.key.fill(job.matrix(job.key, head), first, keys);
+  shared.value.fill(job.matrix(job.value, head), first, keys);
+
+  // Queries past the end get statistics of 0, and so weights of 0.
+  const Matrix query = job.matrix(job.query, head);
+  const Matrix grad_out = job.matrix(job.out, head);
+  const auto fill = [&](auto& stage, int from) {
+    stage.query.fill(query, from, queries);
+    stage.grad_out.fill(grad_out, from, queries);
+    if (warp_in_block() != 0) return;
+    const bool inside = from + lane() < queries;
+    const std::int64_t at = inside ? head * job.queries + from + lane() : 0;
+    ptx::copy_async<8>(&stage.statistics[lane()], job.statistics.as<float2>() + at, inside);
+    ptx::copy_async<4>(&stage.expected[lane()], all_expected + at, inside);
+  };
+
+  typename V::Sums grad_key;
+  typename V::Sums grad_value;
+  stream<streamed_rows>(shared.stages, job.causal ? first : 0, queries, fill,
+                        [&](const auto& stage, int from) {
+                          const Patch<V::warp_rows, streamed_rows, true> patch{
+                              job, head, from, first + warp_in_block() * V::warp_rows};
+                          if (patch.is_hidden()) return;
+                          const std::uint64_t kept = patch.draw();
+                          auto weights = dots(shared.key, stage.query);
+                          patch.score(weights);
+                          weights.each([&](float& weight, int i) {
+                            const float2 statistics = stage.statistics[patch.query(i)];
+                            weight = ptx::exp2(weight - statistics.x) * statistics.y;
+                          });
+                          auto grads = dots(shared.value, stage.grad_out);
+                          patch.drop(grads, kept);
+                          grads.each([&](float& grad, int i) {
+                            grad = weights.values[i] * (grad * keep_scale - stage.expected[patch.query(i)]);
+                          });
+                          patch.drop(weights, kept);
+                          add_weighted(grad_key, grads, stage.query);
+                          add_weighted(grad_value, weights, stage.grad_out);
+                        });
+  grad_key.each([&](float& sum, int) { sum *= static_cast<float>(job.scale); });
+  grad_value.each([&](float& sum, int) { sum *= keep_scale; });
+  shared.key.write(grad_key, job.matrix(job.grad_key, head), first, keys);
+  shared.value.write(grad_value, job.matrix(job.grad_value, head), first, keys);
+}
+
+template <class V>
+__global__ void __launch_bounds__(threads)
+    flash_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
+  if constexpr (ptx::has_ampere)
+    for_each_task<V::owned_rows>(job,
+                                 [&](int head, int first) { query_gradient<V>(job, expected, head, first); });
+}
+
+template <class V>
+__global__ void __launch_bounds__(threads)
+    flash_key_gradient(const __grid_constant__ AttentionGradJob job, const float* expected) {
+  if constexpr (ptx::has_ampere)
+    for_each_task<V::owned_rows, true>(
+        job, [&](int head, int first) { key_gradient<V>(job, expected, head, first); });
+}
+
+}  // namespace
+
+void launch_flash(const Queue& queue, const AttentionGradJob& job, float* expected) {
+  with_variant(job, [&]<class V>(V) {
+    start("attention's gradient", flash_query_gradient<V>, queue,
+          V::grid(job, job.queries, sizeof(QueryGradientShared<V>)), job, expected);
+    start("attention's gradient", flash_key_gradient<V>, queue,
+          V::grid(job, job.keys, sizeof(KeyGradientShared<V>)), job, expected);
+  });
+}
+
+}  // namespace halftape::kernels

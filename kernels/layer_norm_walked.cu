@@ -1,0 +1,143 @@
+#include "kernels/collective.cuh"
+#include "kernels/pack.cuh"
+
+// Layer norm for rows of any width and alignment. A warp takes a row and walks it several times, of which
+// only the first reaches DRAM.
+
+namespace halftape::kernels {
+namespace {
+
+/// Calls `body(column, elements left)` for each of this lane's packs.
+template <class Body>
+__device__ __forceinline__ void for_each_pack(std::int64_t width, const Body& body) {
+  for (std::int64_t column = 4 * lane(); column < width; column += 4 * warp_size)
+    body(column, width - column);
+}
+
+__device__ __forceinline__ Pack<4> load_or(Buffer optional, std::int64_t at, std::int64_t count,
+                                           float otherwise) {
+  return optional ? load<4>(optional, at, count) : Pack<4>{otherwise, otherwise, otherwise, otherwise};
+}
+
+__device__ __forceinline__ float row_mean(float lane_sum, std::int64_t width) {
+  return warp_reduce(lane_sum, Sum{}) / static_cast<float>(width);
+}
+
+struct Statistics {
+  float mean;
+  float inverse_std;
+
+  /// The padding comes out as 0.
+  __device__ __forceinline__ Pack<4> normalized(Buffer x, std::int64_t at, std::int64_t count) const {
+    const Pack<4> values = load<4>(x, at, count, mean);
+    return make_pack<4>([&](int i) { return (values[i] - mean) * inverse_std; });
+  }
+};
+
+__global__ void layer_norm_walked(const LayerNormJob job) {
+  // Backward will see the rounded sum, so that is what is normalised. A thread reads only what it wrote.
+  const Buffer source = job.residual ? job.sum : job.x;
+  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
+    const std::int64_t first = row * job.width;
+    float sum = 0;
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      if (job.residual) {
+        const Pack<4> x = load<4>(job.x, first + column, count);
+        const Pack<4> residual = load<4>(job.residual, first + column, count);
+        store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), job.sum, first + column, count);
+      }
+      sum += fold(load<4>(source, first + column, count), Sum{});
+    });
+
+    // Centring first keeps the variance of large values that lie close together.
+    Statistics statistics{row_mean(sum, job.width), 1};
+    float squares = 0;
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> centred = statistics.normalized(source, first + column, count);
+      squares += fold(make_pack<4>([&](int i) { return centred[i] * centred[i]; }), Sum{});
+    });
+    statistics.inverse_std = 1 / sqrtf(row_mean(squares, job.width) + static_cast<float>(job.eps));
+    if (lane() == 0) job.statistics.as<Statistics>()[row] = statistics;
+
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> normalized = statistics.normalized(source, first + column, count);
+      const Pack<4> weight = load_or(job.weight, column, count, 1);
+      const Pack<4> bias = load_or(job.bias, column, count, 0);
+      store(make_pack<4>([&](int i) { return normalized[i] * weight[i] + bias[i]; }), job.out, first + column,
+            count);
+    });
+  }
+}
+
+__global__ void layer_norm_input_gradient(const LayerNormGradJob job) {
+  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
+    const std::int64_t first = row * job.width;
+    const Statistics statistics = job.statistics.as<Statistics>()[row];
+    const auto weighted_grad = [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> grad = load<4>(job.grad, first + column, count);
+      const Pack<4> weight = load_or(job.weight, column, count, 1);
+      return make_pack<4>([&](int i) { return grad[i] * weight[i]; });
+    };
+
+    float mean = 0;
+    float projection = 0;
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> grad = weighted_grad(column, count);
+      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
+      mean += fold(grad, Sum{});
+      projection += fold(make_pack<4>([&](int i) { return grad[i] * normalized[i]; }), Sum{});
+    });
+    mean = row_mean(mean, job.width);
+    projection = row_mean(projection, job.width);
+
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> grad = weighted_grad(column, count);
+      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
+      const Pack<4> bypass = load_or(job.grad_of_sum, first + column, count, 0);
+      const Pack<4> result = make_pack<4>([&](int i) {
+        return (grad[i] - mean - normalized[i] * projection) * statistics.inverse_std + bypass[i];
+      });
+      store(result, job.grad_x, first + column, count);
+      if (job.grad_x_copy) store(result, job.grad_x_copy, first + column, count);
+    });
+  }
+}
+
+/// A thread takes one pack of columns down one group of rows.
+__global__ void layer_norm_parameter_partials(const LayerNormGradJob job, std::int64_t packs) {
+  for (std::int64_t task = thread_index(); task < job.groups * packs; task += thread_count()) {
+    const std::int64_t group = task / packs;
+    const std::int64_t column = task % packs * 4;
+    const std::int64_t count = job.width - column;
+    const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
+    Pack<4> weight{};
+    Pack<4> bias{};
+    for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
+      const std::int64_t at = row * job.width + column;
+      const Pack<4> grad = load<4>(job.grad, at, count);
+      const Pack<4> normalized = job.statistics.as<Statistics>()[row].normalized(job.x, at, count);
+      weight = make_pack<4>([&](int i) { return weight[i] + grad[i] * normalized[i]; });
+      bias = make_pack<4>([&](int i) { return bias[i] + grad[i]; });
+    }
+    store(weight, job.partials, 2 * group * job.width + column, count);
+    store(bias, job.partials, (2 * group + 1) * job.width + column, count);
+  }
+}
+
+}  // namespace
+
+void launch_walked(const Queue& queue, const LayerNormJob& job) {
+  start("layer_norm", layer_norm_walked, queue, warp_for_each(job.rows), job);
+}
+
+void launch_walked(const Queue& queue, const LayerNormGradJob& job) {
+  if (job.partials) {
+    const std::int64_t packs = ceil_div(job.width, 4);
+    start("layer_norm's gradient", layer_norm_parameter_partials, queue, thread_for_each(job.groups * packs),
+          job, packs);
+  }
+  if (job.grad_x)
+    start("layer_norm's gradient", layer_norm_input_gradient, queue, warp_for_each(job.rows), job);
+}
+
+}  // namespace halftape::kernels

@@ -1,0 +1,178 @@
+#include <halftape/dist/data_parallel.h>
+#include <halftape/dry_run.h>
+#include <halftape/factories.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "autograd/engine.h"
+#include "backend/arrays.h"
+#include "core/capture.h"
+#include "core/check.h"
+
+namespace halftape::dist {
+namespace {
+
+struct Bucket {
+  Tensors parameters = {};
+  std::int64_t elements = 0;
+  std::size_t waiting = 0;
+  /// Once it has been sent, the parameters' gradients are views of this.
+  Array flat = {};
+  std::uint64_t version = 0;
+};
+
+/// Gathers the gradients into one array, and frees each as it goes. A missing one counts as zeros.
+void flatten(Bucket& bucket) {
+  const Tensor& first = bucket.parameters[0];
+  if (const Array& only = first.impl().leaf()->grad; bucket.parameters.size() == 1 && only.defined()) {
+    bucket.flat = arrays::reshape(only, {bucket.elements});
+    return;
+  }
+  bucket.flat = Array::empty({bucket.elements}, first.dtype(), first.device(), MemoryCategory::gradients);
+  std::int64_t offset = 0;
+  for (const Tensor& parameter : bucket.parameters) {
+    Array& grad = leaf_to_change(parameter.impl().edge.node).grad;
+    const Array place =
+        arrays::reshape(bucket.flat.sliced(0, offset, offset + parameter.numel()), parameter.shape());
+    if (grad.defined())
+      arrays::copy(place, grad);
+    else
+      arrays::fill(place, 0);
+    grad = place;
+    offset += parameter.numel();
+  }
+}
+
+/// The exchange of one window's gradients. Buckets go in a fixed order, whichever fills first, so that the
+/// ranks need not run the same graph.
+class Exchange {
+ public:
+  Exchange(Group& group, const Tensors& parameters, std::size_t bucket_bytes) : group_(group) {
+    for (const Tensor& parameter : parameters) {
+      if (!parameter.requires_grad()) continue;
+      const bool fits =
+          !buckets_.empty() && buckets_.back().parameters[0].dtype() == parameter.dtype() &&
+          (buckets_.back().elements + parameter.numel()) * size_of(parameter.dtype()) <= bucket_bytes;
+      Bucket& bucket = fits ? buckets_.back() : buckets_.emplace_back();
+      bucket.parameters.push_back(parameter);
+      bucket.elements += parameter.numel();
+      ++bucket.waiting;
+      bucket_of_[parameter.impl().edge.node.get()] = buckets_.size() - 1;
+    }
+  }
+
+  void on_complete(const Node& leaf) {
+    if (const auto found = bucket_of_.find(&leaf); found != bucket_of_.end())
+      --buckets_[found->second].waiting;
+    while (sent_ < buckets_.size() && buckets_[sent_].waiting == 0) send_next();
+    if (!is_dry_run()) group_.progress();
+  }
+
+  void finish(double factor) {
+    while (sent_ < buckets_.size()) send_next();
+    if (buckets_.empty()) return;
+    const Tensor holders = count_holders();
+    for (const Bucket& bucket : buckets_) {
+      check(bucket.flat.storage().version() == bucket.version,
+            "DataParallel: a nested backward pass added to a gradient that had already been sent");
+      if (factor != 1) arrays::map_into(bucket.flat, fn::Mul{}, {bucket.flat, factor});
+      bucket.flat.storage().mark_written();
+    }
+    drop_unused(holders);
+  }
+
+ private:
+  void send_next() {
+    Bucket& bucket = buckets_[sent_++];
+    for (const Tensor& parameter : bucket.parameters)
+      had_gradient_.emplace_back(parameter, parameter.grad().defined());
+    flatten(bucket);
+    bucket.version = bucket.flat.storage().version();
+    if (!is_dry_run()) group_.start_sum(make_tensor(bucket.flat));
+  }
+
+  bool had_all() const {
+    return std::ranges::all_of(had_gradient_, [](const auto& entry) { return entry.second; });
+  }
+
+  /// How many ranks had each gradient. This also waits for the buckets.
+  Tensor count_holders() const {
+    const Tensor mine = ones({std::ssize(had_gradient_)}, {.device = buckets_[0].flat.device()});
+    for (std::int64_t i = 0; i < mine.numel(); ++i) {
+      if (!had_gradient_[i].second) arrays::fill(array_of(mine).selected(0, i), 0);
+    }
+    return all_sum(group_, mine);
+  }
+
+  /// Only a rank that lacked one has to read the counts, and so wait for its GPU.
+  void drop_unused(const Tensor& holders) const {
+    if (had_all() || is_dry_run()) return;
+    const std::vector<float> counts = holders.to_vector<float>();
+    for (std::size_t i = 0; i < counts.size(); ++i) {
+      if (counts[i] == 0) had_gradient_[i].first.set_grad({});
+    }
+  }
+
+  Group& group_;
+  std::vector<Bucket> buckets_;
+  std::map<const Node*, std::size_t> bucket_of_;
+  std::size_t sent_ = 0;
+  std::vector<std::pair<Tensor, bool>> had_gradient_;
+};
+
+}  // namespace
+
+DataParallel::DataParallel(std::shared_ptr<Group> group, Tensors parameters,
+                           const DataParallelOptions& options)
+    : group_(std::move(group)), parameters_(std::move(parameters)), options_(options) {
+  check(group_ != nullptr, "DataParallel: expected a group");
+  std::set<const TensorImpl*> seen;
+  std::erase_if(parameters_, [&](const Tensor& parameter) { return !seen.insert(&parameter.impl()).second; });
+  for (const Tensor& parameter : parameters_) {
+    check(parameter.is_leaf(), "DataParallel: the ", parameter.shape(),
+          " parameter is the result of a recorded op");
+    check(!parameter.requires_grad() || !is_half(parameter.dtype()),
+          "DataParallel: expected FP32 master weights, got a ", parameter.dtype(), ' ', parameter.shape(),
+          " parameter");
+    check(parameter.device() == parameters_[0].device(),
+          "DataParallel: expected all parameters on one device, got ", parameters_[0].device(), " and ",
+          parameter.device());
+  }
+  broadcast(*group_, parameters_);
+
+  // Backward tends to finish them newest first. Every rank takes rank 0's order.
+  std::vector<std::int64_t> order(parameters_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::int64_t i) { return array_of(parameters_[i]).storage().id(); });
+  if (!is_dry_run() && !order.empty()) {
+    const Tensor shared = from_vector(order, {std::ssize(order)}, {.device = parameters_[0].device()});
+    broadcast(*group_, {shared});
+    order = shared.to_vector<std::int64_t>();
+  }
+  const Tensors given = parameters_;
+  std::ranges::transform(order, parameters_.begin(), [&](std::int64_t i) { return given[i]; });
+}
+
+DataParallel::DataParallel(std::shared_ptr<Group> group, const nn::Module& model,
+                           const DataParallelOptions& options)
+    : DataParallel(std::move(group), model.parameters(), options) {
+  broadcast(*group_, model.buffers());
+}
+
+void DataParallel::backward(const Tensor& loss) {
+  check(!out_of_step_,
+        "DataParallel: an earlier backward failed on this rank, so it is out of step with the others");
+  interrupt_capture("talks to other ranks");
+  Exchange exchange(*group_, parameters_, options_.bucket_bytes);
+  out_of_step_ = !is_dry_run();
+  backward_and_tell(loss, [&](const Node& leaf) { exchange.on_complete(leaf); });
+  exchange.finish(options_.average ? 1.0 / group_->place().size : 1);
+  out_of_step_ = false;
+}
+
+}  // namespace halftape::dist

@@ -1,0 +1,102 @@
+#include "dist/nccl.h"
+
+#include <dlfcn.h>
+#include <halftape/factories.h>
+#include <nccl.h>
+
+#include "core/check.h"
+#include "core/cuda_check.h"
+
+namespace halftape::dist {
+namespace {
+
+/// Loaded at first use: it is hundreds of megabytes that a run on one GPU should not need.
+struct NcclLibrary {
+  static void* find(const char* name) {
+    void* library = dlopen("libnccl.so.2", RTLD_LAZY);
+    void* function = library != nullptr ? dlsym(library, name) : nullptr;
+    if (function == nullptr) fail("cannot load NCCL: ", dlerror());
+    return function;
+  }
+
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
+#define HT_NCCL_FUNCTION(member, name) \
+  decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
+  HT_NCCL_FUNCTION(error_text, ncclGetErrorString);
+  HT_NCCL_FUNCTION(make_id, ncclGetUniqueId);
+  HT_NCCL_FUNCTION(join, ncclCommInitRank);
+  HT_NCCL_FUNCTION(all_reduce, ncclAllReduce);
+  HT_NCCL_FUNCTION(broadcast, ncclBroadcast);
+  HT_NCCL_FUNCTION(late_error, ncclCommGetAsyncError);
+  HT_NCCL_FUNCTION(destroy, ncclCommDestroy);
+#undef HT_NCCL_FUNCTION
+  // NOLINTEND(bugprone-macro-parentheses)
+};
+
+/// Collectives go on a stream of their own, so that they overlap with backward.
+class NcclGroup final : public Group {
+ public:
+  NcclGroup(Group& hosts, Device device) : Group(hosts.place()), side_(Stream::create(device)) {
+    ncclUniqueId id{};
+    if (place().rank == 0) check_nccl(nccl_.make_id(&id), "ncclGetUniqueId");
+    hosts.start_broadcast(from_blob(&id, {sizeof(id)}, {.dtype = DType::u8}));
+    hosts.wait();
+    const gpu::CurrentDevice current(device);
+    check_nccl(nccl_.join(&communicator_, place().size, id, place().rank),
+               "joining; each rank needs a GPU of its own");
+  }
+
+  ~NcclGroup() override { nccl_.destroy(communicator_); }
+
+  void start_sum(const Tensor& tensor) override {
+    void* data = hand_over(tensor);
+    const gpu::CurrentDevice current(side_.device());
+    check_nccl(
+        nccl_.all_reduce(data, data, tensor.numel(), tensor.dtype() == DType::i64 ? ncclInt64 : ncclFloat32,
+                         ncclSum, communicator_, gpu::native(side_)),
+        "a sum");
+  }
+
+  void start_broadcast(const Tensor& tensor) override {
+    void* data = hand_over(tensor);
+    const gpu::CurrentDevice current(side_.device());
+    check_nccl(nccl_.broadcast(data, data, tensor.nbytes(), ncclUint8, 0, communicator_, gpu::native(side_)),
+               "a broadcast");
+  }
+
+  void wait() override {
+    if (in_flight_.empty()) return;
+    current_stream(side_.device()).wait(side_);
+    in_flight_.clear();
+    ncclResult_t status = ncclSuccess;
+    check_nccl(nccl_.late_error(communicator_, &status), "ncclCommGetAsyncError");
+    check_nccl(status, "an exchange with the other ranks");
+  }
+
+ private:
+  void check_nccl(ncclResult_t status, const char* what) const {
+    if (status != ncclSuccess) fail("NCCL failed in ", what, ": ", nccl_.error_text(status));
+  }
+
+  void* hand_over(const Tensor& tensor) {
+    check(tensor.device() == side_.device(), "Group: this rank works on ", side_.device(),
+          ", got a tensor on ", tensor.device());
+    side_.wait(current_stream(side_.device()));
+    in_flight_.push_back(tensor);
+    return tensor.data_ptr();
+  }
+
+  NcclLibrary nccl_;
+  Stream side_;
+  ncclComm_t communicator_ = nullptr;
+  /// Kept until the current stream has waited, so that the pool does not reuse them too early.
+  Tensors in_flight_;
+};
+
+}  // namespace
+
+std::unique_ptr<Group> join_nccl(Group& hosts, Device device) {
+  return std::make_unique<NcclGroup>(hosts, device);
+}
+
+}  // namespace halftape::dist
