@@ -1,86 +1,120 @@
-"""Times a CPU training step of halftape and of PyTorch in turns, and prints the medians.
+"""Measures the CPU back end against its peers in turns, and prints medians. It takes about five minutes.
 
-Needs PyTorch and a built program: python bench/beside_pytorch.py
+Needs PyTorch and `./run build`: python bench/beside_pytorch.py
 """
 
 import argparse
 import json
 import statistics
 import subprocess
-import time
+import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from timeit import repeat
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from pytorch_gpt import PRESETS, step_ms
+from torch.utils import cpp_extension
 
-PROGRAM = Path(__file__).resolve().parents[1] / "build/bin/halftape"
-VOCAB = 256
-# Layers, width, heads, sequence, batch, and the steps in one turn.
-PRESETS = {"tiny": (4, 128, 4, 128, 16, 22), "small": (6, 384, 6, 256, 8, 5)}
-WARMUP_STEPS = 2
+BENCH = Path(__file__).resolve().parent
+BIN = BENCH.parent / "build/bin"
+STEPS = {"tiny": 14, "small": 5}
+
+Measure = Callable[[], float]
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.out = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+def output_of(*command: object) -> Any:
+    return json.loads(subprocess.run([str(part) for part in command], capture_output=True, check=True).stdout)
+
+
+def halftape(command: str, flags: str) -> Any:
+    return output_of(BIN / "halftape", command, "--device=cpu", "--sample=0", "--json", *flags.split())
+
+
+def our_step_ms(flags: str) -> float:
+    return float(halftape("train", flags)["step_ms"])
+
+
+def benchmark(name: str, field: str) -> float:
+    flags = [f"--benchmark_filter=^{name}/real_time", "--benchmark_format=json", "--benchmark_min_time=0.3"]
+    return float(output_of(BIN / "halftape_bench", *flags)["benchmarks"][0][field])
+
+
+def in_turns(turns: int, *measures: Measure) -> list[float]:
+    rounds = [[measure() for measure in measures] for _ in range(turns)]
+    return [statistics.median(values) for values in zip(*rounds, strict=True)]
+
+
+def pytorch_matmul_rate() -> float:
+    """The best FLOP/s of a few large products."""
+    a = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(repeat(lambda: a @ a, number=1, repeat=3))
+
+
+def steps(turns: int) -> None:
+    for model, count in STEPS.items():
+        flags = f"--model {model} --steps {count} --precision"
+        fp32, bf16, fp16, peer_fp32, peer_bf16, our_rate, peer_rate = in_turns(
+            turns,
+            *(partial(our_step_ms, f"{flags} {precision}") for precision in ("fp32", "bf16", "fp16")),
+            *(partial(step_ms, PRESETS[model], precision, count) for precision in ("fp32", "bf16")),
+            partial(benchmark, "linear_layer/f32", "FLOP/s"),
+            pytorch_matmul_rate,
         )
-
-    def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.out(attended.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
-
-
-def pytorch_step_ms(model_name: str, precision: str) -> float:
-    layers, width, heads, length, batch, steps = PRESETS[model_name]
-    wte, wpe = nn.Embedding(VOCAB, width), nn.Embedding(length, width)
-    nn.init.normal_(wte.weight, std=0.02)
-    body = nn.Sequential(*(Block(width, heads) for _ in range(layers)), nn.LayerNorm(width))
-    parameters = [wte.weight, wpe.weight, *body.parameters()]
-    optimizer = torch.optim.AdamW(parameters, lr=1e-4, fused=True)
-    times = []
-    for _ in range(steps):
-        start = time.perf_counter()
-        tokens = torch.randint(VOCAB, (batch, length + 1))
-        with torch.autocast("cpu", enabled=precision == "bf16"):
-            logits = functional.linear(body(wte(tokens[:, :-1]) + wpe.weight), wte.weight)
-            loss = functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
-        loss.backward()
-        nn.utils.clip_grad_norm_(parameters, 1)
-        optimizer.step()
-        optimizer.zero_grad()
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[WARMUP_STEPS:])
+        limit = max(our_rate, peer_rate)
+        share = halftape("plan", f"{flags} fp32")["matmul_flops"] / limit / (fp32 / 1000)
+        print(f"{model} FP32: {fp32:.0f} ms, PyTorch {peer_fp32:.0f} ms: {peer_fp32 / fp32:.2f} times its speed")
+        print(f"{model} FP32: {share:.0%} of the matmul limit, {limit / 1e9:.0f} GFLOP/s")
+        print(f"{model} BF16: {bf16:.0f} ms, {bf16 / fp32:.2f} of our FP32 time; PyTorch {peer_bf16:.0f} ms")
+        print(f"{model} FP16: {fp16:.0f} ms, {fp16 / fp32:.2f} of our FP32 time")
 
 
-def halftape_step_ms(model_name: str, precision: str) -> float:
-    flags = f"--model {model_name} --precision {precision} --steps {PRESETS[model_name][-1]}"
-    command = [str(PROGRAM), "train", "--device=cpu", "--sample=0", "--json", *flags.split()]
-    return float(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["step_ms"])
+def casts(turns: int) -> None:
+    types = ("f32", "f16", "bf16")
+    names = ["plain_copy", *(f"cast/{a}_to_{b}" for a in types for b in types if a != b)]
+    rates = in_turns(turns, *(partial(benchmark, name, "bytes_per_second") for name in names))
+    for name, rate in zip(names, rates, strict=True):
+        print(f"{name}: {rate / 2**30:.1f} GiB/s, {rate / rates[0]:.0%} of memcpy")
+
+
+def overhead(turns: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        peer = Path(folder) / "peer"
+        command = ["g++", "-std=c++20", "-O2", str(BENCH / "libtorch_overhead.cpp"), "-o", str(peer)]
+        command += [f"-I{path}" for path in cpp_extension.include_paths()]
+        command += [flag for path in cpp_extension.library_paths() for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
+        subprocess.run([*command, "-ltorch_cpu", "-lc10", "-Wl,--allow-shlib-undefined"], check=True)
+        ours, theirs = in_turns(
+            turns, lambda: 1e6 * benchmark("tiny_ops/forward_and_backward/1000", "per_op"), lambda: output_of(peer)
+        )
+    print(f"one tiny op: {ours:.2f} us, LibTorch {theirs:.2f} us: {theirs / ours:.1f} times its speed")
+
+
+def scaling(turns: int) -> None:
+    step = "--steps 8 --precision fp32"
+    for name, measure, size in [
+        ("layers", lambda n: our_step_ms(f"{step} --layers {n}"), 2),
+        ("batch", lambda n: our_step_ms(f"{step} --batch {n}"), 8),
+        ("tape", lambda n: benchmark(f"tiny_ops/forward_and_backward/{n}", "real_time"), 1000),
+        ("tape", lambda n: benchmark(f"tiny_ops/forward_and_backward/{n}", "real_time"), 10000),
+    ]:
+        small, large = in_turns(turns, partial(measure, size), partial(measure, 10 * size))
+        print(f"{name} from {size} to {10 * size}: {large / small:.1f} times the time")
+    short, long = (halftape("plan", f"--batch 1 --seq {length}")["peak_bytes"] for length in (4096, 40960))
+    print(f"sequence from 4096 to 40960: {long / short:.1f} times the peak memory")
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (steps, casts, overhead, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--precision", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads, ms a step")
-    print(f"{'':12}{'halftape':>10}{'PyTorch':>10}")
-    for model_name in PRESETS:
-        for precision in arguments.precision:
-            turns = [
-                (halftape_step_ms(model_name, precision), pytorch_step_ms(model_name, precision))
-                for _ in range(arguments.turns)
-            ]
-            ours, theirs = (statistics.median(times) for times in zip(*turns, strict=True))
-            print(f"{model_name:6}{precision:6}{ours:10.1f}{theirs:10.1f}")
+    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+    for name in arguments.only:
+        parts[name](arguments.turns)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ void step(benchmark::State& state, std::string_view preset_name, DType precision
   optim::AdamW optimizer(train::decay_groups(model.parameters()), {.lr = 1e-4, .max_grad_norm = 1});
   train::Trainer trainer(
       [&](const train::Batch& next) { return model.loss(next.inputs, next.targets, Reduction::sum); },
-      optimizer, {.precision = precision});
+      optimizer, {.precision = precision, .cuda_graph = true});
   const auto tokens = [&] {
     return (rand({preset.batch, preset.config.max_length}) * preset.config.vocab).to(DType::i64).to(device);
   };
