@@ -24,10 +24,12 @@ def require(condition: bool, claim: str) -> None:
         sys.exit(1)
 
 
-def simulate(command: list[str], options: str = "", variables: dict[str, str] | None = None) -> tuple[str, Json]:
+def simulate(
+    command: list[str], options: str = "", variables: dict[str, str] | None = None, racecheck: bool = True
+) -> tuple[str, Json]:
     """Returns what the command printed, and the simulator's counters."""
     with tempfile.NamedTemporaryFile() as report:
-        simulator = [sys.argv[1], "--racecheck", "--sms", "2", "--report", report.name, *options.split()]
+        simulator = [sys.argv[1], *["--racecheck"] * racecheck, "--sms", "2", "--report", report.name, *options.split()]
         environment = {**os.environ, "OMP_NUM_THREADS": "1", **(variables or {})}
         result = subprocess.run([*simulator, *command], env=environment, capture_output=True, errors="replace")
         if result.returncode != 0:
@@ -72,6 +74,22 @@ def check_warm_steps() -> None:
     require(few["peak_device_bytes"] == summary["peak_reserved_bytes"], "reserved bytes are what the device counted")
 
 
+def check_graphs() -> None:
+    (graphed, counters), (eager, _) = (train(f"--steps 5 --device cuda {flag}") for flag in ("", "--no-cuda-graph"))
+    require(graphed["losses"] == eager["losses"] and counters["graph_launches"] == 4, "a graph changes no loss")
+
+    def one_step(flag: str) -> list[int]:
+        job = f"{PROGRAM} train --model gpt2 --precision bf16 --sample 0 {flag} --steps"
+        few, more = (simulate([*job.split(), steps], "--no-exec")[1] for steps in "34")
+        for counters in few, more:
+            counters["launches"] = counters["total"]["launches"] - counters["graph_kernel_launches"]
+        return [more[key] - few[key] for key in ("launches", "graph_launches", "host_syncs")]
+
+    launches = one_step("--no-cuda-graph")[0]
+    require(launches <= 450, f"an eager gpt2 step is {launches} launches")
+    require(one_step("") == [0, 1, 1], "a captured one is a graph launch, and the program waits once to read its loss")
+
+
 def check_a_run_moves_between_devices() -> None:
     flags = "--schedule constant --device"
     expected = train(f"--steps 4 {flags} cuda")[0]["losses"]
@@ -114,11 +132,51 @@ def check_plans_are_exact() -> None:
     require(not counters or counters["mallocs"] + counters["total"]["launches"] == 0, "a plan leaves the GPU alone")
 
 
-def check_accesses_are_wide() -> None:
-    kernels = train("--steps 1 --device cuda --width 128 --seq 64 --layers 1 --sample 0")[1]["kernels"]
-    for part in ("Identity, float, 4", "GeluTanh,", "layer_norm(", "cross_entropy<", "update<"):
-        counters = next(counters for name, counters in kernels.items() if part in name)
-        require(counters["bytes_per_lane_access"] > 10 and counters["coalescing"] > 0.9, f"{part} is vectorised")
+def check_kernels_waste_nothing() -> None:
+    """On one block of gpt2. A kernel must touch each of its tensors once."""
+    rows, width, vocab = 256, 768, 4099
+    job = f"train --json --model gpt2 --layers 1 --batch 1 --seq {rows} --vocab {vocab} --steps 1 --sample 0"
+    output, report = simulate([PROGRAM, *job.split()], racecheck=False)
+    stream = rows * width
+    casts = report["kernels"][next(name for name in report["kernels"] if "Identity, float, 4" in name)]
+    for part, least_bytes in {
+        "Identity, float, 4": casts["distinct_read_bytes"] + casts["distinct_written_bytes"],
+        "update<": 28 * json.loads(output)["parameters"],
+        "GeluTanh,": 4 * 4 * stream,
+        "GeluTanhGrad,": 6 * 4 * stream,
+        "layer_norm<": (6 + 12 + 6) * stream,
+        "layer_norm_gradient<": (12 + 16 + 14) * stream,
+        "cross_entropy<": 4 * rows * vocab,
+    }.items():
+        counters = next(counters for name, counters in report["kernels"].items() if part in name)
+        ratio = counters["requested_bytes"] / least_bytes
+        wide = counters["bytes_per_lane_access"] > 10 and counters["coalescing"] >= 0.9
+        require(0.99 < ratio <= 1.1 and wide, f"{part} asks for {ratio:.3f} of its bytes, in wide accesses")
+    flash = [counters for name, counters in report["kernels"].items() if "flash_" in name]
+    replays = max(counters["bank_conflict_replays"] / counters["warp_instructions"] for counters in flash)
+    require(len(flash) == 3 and replays < 0.05, f"attention is on tensor cores, with {replays:.1%} of replays")
+
+
+def check_two_ranks() -> None:
+    """Over the stand-in for NCCL."""
+    stand_in = Path("build/tests/stand-in").resolve()
+    if not stand_in.is_dir():
+        print("No NCCL in this build")
+        return
+    launcher = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 -n 2"
+    simulator = [*launcher.split(), sys.argv[1], "--racecheck", "--sms", "2", "--devices", "2"]
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(stand_in), "OMP_NUM_THREADS": "1"}
+
+    def on_both(command: str) -> str:
+        return subprocess.check_output([*simulator, *command.split()], env=environment, text=True, timeout=600)
+
+    output = on_both("build/bin/halftape_rank_tests --gtest_brief=1 --gtest_filter=*/cuda")
+    require("SKIPPED" not in output, f"two ranks on two GPUs {output.splitlines()[-1]}")
+    flags = "--steps 3 --precision fp32 --dropout 0 --sample 0"
+    both = json.loads(on_both(f"{PROGRAM} train --json {SHORT_RUN} {flags}"))
+    alone = train(f"{flags} --batch 6")[0]["losses"]
+    same = all(abs(a - b) < 1e-5 for a, b in zip(both["losses"], alone, strict=True))
+    require(same and both["device"] == "cuda:0", "they match one rank with twice the batch")
 
 
 def check_running_out_of_memory() -> None:
@@ -141,7 +199,9 @@ def main() -> None:
     check_warm_steps()
     check_a_run_moves_between_devices()
     check_plans_are_exact()
-    check_accesses_are_wide()
+    check_graphs()
+    check_kernels_waste_nothing()
+    check_two_ranks()
     check_running_out_of_memory()
     check_switches_take_effect()
     with ThreadPoolExecutor(2) as pool:
@@ -149,7 +209,7 @@ def main() -> None:
             pool.submit(run_tests, "*/cuda", "", NO_POOL),
             pool.submit(run_tests, "*/cuda"),
             pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Attention*/cuda:Autocasting.*/cuda", "--arch 75"),
-            pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Linear*/cuda", "", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
+            pool.submit(run_tests, "Ops.Match*/cuda:Sizes.*Linear*/cuda", "", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
         ]
     for run in runs:
         run.result()
