@@ -6,6 +6,7 @@
 #include <halftape/halftape.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
 namespace ht = halftape;

@@ -35,15 +35,6 @@ using Half = _Float16;
 /// Works on the first GPU if there is one, else on the CPU.
 class Runtime {
  public:
-  Runtime() {
-#ifdef __CUDACC__
-    if (int count = 0; cudaGetDeviceCount(&count) != cudaSuccess || count == 0) return;
-    cudaStream_t stream = nullptr;
-    require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    stream_ = {stream, cudaStreamDestroy};
-#endif
-  }
-
   bool on_gpu() const { return stream_ != nullptr; }
   void* stream() const { return stream_.get(); }
 
@@ -86,7 +77,18 @@ class Runtime {
   }
 
  private:
-  std::shared_ptr<void> stream_;
+  static std::shared_ptr<void> create_stream() {
+#ifdef __CUDACC__
+    if (int count = 0; cudaGetDeviceCount(&count) == cudaSuccess && count > 0) {
+      cudaStream_t stream = nullptr;
+      require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+      return {stream, cudaStreamDestroy};
+    }
+#endif
+    return nullptr;
+  }
+
+  std::shared_ptr<void> stream_ = create_stream();
   std::vector<std::shared_ptr<void>> buffers_;
 };
 

@@ -30,14 +30,18 @@ HT_DEVICE_SUITE(HostThreads);
 
 TEST_P(HostThreads, EachTrainsItsModelAsIfAlone) {
   const std::size_t before = live_bytes();
-  for (const bool own_streams : {true, false}) {
-    const auto weights = on_threads(thread_count, [&](int seed) {
-      const StreamGuard guard(own_streams ? Stream::create(device()) : Stream(device()));
-      return SmallJob(device(), seed).train();
-    });
-    for (int seed = 0; seed < thread_count; ++seed)
-      EXPECT_TRUE(same_bits(weights[seed], SmallJob(device(), seed).train())) << seed;
-    EXPECT_FALSE(same_bits(weights[0], weights[1]));
+  {
+    std::array<Tensors, thread_count> alone;
+    for (int seed = 0; seed < thread_count; ++seed) alone[seed] = SmallJob(device(), seed).train();
+    EXPECT_FALSE(same_bits(alone[0], alone[1]));
+    for (const bool own_streams : {true, false}) {
+      const auto weights = on_threads(thread_count, [&](int seed) {
+        const StreamGuard guard(own_streams ? Stream::create(device()) : Stream(device()));
+        return SmallJob(device(), seed).train();
+      });
+      for (int seed = 0; seed < thread_count; ++seed)
+        EXPECT_TRUE(same_bits(weights[seed], alone[seed])) << seed;
+    }
   }
   EXPECT_EQ(live_bytes(), before);
   empty_cache(device());

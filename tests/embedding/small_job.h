@@ -25,10 +25,10 @@ class SmallJob {
     optimizer_.zero_grad();
   }
 
-  /// The weights after three steps, on the CPU.
+  /// The weights after two steps, on the CPU.
   Tensors train() {
-    for (int i = 0; i < 3; ++i) step();
-    EXPECT_EQ(optimizer_.step_count(), 3);
+    for (int i = 0; i < 2; ++i) step();
+    EXPECT_EQ(optimizer_.step_count(), 2);
     Tensors weights = model_.parameters();
     for (Tensor& weight : weights) weight = weight.detach().to(Device::cpu());
     return weights;

@@ -32,7 +32,8 @@ def require(condition: bool, claim: str) -> None:
 
 def load_bridge() -> ctypes.PyDLL:
     libraries = ROOT / "build-package/src"
-    includes = [f"-I{ROOT}/include", f"-I{Path(torch.__file__).parent}/include", f"-I{sys.prefix}/include"]  # Or conda's.
+    # pip puts PyTorch's headers in its package, and conda in the environment.
+    includes = [f"-I{folder}/include" for folder in (ROOT, Path(torch.__file__).parent, sys.prefix)]
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lhalftape"]
     with tempfile.TemporaryDirectory() as folder:
         source, output = ROOT / "tests/interop/dlpack_bridge.cpp", f"{folder}/bridge.so"
