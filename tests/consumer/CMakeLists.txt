@@ -1,7 +1,6 @@
 # Another project that takes halftape in one of three WAYs, from the folder or git URL in SOURCE. .ci/embed builds it.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
-enable_testing()
 
 function(describe_settings out)
   get_directory_property(options COMPILE_OPTIONS)

@@ -35,9 +35,12 @@ void check_eigen_is_not_shared() {
 
 void check_an_overflow_is_found() {
   const ht::Tensor weight = ht::ones({3}, {.requires_grad = true});
-  weight.set_grad(ht::full({3}, 1e30) * 1e30);
   ht::optim::SGD optimizer({weight});
-  require(ht::LossScaler().step(optimizer).skipped.item<bool>(), "an overflow skips the step");
+  const ht::Tensor infinite = ht::full({3}, 1e30) * 1e30;
+  for (const ht::Tensor& gradient : {infinite, infinite * 0}) {
+    weight.set_grad(gradient);
+    require(ht::LossScaler().step(optimizer).skipped.item<bool>(), "infinity and NaN skip the step");
+  }
 }
 
 void check_training() {
