@@ -134,8 +134,8 @@ def check_plans_are_exact() -> None:
 
 def check_kernels_waste_nothing() -> None:
     """On one block of gpt2. A kernel must touch each of its tensors once."""
-    rows, width, vocab = 256, 768, 4099
-    job = f"train --json --model gpt2 --layers 1 --batch 1 --seq {rows} --vocab {vocab} --steps 1 --sample 0"
+    rows, width, vocab = 160, 768, 50257
+    job = f"train --json --model gpt2 --layers 1 --batch 1 --seq {rows}  --steps 1 --sample 0"
     output, report = simulate([PROGRAM, *job.split()], racecheck=False)
     stream = rows * width
     casts = report["kernels"][next(name for name in report["kernels"] if "Identity, float, 4" in name)]

@@ -34,6 +34,9 @@ struct Plan {
   /// or from `as_is` the dry run's count.
   double extra_matmul_flops = 0;
   double extra_cost = 0;
+  /// From a file whose bytes an earlier halftape measured. Its schedule holds, but tensors may now pack
+  /// otherwise.
+  bool stale = false;
 
   bool operator==(const Plan&) const = default;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
-// Process-wide switches that trade exactness or repeatability for speed on CUDA.
-// Nothing else in the library changes them.
+// Process-wide switches for CUDA. Nothing else in the library changes them.
 
 #pragma GCC visibility push(default)
 namespace halftape {
@@ -20,6 +19,12 @@ bool deterministic();
 
 /// Turns TF32 and autotuning on, and determinism off.
 void optimize_memory_efficient_ops();
+
+/// When off, a call leaves the GPU that it used current. Going back to a thread's first device, 0, creates a
+/// context of some hundreds of MiB there, so turn it off in a program with no CUDA code of its own. On at
+/// first.
+void set_restore_cuda_device(bool enable);
+bool restore_cuda_device();
 
 }  // namespace halftape
 #pragma GCC visibility pop

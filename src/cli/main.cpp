@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <halftape/dist/mpi.h>
 #include <halftape/timer.h>
+#include <halftape/tuning.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -25,6 +26,7 @@ int report(std::string message, int status) {
 }
 
 int run(int argc, char** argv) {
+  halftape::set_restore_cuda_device(false);
   CLI::App app("Train neural networks in little memory", "halftape");
   app.set_version_flag("--version", HALFTAPE_VERSION);
   app.require_subcommand(0, 1);

@@ -1,3 +1,4 @@
+#include <halftape/tuning.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
@@ -93,7 +94,7 @@ CurrentDevice::CurrentDevice(Device device) : wanted_(device.index()) {
 }
 
 CurrentDevice::~CurrentDevice() {
-  if (previous_ != wanted_) cudaSetDevice(previous_);
+  if (previous_ != wanted_ && restore_cuda_device()) cudaSetDevice(previous_);
 }
 
 const Availability& availability() {

@@ -10,6 +10,7 @@ namespace {
 std::atomic<bool> tf32_allowed = false;
 std::atomic<bool> autotune_enabled = false;
 std::atomic<bool> determinism_required = true;
+std::atomic<bool> device_restored = true;
 
 void set_switch(std::atomic<bool>& setting, bool value) {
   if (setting.exchange(value) != value) note_settings_changed();
@@ -25,6 +26,9 @@ bool matmul_autotune() { return autotune_enabled; }
 
 void set_deterministic(bool enable) { set_switch(determinism_required, enable); }
 bool deterministic() { return determinism_required; }
+
+void set_restore_cuda_device(bool enable) { device_restored = enable; }
+bool restore_cuda_device() { return device_restored; }
 
 void optimize_memory_efficient_ops() {
   set_allow_tf32(true);

@@ -8,7 +8,8 @@
 namespace halftape::io {
 namespace {
 
-constexpr int plan_version = 1;
+/// Version 2 has the same keys as 1. It rises whenever the same schedule comes to take other bytes.
+constexpr int plan_version = 2;
 
 constexpr std::array<std::pair<const char*, bool SavePolicy::*>, 4> policy_switches{
     {{"recompute_activations", &SavePolicy::recompute_activations},
@@ -62,7 +63,7 @@ Plan plan_from(const Json& json) {
 }  // namespace
 
 void save_plan(const Path& file, const Plan& plan) {
-  Json json{{"format_version", plan_version},
+  Json json{{"format_version", plan.stale ? 1 : plan_version},
             {"chain", plan.chain},
             {"blocks", Json::array()},
             {"runs", Json::array()},
@@ -81,9 +82,12 @@ void save_plan(const Path& file, const Plan& plan) {
 Plan load_plan(const Path& file) {
   const Json json = read_json(file);
   try {
-    check(json.at("format_version") == plan_version, "it has format version ", json.at("format_version"),
-          ", and this halftape reads version ", plan_version);
-    return plan_from(json);
+    const Json& version = json.at("format_version");
+    check(version == 1 || version == plan_version, "it has format version ", version,
+          ", and this halftape reads versions 1 and ", plan_version);
+    Plan plan = plan_from(json);
+    plan.stale = version != plan_version;
+    return plan;
   } catch (const Json::exception& error) {
     fail(file, " is not a plan, or is damaged: ", error.what());
   } catch (const Error& error) {

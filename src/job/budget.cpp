@@ -2,9 +2,12 @@
 
 #include <halftape/factories.h>
 #include <halftape/train/job_plan.h>
+#include <halftape/train/training_state.h>
 
 #include <utility>
 
+#include "core/check.h"
+#include "core/log.h"
 #include "job/parts.h"
 #include "plan/largest_batch.h"
 #include "plan/solver.h"
@@ -91,7 +94,42 @@ void plan_with_no_budget(const config::Config& config, const JobSettings& settin
       device.index() >= cuda_device_count() || result.plan.peak_reserved_bytes <= auto_budget(device);
 }
 
+bool has_an_old_runs_budget(const config::Config& config, const JobOptions& options) {
+  if (options.resume.empty()) return false;
+  io::Metadata metadata = training_state_metadata(options.resume);
+  return metadata[budget_version_key] != budget_version &&
+         config::Config::parse(metadata[saved_config_key]).get<std::string>("budget", "") ==
+             config.get<std::string>("budget", "");
+}
+
 }  // namespace
+
+void refit_old_budget(const config::Config& config, const JobOptions& options, JobSettings& settings) {
+  const bool old_plan = settings.saved_plan && settings.saved_plan->stale;
+  const bool inherited = (old_plan && config["budget"].is_null()) || has_an_old_runs_budget(config, options);
+  if (!settings.budget || !(old_plan || inherited)) return;
+  const auto needed = [&] {
+    const Rehearsal rehearsal(config, settings, true);
+    Planner planner = rehearsal.planner(settings.batches.batch);
+    return rehearsal.min_budget(planner);
+  };
+  const std::size_t budget = *settings.budget;
+  if (old_plan && needed() > budget) {
+    write_log(
+        LogLevel::warning,
+        concat(settings.plan_file,
+               " is from an earlier halftape and no longer fits its budget, so the step is planned again"));
+    settings.saved_plan.reset();
+  }
+  // A larger gap comes from a larger step, not from how tensors pack.
+  if (const std::size_t least = needed(); inherited && least > budget && least - budget <= budget / 8) {
+    write_log(LogLevel::warning,
+              concat("the saved budget of ", format_bytes(budget),
+                     " is from an earlier halftape, and is raised by ", format_bytes(least - budget)));
+    settings.budget = least;
+    settings.budget_was_raised = true;
+  }
+}
 
 JobBudget::JobBudget(const config::Config& config, const JobSettings& settings) : plan_(settings.saved_plan) {
   if (!settings.budget) return;
@@ -107,7 +145,8 @@ JobBudget::~JobBudget() {  // NOLINT(bugprone-exception-escape): ending a budget
 JobPlan plan_job(const JobOptions& options) {
   const config::Config config = compose_job_config(options);
   const DryRun any_device;
-  const JobSettings settings(config, options.group);
+  JobSettings settings(config, options.group);
+  refit_old_budget(config, options, settings);
   JobPlan result{.config = resolve_job_config(config, settings), .budget_bytes = settings.budget};
   if (!settings.budget) plan_with_no_budget(config, settings, result);
 

@@ -41,6 +41,7 @@ JobSettings checked_settings(const Config& config, const JobOptions& options) {
   JobSettings settings(config, options.group);
   OutFolder::check_free(settings.out, options);
   if (options.resume.empty() && !settings.pretrained.empty()) check_gpt2_folder(settings.pretrained);
+  refit_old_budget(config, options, settings);
   return settings;
 }
 
@@ -59,7 +60,7 @@ struct Job::State {
         parts(recipe, settings) {
     if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
     files[resolved_config_name] = resolved.to_yaml();
-    if (settings.saved_plan) files[saved_plan_name] = io::read_file(settings.plan_file, 16 * MiB);
+    if (!settings.plan_file.empty()) files[saved_plan_name] = io::read_file(settings.plan_file, 16 * MiB);
     settings.batches.vocab = parts.model->config().vocab;
     data.check_fits(settings.batches, *settings.batches.vocab);
     if (val_data) val_data->check_fits({.length = settings.batches.length}, *settings.batches.vocab);
@@ -154,7 +155,8 @@ struct Job::State {
     save_training_state(folder, *parts.model, *parts.trainer,
                         {{{saved_config_key, pinned(recipe, settings).to_yaml()},
                           {fingerprint_key, data.fingerprint()},
-                          {ranks_key, concat(settings.batches.ranks)}},
+                          {ranks_key, concat(settings.batches.ranks)},
+                          {budget_version_key, settings.budget_was_raised ? "1" : budget_version}},
                          files,
                          tokenizer});
   }

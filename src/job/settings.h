@@ -6,6 +6,9 @@ namespace halftape::train {
 
 /// The key, in a training state's metadata, of the config that the job had.
 inline constexpr const char* saved_config_key = "config";
+/// The key of the plan format under which its budget was last found to be enough. Version 1 wrote none.
+inline constexpr const char* budget_version_key = "budget_version";
+inline constexpr const char* budget_version = "2";
 /// A run keeps a copy of its plan file.
 inline constexpr const char* saved_plan_name = "plan.json";
 
@@ -33,6 +36,8 @@ struct JobSettings {
   std::optional<Plan> saved_plan;
   /// The saved plan's, unless the config has its own.
   std::optional<std::size_t> budget;
+  /// It is more than the config says: see `refit_old_budget`.
+  bool budget_was_raised = false;
   bool offload;
   std::int64_t steps;
   std::int64_t accumulate;

@@ -93,7 +93,9 @@ bool Pool::place_in_slab(Allocation& allocation, const Stream& stream) {
   const bool is_gradient = execution_state().making_gradients ||
                            allocation.category == MemoryCategory::gradients ||
                            allocation.category == MemoryCategory::optimizer;
-  const Slab::End end = is_gradient ? Slab::gradients_end : Slab::activations_end;
+  // A number, such as the loss, may outlive backward, and on top of the activations it would pin them all.
+  const bool is_number = allocation.padded_bytes == MemoryResource::alignment;
+  const Slab::End end = is_gradient || is_number ? Slab::gradients_end : Slab::activations_end;
   const auto offset =
       slab_.take(end, allocation.padded_bytes, slab_grows_ ? Slab::unbounded : slab_segment_->size);
   if (!offset) return false;
@@ -146,7 +148,8 @@ Segment* Pool::find_segment(std::size_t bytes, const Stream& stream) const {
     if (segment->gaps.largest() < bytes) continue;
     const bool too_large =
         segment->size > segment_granularity && segment->size / max_segment_per_piece > bytes;
-    if (!too_large && segment->stream == stream && segment->resource == resource_ && !is_off_limits(*segment)) return segment.get();
+    if (!too_large && segment->stream == stream && segment->resource == resource_ && !is_off_limits(*segment))
+      return segment.get();
   }
   return nullptr;
 }

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "core/dry.h"
+#include "core/log.h"
 #include "core/shape.h"
 #include "core/text.h"
 #include "plan/chain.h"
@@ -88,7 +89,11 @@ void apply_plan(nn::Module& model, const Plan& plan) {
   apply_schedule(model, plan);
   if (!plan.budget_bytes) return;
   set_memory_budget(device, plan.peak_reserved_bytes);
-  set_memory_limit(device, plan.budget_bytes);
+  set_memory_limit(device, plan.stale ? std::nullopt : plan.budget_bytes);
+  if (plan.stale)
+    write_log(LogLevel::warning,
+              "this plan is from an earlier halftape, so its budget is not enforced and may be a little "
+              "short; plan again");
 }
 
 std::size_t auto_budget(Device device) {

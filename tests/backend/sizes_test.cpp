@@ -226,7 +226,7 @@ TEST_P(Sizes, LayerNormAddsToTheGradientOfItsStream) {
 }
 
 TEST_P(Sizes, EmbeddingWithRepeats) {
-  const Tensor ids = (pow(rand({301}), 3) * 600).to(DType::i64);
+  const Tensor ids = (pow(rand({301}), 7) * 600).to(DType::i64);
   const Tensor one_hot = (unsqueeze(ids, 1) == arange(600)).to(DType::f64);
   for (const DType dtype : real_types) {
     expect_same([&](const Tensors& x) { return embedding(ids.to(DType::i32).to(device()), x[0]); },

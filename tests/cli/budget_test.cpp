@@ -142,5 +142,40 @@ TEST(Sweep, WritesACsvAndAPageThatStandsAlone) {
   }
 }
 
+TEST(BudgetFlag, WhatVersion1SavedStillRunsWhenItsBytesFallShort) {
+  const ScratchFolder folder;
+  const auto expected = answer("train", "").at("losses");
+  const std::size_t least = answer("plan", "").at("min_budget_bytes");
+  const std::size_t most =
+      answer("plan", "--budget 1GiB --save " + folder / "plan.json").at("peak_reserved_bytes");
+  auto plan = nlohmann::json::parse(folder.read("plan.json"));
+  const auto train_within = [&](std::size_t budget, int version) {
+    plan["budget_bytes"] = budget;
+    plan["format_version"] = version;
+    return ProgramRun("train --json --sample 0" + deep + "--plan " + folder.write("old.json", plan.dump()));
+  };
+  EXPECT_THAT(train_within(most - 1, 2).err, HasSubstr("does not fit"));
+  EXPECT_THAT(train_within(least / 2, 1).err, HasSubstr("does not fit"));
+  for (const std::size_t budget : {most - 1, least - 1}) {
+    const ProgramRun run = train_within(budget, 1);
+    EXPECT_THAT(run.err, HasSubstr(budget < least ? "is raised by 1 B" : "planned again"));
+    EXPECT_EQ(run.json().at("losses"), expected);
+    EXPECT_LE(run.json().at("peak_reserved_bytes"), std::max(budget, least));
+  }
+
+  answer("train", "--out " + folder / "run" + budget_of(least));
+  auto manifest = nlohmann::json::parse(folder.read("run/training_state.json"));
+  auto& metadata = manifest.at("metadata");
+  metadata.erase("budget_version");
+  metadata["config"] = std::regex_replace(metadata.at("config").get<std::string>(),
+                                          std::regex(std::to_string(least)), std::to_string(least - 1));
+  folder.write("run/training_state.json", manifest.dump());
+  for (const std::string steps : {"4", "5"}) {
+    const ProgramRun resumed("train --resume " + folder / "run" + " --steps " + steps);
+    EXPECT_EQ(resumed.status, 0);
+    EXPECT_THAT(resumed.err, HasSubstr("is raised by 1 B"));
+  }
+}
+
 }  // namespace
 }  // namespace halftape

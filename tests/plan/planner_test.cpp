@@ -190,7 +190,11 @@ TEST(Planners, APlanIsSavedLoadedAndPrinted) {
   EXPECT_EQ(load_with("{\n", "\xEF\xBB\xBF{\r\n\r\n"), plan);
   EXPECT_ERROR(load_with("\"offload\"", "\"ofload\""), "edited.json\": a block has the unknown key 'ofload'");
   EXPECT_ERROR(load_with("\"begin\": 1", "\"begin\": -1"), "whole number");
-  EXPECT_ERROR(load_with("\"format_version\": 1", "\"format_version\": 2"), "version 2");
+  EXPECT_ERROR(load_with("\"format_version\": 1", "\"format_version\": 3"), "version 3");
+  Plan current = plan;
+  current.stale = false;
+  EXPECT_TRUE(plan.stale);
+  EXPECT_EQ(io::load_plan(fixtures / "plan_v2.json"), current);
   EXPECT_ERROR(load_with("\"runs\"", "\"rums\""), "is not a plan");
 
   nn::Sequential other{nn::ReLU(), nn::ReLU(), nn::ReLU(), nn::ReLU()};

@@ -24,7 +24,8 @@ constexpr bool built_for_avx512 = true;
 constexpr bool built_for_avx512 = false;
 #endif
 
-constexpr std::int64_t scratchpad_floats = 144 << 10;
+/// For one thread. A kernel that wants more packs whole operands, which suits neither the cache nor a budget.
+constexpr std::size_t most_scratchpad_bytes = 640 * KiB;
 
 /// oneDNN sizes its workspace and divides its work by this thread's OpenMP setting.
 class OneThread {
@@ -66,9 +67,13 @@ class TileKernel {
 #endif
     // Its reference kernels are hundreds of times slower than ours.
     if (!plan || std::string_view(plan.impl_info_str()).starts_with("ref") ||
-        plan.scratchpad_desc().get_size() > scratchpad_floats * sizeof(float))
+        plan.scratchpad_desc().get_size() > most_scratchpad_bytes)
       return std::nullopt;
     return TileKernel(plan);
+  }
+
+  std::int64_t scratchpad_floats() const {
+    return round_up(static_cast<std::int64_t>(plan_.scratchpad_desc().get_size()), 64) / 4;
   }
 
   void multiply(const GemmJob& tile, float* sums, float* scratchpad) const {
@@ -82,7 +87,8 @@ class TileKernel {
   }
 
  private:
-  explicit TileKernel(const dnnl::matmul::primitive_desc& plan) : plan_(plan), kernel_(plan) {}
+  explicit TileKernel(const dnnl::matmul::primitive_desc& plan)
+      : plan_(plan), kernel_(dry_state == nullptr ? dnnl::matmul(plan) : dnnl::matmul()) {}
 
   dnnl::matmul::primitive_desc plan_;
   dnnl::matmul kernel_;
@@ -121,12 +127,14 @@ bool multiply_with_onednn(const GemmJob& job) try {
   };
 
   std::map<std::pair<std::int64_t, std::int64_t>, TileKernel> kernels;
+  std::int64_t scratchpad_floats = 0;
   for (const std::int64_t corner : {std::int64_t{0}, across - 1, (down - 1) * across, down * across - 1}) {
     const GemmJob tile = tile_at(corner);
     if (kernels.contains({tile.m, tile.n})) continue;
     const std::optional<TileKernel> kernel = TileKernel::make(tile);
     if (!kernel) return false;
     kernels.emplace(std::pair(tile.m, tile.n), *kernel);
+    scratchpad_floats = std::max(scratchpad_floats, kernel->scratchpad_floats());
   }
 
   std::atomic<bool> failed = false;
