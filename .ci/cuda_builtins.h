@@ -8,11 +8,14 @@
 #undef __grid_constant__
 #define __grid_constant__
 #define __launch_bounds__(threads)
+#define __noinline__
 
 extern const uint3 threadIdx, blockIdx;
 extern const dim3 blockDim, gridDim;
 
 void __syncthreads();
+void __syncwarp();
+std::size_t __cvta_generic_to_shared(const void*);
 int __ffs(int);
 unsigned __ballot_sync(unsigned, int);
 template <class T>

@@ -204,9 +204,11 @@ def main() -> None:
     check_two_ranks()
     check_running_out_of_memory()
     check_switches_take_effect()
+    # With no pool each matmul gets a new workspace, which is slow. So that run, which checks the bounds of kernels,
+    # leaves out the suites that only repeat whole steps. A graph needs the pool anyway.
     with ThreadPoolExecutor(2) as pool:
         runs = [
-            pool.submit(run_tests, "*/cuda", "", NO_POOL),
+            pool.submit(run_tests, "*/cuda:-Graphs.*:PlannerOn.*:Training*:HostThreads.*", "", NO_POOL),
             pool.submit(run_tests, "*/cuda"),
             pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Attention*/cuda:Autocasting.*/cuda", "--arch 75"),
             pool.submit(run_tests, "Ops.Match*/cuda:Sizes.*Linear*/cuda", "", {"GPUSIM_LT_NO_EPILOGUES": "1"}),

@@ -22,14 +22,15 @@ BENCH = Path(__file__).resolve().parent
 BIN = BENCH.parent / "build/bin"
 STEPS = {"tiny": 14, "small": 5}
 
+Json = dict[str, Any]
 Measure = Callable[[], float]
 
 
-def output_of(*command: object) -> Any:
+def output_of(*command: object) -> Json:
     return json.loads(subprocess.run([str(part) for part in command], capture_output=True, check=True).stdout)
 
 
-def halftape(command: str, flags: str) -> Any:
+def halftape(command: str, flags: str) -> Json:
     return output_of(BIN / "halftape", command, "--device=cpu", "--sample=0", "--json", *flags.split())
 
 
@@ -87,7 +88,9 @@ def overhead(turns: int) -> None:
         command += [flag for path in cpp_extension.library_paths() for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
         subprocess.run([*command, "-ltorch_cpu", "-lc10", "-Wl,--allow-shlib-undefined"], check=True)
         ours, theirs = in_turns(
-            turns, lambda: 1e6 * benchmark("tiny_ops/forward_and_backward/1000", "per_op"), lambda: output_of(peer)
+            turns,
+            lambda: 1e6 * benchmark("tiny_ops/forward_and_backward/1000", "per_op"),
+            lambda: output_of(peer)["us"],
         )
     print(f"one tiny op: {ours:.2f} us, LibTorch {theirs:.2f} us: {theirs / ours:.1f} times its speed")
 

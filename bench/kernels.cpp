@@ -1,7 +1,7 @@
 #include "timing.h"
 
-// The kernels of a GPT-2 step at its width, on tensors far larger than any cache. Bytes are those that each must
-// read and write.
+// The kernels of a GPT-2 step at its width, on tensors far larger than any cache. Bytes are those that each
+// must read and write.
 
 namespace halftape::bench {
 namespace {
@@ -10,14 +10,18 @@ constexpr std::int64_t width = 768;
 
 std::int64_t row_count() { return default_device().is_cuda() ? 65536 : 8192; }
 
-Tensor input(const Shape& shape, DType dtype = DType::bf16) { return randn(shape, {dtype, default_device(), true}); }
+Tensor input(const Shape& shape, DType dtype = DType::bf16) {
+  return randn(shape, {dtype, default_device(), true});
+}
 
 /// Times `op`, or its gradient alone.
-void time_op(benchmark::State& state, bool backward, const Tensors& inputs, const std::function<Tensor()>& op) {
+void time_op(benchmark::State& state, bool backward, const Tensors& inputs,
+             const std::function<Tensor()>& op) {
   if (!backward) return time_on(default_device(), state, no_grad(op));
   const Tensor output = op();
   const Tensor seed = ones_like(output);
-  time_on(default_device(), state, [&] { grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true}); });
+  time_on(default_device(), state,
+          [&] { grad({output}, inputs, {.grad_outputs = {seed}, .retain_graph = true}); });
 }
 
 void count_bytes(benchmark::State& state, std::int64_t elements, std::int64_t bytes_each) {
@@ -31,10 +35,11 @@ void kernel_gelu(benchmark::State& state, bool backward) {
 }
 
 void kernel_add_layer_norm(benchmark::State& state, bool backward) {
-  const Tensors in{input({row_count(), width}, DType::f32), input({row_count(), width}), input({width}, DType::f32),
-                   input({width}, DType::f32)};
-  time_op(state, backward, in,
-          [&] { return add_layer_norm(in[0], in[1], {width}, in[2], in[3], {.dtype = DType::bf16}).normalized; });
+  const Tensors in{input({row_count(), width}, DType::f32), input({row_count(), width}),
+                   input({width}, DType::f32), input({width}, DType::f32)};
+  time_op(state, backward, in, [&] {
+    return add_layer_norm(in[0], in[1], {width}, in[2], in[3], {.dtype = DType::bf16}).normalized;
+  });
   count_bytes(state, in[0].numel(), 12);
 }
 
@@ -58,7 +63,8 @@ void kernel_adamw(benchmark::State& state) {
 void kernel_attention(benchmark::State& state, bool backward) {
   const Shape shape{row_count() / 4096, 12, 1024, 64};
   const Tensors in{input(shape), input(shape), input(shape)};
-  time_op(state, backward, in, [&] { return scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true}); });
+  time_op(state, backward, in,
+          [&] { return scaled_dot_product_attention(in[0], in[1], in[2], {.is_causal = true}); });
   state.counters["FLOP/s"] = {static_cast<double>((backward ? 5 : 2) * shape.numel() * shape[2]),
                               benchmark::Counter::kIsIterationInvariantRate};
 }

@@ -19,8 +19,9 @@ int main() {
       for (int i = 0; i < chain; ++i) y = y * one;
       y.backward(one);
     }
-    times.push_back(std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
+    times.push_back(
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
-  std::printf("%f\n", times[times.size() / 2] / chain);
+  std::printf("{\"us\": %f}\n", times[times.size() / 2] / chain);
 }

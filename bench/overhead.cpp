@@ -18,7 +18,11 @@ void tiny_ops(benchmark::State& state, bool with_backward) {
 }
 
 BENCHMARK_CAPTURE(tiny_ops, forward, false)->Arg(1000)->Apply(in_milliseconds);
-BENCHMARK_CAPTURE(tiny_ops, forward_and_backward, true)->Arg(1000)->Arg(10000)->Arg(100000)->Apply(in_milliseconds);
+BENCHMARK_CAPTURE(tiny_ops, forward_and_backward, true)
+    ->Arg(1000)
+    ->Arg(10000)
+    ->Arg(100000)
+    ->Apply(in_milliseconds);
 
 }  // namespace
 }  // namespace halftape::bench

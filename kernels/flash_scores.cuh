@@ -13,8 +13,8 @@ namespace halftape::kernels::flash {
 template <int Rows, int Columns, bool ByKey = false>
 struct Patch {
   using Scores = Fragment<Rows, Columns>;
-  static constexpr int queries = ByKey ? Columns : Rows;
-  static constexpr int keys = ByKey ? Rows : Columns;
+  static constexpr int queries = std::array{Rows, Columns}[ByKey];
+  static constexpr int keys = std::array{Columns, Rows}[ByKey];
   static constexpr float log2_e = 1.44269504f;
   static_assert(queries <= warp_size && keys <= 64 && Scores::size <= 64);
 

@@ -54,7 +54,7 @@ target_compile_definitions(halftape_embedding_tests PRIVATE HALFTAPE_SOURCE_DIR=
 target_compile_options(halftape_embedding_tests PRIVATE -O0)
 target_link_libraries(halftape_embedding_tests PRIVATE
   halftape::halftape GTest::gmock_main $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
-set_target_properties(halftape_embedding_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(halftape_embedding_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD OFF)
 
 if(BUILD_SHARED_LIBS)
   # These call internals that a shared library hides.

@@ -85,9 +85,8 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
 
 /// Call before changing a leaf, so that a dry run can undo it.
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
-/// If it is a leaf, a graph being captured stands only while it is frozen or not, and has a gradient or not,
-/// as now.
-void assume_unchanged_in_capture(const std::shared_ptr<Node>& node);
+/// A graph being captured stands only while the tensor is frozen or not, and has a gradient or not, as now.
+void assume_unchanged_in_capture(const Tensor& tensor);
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
 inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array(); }

@@ -36,7 +36,7 @@ void Op::add_input(const Tensor& input, std::size_t position) {
   if (!input.defined()) return;
   const Edge& edge = input.impl().edge;
   depends_on(position, array_of(input).lineage());
-  if (active_capture != nullptr && edge.node) assume_unchanged_in_capture(edge.node);
+  if (active_capture != nullptr) assume_unchanged_in_capture(input);
   if (!edge.requires_grad() || !execution_state().grad_enabled) return;
   if (!node_) {
     node_ = Node::make(name_);

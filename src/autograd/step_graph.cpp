@@ -31,6 +31,11 @@ struct Surroundings {
   SavePolicy saving = save_policy();
 };
 
+struct StorageIds {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+};
+
 /// One captured run of a step.
 class Recording {
  public:
@@ -49,7 +54,7 @@ class Recording {
                  .first_node = Node::next_sequence()} {}
 
   /// Does the step, once. Returns why it cannot be replayed; nothing if it can.
-  std::string_view record(const std::function<void()>& step) {
+  std::string_view record(const std::function<void()>& step, StorageIds from_last_run) {
     send_random_state();
     gpu::begin_capture(capture_.recorder);
     active_capture = &capture_;
@@ -69,17 +74,24 @@ class Recording {
     std::erase_if(capture_.uses, [&](const auto& entry) {
       return entry.first >= capture_.first_storage && entry.second.storage.expired();
     });
+    for (const auto& entry : capture_.assumptions) tests_.push_back(entry.second());
+    if (!capture_.interruption.empty()) return capture_.interruption;
     for (auto& [id, use] : capture_.uses) {
       const std::shared_ptr<Storage> storage = use.storage.lock();
+      // As in `total = total + x`: each run reads another tensor, but a graph would always read this one.
+      const bool lasting = storage && (storage->category() == MemoryCategory::weights ||
+                                       storage->category() == MemoryCategory::optimizer);
+      if (id >= from_last_run.begin && id < from_last_run.end && !lasting)
+        return "reads a tensor that its last run made";
       use.written = storage && (id >= capture_.first_storage || storage->version() != use.first_version);
     }
-    return capture_.interruption;
+    return {};
   }
 
   /// Does the step again, or returns why it cannot.
   std::string_view replay(const Surroundings& around) {
     if (around != around_) return "runs with other settings";
-    if (!std::ranges::all_of(capture_.assumptions, [](const auto& entry) { return entry.second(); }))
+    if (!std::ranges::all_of(tests_, [](const auto& holds) { return holds(); }))
       return "finds other gradients, or parameters frozen";
     if (std::ranges::any_of(capture_.uses, [](const auto& entry) { return entry.second.storage.expired(); }))
       return "used a tensor that is gone";
@@ -110,6 +122,7 @@ class Recording {
   Pool::GraphMemory pinned_memory_;
   Array random_moved_;
   Capture capture_;
+  std::vector<std::function<bool()>> tests_;
   std::uint64_t draws_ = 0;
 };
 
@@ -129,7 +142,8 @@ struct StepGraph::State {
 
   void capture(const Surroundings& around) {
     auto fresh = std::make_unique<Recording>(around, random_moved, lends_memory);
-    if (const std::string_view obstacle = fresh->record(step); !obstacle.empty()) return give_up(obstacle);
+    if (const std::string_view obstacle = fresh->record(step, from_last_run); !obstacle.empty())
+      return give_up(obstacle);
     recording = std::move(fresh);
     ++stats.captures;
     stats.obstacle.clear();
@@ -154,6 +168,7 @@ struct StepGraph::State {
   std::int64_t patience = 0;
   /// Until the program turns out to keep tensors that it makes between steps.
   bool lends_memory = true;
+  StorageIds from_last_run = {};
   StepGraphStats stats = {};
 };
 
@@ -181,7 +196,9 @@ void StepGraph::operator()() {
   if (eligible && own.try_replay(around)) return;
   ++own.stats.runs;
   if (eligible && own.runs_before_capture == 0) return own.capture(around);
+  const std::uint64_t first_storage = Storage::next_id();
   own.step();
+  own.from_last_run = {first_storage, Storage::next_id()};
   if (eligible) --own.runs_before_capture;
 }
 

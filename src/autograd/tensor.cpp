@@ -4,7 +4,6 @@
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
-#include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 
@@ -45,7 +44,6 @@ Tensor Tensor::set_requires_grad(bool value) const {
   check(is_floating(dtype()), "set_requires_grad: expected a floating tensor, got ", dtype());
   Edge& edge = impl().edge;
   if (!edge.node) {
-    if (impl().array.storage().category() == MemoryCategory::weights) note_settings_changed();
     edge.node = Node::make("leaf");
     edge.node->leaf = std::make_unique<Leaf>();
     note_made_in_dry_run(edge.node->leaf.get());

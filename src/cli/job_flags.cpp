@@ -179,6 +179,7 @@ std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
   auto flags = std::make_shared<JobFlags>();
   train::JobOptions& job = flags->job;
   job.default_text = default_text();
+  job.cuda_graph = true;
   command.add_option("overrides", job.overrides, "Changes to the config, such as optimizer.beta2=0.99")
       ->type_name("KEY=VALUE")
       ->check([](const std::string& text) {

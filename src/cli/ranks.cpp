@@ -26,6 +26,11 @@ class ImaginedGroup final : public dist::Group {
 std::shared_ptr<dist::Group> join_ranks() {
   if (!dist::launched_by_mpi()) return nullptr;
   std::shared_ptr<dist::Group> group = dist::join_mpi();
+  // Under another MPI's launcher every process is a world of its own.
+  const char* launched = std::getenv("PMI_SIZE");
+  check(launched == nullptr || launched == std::to_string(group->place().size), "the launcher started ",
+        launched != nullptr ? launched : "", " ranks, but MPI sees ", group->place().size,
+        "; use the mpirun of the MPI that halftape was built with");
   const int share = static_cast<int>(std::thread::hardware_concurrency()) / group->place().local_size;
   if (std::getenv("OMP_NUM_THREADS") == nullptr)
     omp_set_num_threads(std::clamp(share, 1, omp_get_max_threads()));

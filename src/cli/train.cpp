@@ -79,9 +79,10 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
   if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_text(job);
   (json ? print_json : print_text)(summary);
   if (!summary.interrupted) return std::nullopt;
-  return CLI::RuntimeError(fmt::format("interrupted, and saved after step {}; carry on with --resume \"{}\"",
-                                       job.trainer().steps(), summary.out),
-                           128 + pending_interrupt());
+  return CLI::RuntimeError(
+      fmt::format("interrupted, and saved after step {}; carry on with --resume \"{}\"",
+                  job.trainer().steps(), summary.out),
+      128 + (pending_interrupt() != 0 ? pending_interrupt() : SIGINT));  // Or another rank got it.
 }
 
 void run_training(const JobFlags& flags) {

@@ -45,8 +45,9 @@ struct Capture {
   std::uint64_t first_node = 0;
   /// By storage id.
   std::map<std::uint64_t, Use> uses = {};
-  /// What else must hold for the graph to stand for the step, by the object that each is about.
-  std::map<const void*, std::function<bool()>> assumptions = {};
+  /// What else must hold for the graph to stand for the step, by the object that each is about. Each is
+  /// called once the step has ended, and gives the test to make before a launch.
+  std::map<const void*, std::function<std::function<bool()>()>> assumptions = {};
 
   std::string_view interruption = {};
   /// Null until it is finished, and if CUDA failed.

@@ -239,7 +239,7 @@ void synchronize_used_devices() noexcept {
 
 void begin_capture(const Stream& recorder) {
   const CurrentDevice current(recorder.device());
-  // Relaxed, so that the host program's other threads may go on allocating and waiting.
+  // Relaxed, so that the host program's other threads may go on allocating.
   check_cuda(cudaStreamBeginCapture(native(recorder), cudaStreamCaptureModeRelaxed), "starting a capture");
 }
 

@@ -37,6 +37,12 @@ Place place_in(MPI_Comm world) {
   return place;
 }
 
+/// Never freed: MPI and NCCL may still be writing to what a failed group leaves.
+auto& abandoned() {
+  static auto* const all = new std::vector<std::pair<Tensors, std::unique_ptr<Group>>>;
+  return *all;
+}
+
 class MpiGroup final : public Group {
  public:
   MpiGroup(MPI_Comm world, bool ends_mpi, const MpiOptions& options)
@@ -45,9 +51,7 @@ class MpiGroup final : public Group {
   ~MpiGroup() override {
     // Ending cleanly needs the other ranks, which may be waiting for this one somewhere else.
     if (std::uncaught_exceptions() > exceptions_at_start_ || !requests_.empty()) {
-      // MPI and NCCL may still be writing to these.
-      static auto* const abandoned = new std::vector<std::pair<Tensors, std::unique_ptr<Group>>>;
-      abandoned->emplace_back(std::move(in_flight_), std::move(gpus_));
+      abandoned().emplace_back(std::move(in_flight_), std::move(gpus_));
       return;
     }
     gpus_.reset();

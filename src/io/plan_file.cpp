@@ -83,8 +83,8 @@ Plan load_plan(const Path& file) {
   const Json json = read_json(file);
   try {
     const Json& version = json.at("format_version");
-    check(version == 1 || version == plan_version, "it has format version ", version,
-          ", and this halftape reads versions 1 and ", plan_version);
+    check(version.is_number_integer() && version >= 1 && version <= plan_version, "it has format version ",
+          version, ", and this halftape reads versions 1 and ", plan_version);
     Plan plan = plan_from(json);
     plan.stale = version != plan_version;
     return plan;

@@ -145,7 +145,7 @@ JobBudget::~JobBudget() {  // NOLINT(bugprone-exception-escape): ending a budget
 JobPlan plan_job(const JobOptions& options) {
   const config::Config config = compose_job_config(options);
   const DryRun any_device;
-  JobSettings settings(config, options.group);
+  JobSettings settings(config, options);
   refit_old_budget(config, options, settings);
   JobPlan result{.config = resolve_job_config(config, settings), .budget_bytes = settings.budget};
   if (!settings.budget) plan_with_no_budget(config, settings, result);

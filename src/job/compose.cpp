@@ -41,7 +41,7 @@ recompute: null
 budget: null
 plan: null
 offload: true
-cuda_graph: true
+cuda_graph: null
 val_every: 100
 val_batches: 20
 out: null

@@ -38,7 +38,7 @@ bool is_due(std::int64_t step, std::int64_t every) { return every > 0 && step % 
 
 /// What is quick to refuse is refused before the model is planned or built.
 JobSettings checked_settings(const Config& config, const JobOptions& options) {
-  JobSettings settings(config, options.group);
+  JobSettings settings(config, options);
   OutFolder::check_free(settings.out, options);
   if (options.resume.empty() && !settings.pretrained.empty()) check_gpt2_folder(settings.pretrained);
   refit_old_budget(config, options, settings);

@@ -29,7 +29,7 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
       *optimizer,
       TrainerOptions{.precision = settings.precision,
                      .scaler = scaler.options(),
-                     .cuda_graph = config.get<bool>("cuda_graph"),
+                     .cuda_graph = settings.cuda_graph,
                      .group = settings.group});
 }
 

@@ -79,8 +79,8 @@ std::optional<std::size_t> budget_at(const Config& part, Device device) {
 
 }  // namespace
 
-JobSettings::JobSettings(const Config& config, std::shared_ptr<dist::Group> ranks)
-    : group(ranks && ranks->place().size > 1 ? std::move(ranks) : nullptr),
+JobSettings::JobSettings(const Config& config, const JobOptions& options)
+    : group(place_of(options.group).size > 1 ? options.group : nullptr),
       pretrained(path_at(config["pretrained"])),
       data(path_at(config["data"])),
       val_data(path_at(config["val_data"])),
@@ -99,6 +99,7 @@ JobSettings::JobSettings(const Config& config, std::shared_ptr<dist::Group> rank
       saved_plan(plan_file.empty() ? std::nullopt : std::optional(io::load_plan(plan_file))),
       budget(budget_at(config["budget"], batches.device)),
       offload(config.get<bool>("offload")),
+      cuda_graph(config["cuda_graph"].is_null() ? options.cuda_graph : config.get<bool>("cuda_graph")),
       steps(count_from(1, config["steps"])),
       accumulate(count_from(1, config["accumulate"], 65536)),
       val_every(count_from(0, config["val_every"])),

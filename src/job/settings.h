@@ -19,7 +19,7 @@ inline const char* precision_name(DType dtype) {
 
 /// A job config's plain values, checked. Paths are empty where it has none.
 struct JobSettings {
-  JobSettings(const config::Config& config, std::shared_ptr<dist::Group> ranks);
+  JobSettings(const config::Config& config, const JobOptions& options);
 
   /// Null for a job on its own.
   std::shared_ptr<dist::Group> group;
@@ -39,6 +39,7 @@ struct JobSettings {
   /// It is more than the config says: see `refit_old_budget`.
   bool budget_was_raised = false;
   bool offload;
+  bool cuda_graph;
   std::int64_t steps;
   std::int64_t accumulate;
   std::int64_t val_every;

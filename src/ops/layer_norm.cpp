@@ -67,9 +67,10 @@ void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) 
   if (x.numel() > 0) run(x.device(), job);
   grad_of_sum = {};
 
-  for (const Input input : {x_input, residual_input, weight_input, bias_input}) {
+  pass.give(x_input, std::move(grads[x_input]), std::move(rounded));
+  for (const Input input : {residual_input, weight_input, bias_input}) {
     if (x.numel() == 0 && pass.needs(input)) arrays::fill(grads[input], 0);
-    pass.give(input, std::move(grads[input]), input == x_input ? std::move(rounded) : Array());
+    pass.give(input, std::move(grads[input]));
   }
 }
 

@@ -21,7 +21,7 @@ void make_or_move(Array& array, const Shape& shape, Scalar first_value, DType dt
 std::vector<ParameterSlot> slots_with_gradients(const OptimizerState& state) {
   std::vector<ParameterSlot> slots;
   for (const OptimizerState::Parameter& parameter : state.parameters) {
-    if (const auto& node = parameter.tensor.impl().edge.node) assume_unchanged_in_capture(node);
+    assume_unchanged_in_capture(parameter.tensor);
     const Array gradient = gradient_of(parameter.tensor);
     if (!gradient.defined()) continue;
     const OptimizerState::Group& group = state.groups[parameter.group];

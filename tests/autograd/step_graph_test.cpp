@@ -124,6 +124,36 @@ TEST_P(Graphs, NoticeWhatChangesTheStep) {
   }
 }
 
+TEST_P(Graphs, NeverStandForAStepThatMovesHandles) {
+  const Tensor w = parameter({4});
+  Tensor total = zeros({1}, on());
+  Tensors held;
+  StepGraph backward([&] { sum(w * w).backward(); }, device());
+  StepGraph accumulate([&] { total = total + 1; }, device());
+  for (int i = 0; i < 6; ++i) {
+    backward();
+    accumulate();
+    held.insert(held.end(), {w.grad(), total});
+    w.detach().sub_(w.grad() / 4);
+    w.set_grad({});
+  }
+  EXPECT_THAT(values_of(w), ElementsAre(4.0 / 64));
+  EXPECT_THAT(values_of(total), ElementsAre(6));
+}
+
+TEST_P(Graphs, NoticeAnInputThatComesToNeedAGradient) {
+  const Tensor w = parameter({4});
+  const Tensor x = data({1});
+  StepGraph graph([&] { sum(w * x).backward(); }, device());
+  for (int i = 0; i < 7; ++i) {
+    if (i == 5) x.set_requires_grad();
+    graph();
+  }
+  EXPECT_EQ(graph.stats().replays, on_gpu(1));
+  EXPECT_THAT(values_of(w.grad()), ElementsAre(7));
+  EXPECT_THAT(values_of(x.grad()), ElementsAre(8));
+}
+
 TEST_P(Graphs, LendTheirMemoryBetweenLaunchesAndOverwriteNothing) {
   const Tensor total = zeros({1000}, on());
   StepGraph graph([&] { total.add_(ones_like(total) * 2); }, device());

@@ -5,7 +5,8 @@ namespace halftape {
 namespace {
 
 const std::string shared_job =
-    "train --json --layers 2 --width 16 --heads 2 --seq 8 --sample 0 --precision fp32 schedule.total_steps=20 ";
+    "train --json --layers 2 --width 16 --heads 2 --seq 8 --sample 0 --precision fp32 "
+    "schedule.total_steps=20 ";
 /// Open MPI never frees some of what it allocates.
 const std::string two_ranks = "ASAN_OPTIONS=detect_leaks=0 timeout 120 " HALFTAPE_TWO_RANKS;
 
@@ -13,12 +14,14 @@ void expect_close(const ProgramRun& run, const Floats& expected, std::size_t fir
   ASSERT_EQ(run.status, 0) << run.err;
   const Floats losses = run.json().at("losses");
   ASSERT_EQ(first + losses.size(), expected.size());
-  for (std::size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], expected[first + i], 1e-5) << "step " << i;
+  for (std::size_t i = 0; i < losses.size(); ++i)
+    EXPECT_NEAR(losses[i], expected[first + i], 1e-5) << "step " << i;
 }
 
 TEST(TwoRanks, MatchOneWithTwiceTheBatch) {
   const ScratchFolder folder;
-  const std::string validated = "--val-batches 2 --val-data " + folder.write("val.txt", std::string(99, 'a') + "bcdefg");
+  const std::string validated =
+      "--val-batches 2 --val-data " + folder.write("val.txt", std::string(99, 'a') + "bcdefg");
   for (const std::string& flags : {validated, std::string("--recompute all --accumulate 2 --no-shuffle")}) {
     const ProgramRun alone(shared_job + flags + " --steps 20 --batch 6");
     const ProgramRun both(shared_job + flags + " --steps 20 --batch 3", two_ranks);
@@ -36,7 +39,10 @@ TEST(TwoRanks, ResumeAsOneAndBackAgain) {
     const ScratchFolder folder;
     Floats expected = ProgramRun(shared_job + order + " --steps 12 --batch 4").json().at("losses");
     const std::string resume = "train --json --resume " + folder / "run";
-    ASSERT_EQ(ProgramRun(shared_job + order + " --steps 4 --batch 2 --save-every 2 --out " + folder / "run", two_ranks).status, 0);
+    ASSERT_EQ(ProgramRun(shared_job + order + " --steps 4 --batch 2 --save-every 2 --out " + folder / "run",
+                         two_ranks)
+                  .status,
+              0);
     expect_close(ProgramRun(resume + " --steps 8 --batch 4"), {expected.begin(), expected.begin() + 8}, 4);
     expect_close(ProgramRun(resume + " --steps 12 --batch 2", two_ranks), expected, 8);
     EXPECT_EQ(std::ranges::count(folder.read("run/metrics.jsonl"), '\n'), 12);
@@ -55,20 +61,25 @@ TEST(TwoRanks, ResumeBitForBitWithDropout) {
 TEST(TwoRanks, KeepToAPlanThatCountsTheirBuckets) {
   const std::string job = "--json --layers 4 --width 64 --seq 8 --batch 1 --sample 0 --steps 4 ";
   const auto least = [&](const std::string& more) {
-    return ProgramRun("plan " + job + more, "OMP_NUM_THREADS=1").json().at("min_budget_bytes").get<std::size_t>();
+    return ProgramRun("plan " + job + more, "OMP_NUM_THREADS=1")
+        .json()
+        .at("min_budget_bytes")
+        .get<std::size_t>();
   };
   EXPECT_GT(least("--ranks 2"), least(""));
   const std::string flags = job + "--budget " + std::to_string(least("--ranks 2"));
   const ProgramRun predicted("plan --ranks 2 " + flags, "OMP_NUM_THREADS=1");
   const ProgramRun real("train " + flags, "OMP_NUM_THREADS=1 " + two_ranks);
   ASSERT_EQ(real.status, 0) << real.err;
-  for (const char* key : {"peak_bytes", "peak_reserved_bytes"}) EXPECT_EQ(real.json().at(key), predicted.json().at(key));
+  for (const char* key : {"peak_bytes", "peak_reserved_bytes"})
+    EXPECT_EQ(real.json().at(key), predicted.json().at(key));
 }
 
 TEST(TwoRanks, AFailedRankEndsTheJob) {
   const ScratchFolder folder;
   const auto when_rank_1_runs = [&](const std::string& command) {
-    const std::string script = folder.write("rank.sh", "[ $OMPI_COMM_WORLD_RANK = 1 ] && " + command + "\nexec \"$@\"\n");
+    const std::string script =
+        folder.write("rank.sh", "[ $OMPI_COMM_WORLD_RANK = 1 ] && " + command + "\nexec \"$@\"\n");
     const ProgramRun run(shared_job + "--steps 100000000", two_ranks + " sh " + script);
     EXPECT_NE(run.status, 0);
     EXPECT_NE(run.status, 124) << "it hung";
@@ -77,6 +88,12 @@ TEST(TwoRanks, AFailedRankEndsTheJob) {
   EXPECT_THAT(when_rank_1_runs("exec \"$@\" --data missing.txt"), HasSubstr("halftape: rank 1: "));
   EXPECT_THAT(when_rank_1_runs("exec \"$@\" --width 32"), HasSubstr("differ from rank 0's"));
   when_rank_1_runs("{ (sleep 2; kill -KILL $$) & }");
+}
+
+TEST(TwoRanks, OfAnotherMpiAreRefused) {
+  const ProgramRun run(shared_job + "--steps 1",
+                       "ASAN_OPTIONS=detect_leaks=0 PMI_SIZE=2 OMPI_MCA_ess_singleton_isolated=1");
+  EXPECT_THAT(run.err, HasSubstr("the launcher started 2 ranks, but MPI sees 1"));
 }
 
 TEST(TwoRanks, F9_NeedTokensForBothTheirBatches) {

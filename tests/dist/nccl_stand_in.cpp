@@ -21,13 +21,15 @@ ncclResult_t through_the_host(const void* source, void* target, std::size_t byte
                               cudaStream_t stream, const Exchange& exchange) {
   cudaPointerAttributes memory{};
   void* staged = nullptr;  // Never freed: the copy back is still queued on return.
-  const bool fetched = cudaPointerGetAttributes(&memory, target) == cudaSuccess && memory.device == comm->device &&
-                       cudaMallocHost(&staged, bytes) == cudaSuccess &&
+  const bool fetched = cudaPointerGetAttributes(&memory, target) == cudaSuccess &&
+                       memory.device == comm->device && cudaMallocHost(&staged, bytes) == cudaSuccess &&
                        cudaMemcpyAsync(staged, source, bytes, cudaMemcpyDefault, stream) == cudaSuccess &&
                        cudaStreamSynchronize(stream) == cudaSuccess;
   if (!fetched) return ncclInvalidArgument;
   exchange(staged);
-  return cudaMemcpyAsync(target, staged, bytes, cudaMemcpyDefault, stream) == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+  return cudaMemcpyAsync(target, staged, bytes, cudaMemcpyDefault, stream) == cudaSuccess
+             ? ncclSuccess
+             : ncclUnhandledCudaError;
 }
 
 }  // namespace
@@ -46,22 +48,26 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
   MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &(*comm)->ranks);
   int devices = 1 << (*comm)->device;
   MPI_Allreduce(MPI_IN_PLACE, &devices, 1, MPI_INT, MPI_BOR, (*comm)->ranks);
-  return id.internal[sizeof(id) - 1] == id_mark && __builtin_popcount(devices) == size ? ncclSuccess : ncclInvalidUsage;
+  return id.internal[sizeof(id) - 1] == id_mark && __builtin_popcount(devices) == size ? ncclSuccess
+                                                                                       : ncclInvalidUsage;
 }
 
-ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t op,
-                           ncclComm_t comm, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   if (op != ncclSum || (type != ncclFloat32 && type != ncclInt64)) return ncclInvalidArgument;
-  return through_the_host(source, target, count * (type == ncclInt64 ? 8 : 4), comm, stream, [&](void* values) {
-    MPI_Allreduce(MPI_IN_PLACE, values, static_cast<int>(count), type == ncclInt64 ? MPI_INT64_T : MPI_FLOAT, MPI_SUM, comm->ranks);
-  });
+  return through_the_host(source, target, count * (type == ncclInt64 ? 8 : 4), comm, stream,
+                          [&](void* values) {
+                            MPI_Allreduce(MPI_IN_PLACE, values, static_cast<int>(count),
+                                          type == ncclInt64 ? MPI_INT64_T : MPI_FLOAT, MPI_SUM, comm->ranks);
+                          });
 }
 
 ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
   if (type != ncclUint8) return ncclInvalidArgument;
-  return through_the_host(source, target, count, comm, stream,
-                          [&](void* bytes) { MPI_Bcast(bytes, static_cast<int>(count), MPI_BYTE, root, comm->ranks); });
+  return through_the_host(source, target, count, comm, stream, [&](void* bytes) {
+    MPI_Bcast(bytes, static_cast<int>(count), MPI_BYTE, root, comm->ranks);
+  });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }

@@ -35,6 +35,9 @@ struct JobOptions {
   /// For a data-parallel job, in which every rank makes the same calls. `batch` is then each rank's share,
   /// `auto` and `cuda` mean its local GPU, and only rank 0 saves.
   std::shared_ptr<dist::Group> group = nullptr;
+  /// What a null `cuda_graph` means. It is off here because CUDA fails a capture when another thread of the
+  /// host waits for the whole device; the program turns it on.
+  bool cuda_graph = false;
 };
 
 /// The whole config, with its interpolations unresolved. An unknown key is an error.

@@ -24,8 +24,7 @@ struct TrainerOptions {
   std::int64_t ignore_index = default_ignore_index;
   /// A step whose gradients are not finite is skipped. After this many in a row, `step` throws.
   int max_skipped_in_a_row = 50;
-  /// On a GPU, runs the steps as a `StepGraph`, so the loss function must queue the same work each time. A
-  /// `Job` turns it on.
+  /// On a GPU, runs the steps as a `StepGraph`, so the loss function must queue the same work each time.
   bool cuda_graph = false;
   /// Makes each step one update over every rank's micro-batches, from rank 0's weights. It uses no graph.
   std::shared_ptr<dist::Group> group = nullptr;

@@ -27,7 +27,7 @@ void parallel_for_on(int threads, std::int64_t tasks, const Body& body) {
     for (std::int64_t task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-// Shares are small enough that a thread which the system delays does not hold up the rest.
+  // Shares are small enough that a thread which the system delays does not hold up the rest.
   const std::int64_t share = ceil_div(tasks, 8 * std::int64_t{threads});
 #pragma omp parallel for num_threads(threads) schedule(dynamic, share)
   for (std::int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
