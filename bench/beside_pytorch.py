@@ -7,6 +7,7 @@ import argparse
 import json
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -85,7 +86,8 @@ def overhead(turns: int) -> None:
         peer = Path(folder) / "peer"
         command = ["g++", "-std=c++20", "-O2", str(BENCH / "libtorch_overhead.cpp"), "-o", str(peer)]
         command += [f"-I{path}" for path in cpp_extension.include_paths()]
-        command += [flag for path in cpp_extension.library_paths() for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
+        libraries = [Path(sys.prefix) / "lib", *cpp_extension.library_paths()]  # The first is where conda has them.
+        command += [flag for path in libraries for flag in (f"-L{path}", f"-Wl,-rpath,{path}")]
         subprocess.run([*command, "-ltorch_cpu", "-lc10", "-Wl,--allow-shlib-undefined"], check=True)
         ours, theirs = in_turns(
             turns,

@@ -1,6 +1,7 @@
 #include "autograd/engine.h"
 
 #include <algorithm>
+#include <queue>
 #include <utility>
 
 #include "autograd/backward.h"
@@ -44,31 +45,43 @@ Engine::Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets,
 }
 
 void Engine::find_nodes(const Tensors& outputs) {
+  // A node is newer than its inputs, so all the edges to it are in the heap by the time it reaches the top.
+  std::priority_queue<std::pair<std::uint64_t, const Edge*>> newest;
   const auto reach = [&](const Edge& edge) {
-    if (edge.node && position_.try_emplace(edge.node.get()).second) visits_.push_back({edge.node});
+    if (edge.node) newest.emplace(edge.node->sequence, &edge);
   };
   for (const Tensor& output : outputs) reach(output.impl().edge);
-  std::size_t next = 0;
-  while (next < visits_.size()) std::ranges::for_each(visits_[next++].node->inputs, reach);
+  while (!newest.empty()) {
+    const auto [sequence, edge] = newest.top();
+    newest.pop();
+    if (!sequences_.empty() && sequences_.back() == sequence) continue;
+    sequences_.push_back(sequence);
+    visits_.push_back({edge->node});
+    std::ranges::for_each(edge->node->inputs, reach);
+  }
+}
 
-  std::ranges::sort(visits_, std::greater(), [](const Visit& visit) { return visit.node->sequence; });
-  for (std::size_t i = 0; i < visits_.size(); ++i) position_[visits_[i].node.get()] = i;
+std::size_t Engine::position_of(const Node& node) const {
+  const std::size_t next = current_ + 1;
+  if (next < sequences_.size() && sequences_[next] == node.sequence) return next;
+  const auto found = std::ranges::lower_bound(sequences_, node.sequence, std::greater());
+  return found != sequences_.end() && *found == node.sequence ? found - sequences_.begin()
+                                                              : sequences_.size();
 }
 
 void Engine::mark_paths_to_targets() {
   for (const Edge& target : targets_.value_or(std::vector<Edge>())) {
-    if (const auto found = position_.find(target.node.get()); found != position_.end()) {
-      visits_[found->second].is_target = true;
-    }
+    if (const std::size_t found = position_of(*target.node); found < visits_.size())
+      visits_[found].is_target = true;
   }
   for (std::size_t i = visits_.size(); i-- > 0;) {
-    Visit& visit = visits_[i];
+    Visit& visit = visits_[current_ = i];
     const Node& node = *visit.node;
     if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
     for (const Edge& input : node.inputs) {
       if (!wants(input)) continue;
       visit.runs = true;
-      if (input.node->leaf) ++visits_[position_.at(input.node.get())].readers;
+      if (input.node->leaf) ++visits_[position_of(*input.node)].readers;
     }
   }
 }
@@ -94,22 +107,23 @@ void Engine::check_can_run() const {
 
 bool Engine::wants(const Edge& edge) const {
   if (!edge.node) return false;
-  const Visit& visit = visits_[position_.at(edge.node.get())];
+  const Visit& visit = visits_[position_of(*edge.node)];
   return visit.runs || visit.is_target;
 }
 
 void Engine::deliver(const Edge& edge, Array gradient, Array rounded) {
   if (fills_leaves() && edge.node->leaf) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
-  Visit& visit = visits_[position_.at(edge.node.get())];
+  Visit& visit = visits_[position_of(*edge.node)];
   visit.grads.resize(edge.node->outputs.size());
   Array& total = visit.grads[edge.output];
-  visit.rounded = total.defined() ? Array() : std::move(rounded);
+  visit.rounded =
+      total.defined() || !rounded.defined() ? nullptr : std::make_unique<Array>(std::move(rounded));
   total = total.defined() ? add_gradients(total, gradient) : std::move(gradient);
 }
 
 Array Engine::take_pending(const Edge& edge) {
-  Visit& visit = visits_[position_.at(edge.node.get())];
-  visit.rounded = {};
+  Visit& visit = visits_[position_of(*edge.node)];
+  visit.rounded.reset();
   // Gradients go straight into a leaf. That a pass is collecting them instead must not change their bits.
   return visit.grads.empty() || edge.node->leaf ? Array() : std::exchange(visit.grads[edge.output], {});
 }
@@ -124,11 +138,12 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
   StreamRelay streams;
   std::size_t prefetched = 0;
   for (Visit& pending : visits_) {
-    const std::size_t horizon = std::min(&pending - visits_.data() + prefetch_nodes + 1, visits_.size());
+    current_ = &pending - visits_.data();
+    const std::size_t horizon = std::min(current_ + prefetch_nodes + 1, visits_.size());
     for (; prefetched < horizon; ++prefetched) prefetch(visits_[prefetched]);
     const std::shared_ptr<Node> node = std::move(pending.node);
     std::vector<Array> grads = std::move(pending.grads);
-    Array rounded = std::move(pending.rounded);
+    Array rounded = pending.rounded ? std::move(*pending.rounded) : Array();
     for (std::size_t i = 0; pending.is_target && !grads.empty() && i < results.size(); ++i) {
       if ((*targets_)[i].node == node) results[i] = grads[(*targets_)[i].output];
     }
@@ -145,13 +160,13 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
 
 void Engine::release_inputs(const Node& node, const LeafCallback& on_complete) {
   for (const Edge& input : node.inputs) {
-    if (wants(input) && input.node->leaf && --visits_[position_.at(input.node.get())].readers == 0)
+    if (wants(input) && input.node->leaf && --visits_[position_of(*input.node)].readers == 0)
       on_complete(*input.node);
   }
 }
 
 void Engine::prefetch(const Visit& visit) {
-  if (!visit.runs) return;
+  if (!visit.runs || visit.node->stream.device().is_cpu()) return;
   for (const auto& slot : visit.node->saved) {
     if (slot) slot->prefetch();
   }

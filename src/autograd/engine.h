@@ -5,7 +5,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "autograd/node.h"
@@ -38,7 +37,7 @@ class Engine {
     std::shared_ptr<Node> node;
     std::vector<Array> grads = {};
     /// A copy of the only gradient, in the type of `Node::rounds_to`.
-    Array rounded = {};
+    std::unique_ptr<Array> rounded = nullptr;
     bool is_target = false;
     /// Whether its gradient function leads to a target.
     bool runs = false;
@@ -47,6 +46,8 @@ class Engine {
   };
 
   void find_nodes(const Tensors& outputs);
+  /// Past the end if the pass does not reach it. The usual answer is the one after the current node.
+  std::size_t position_of(const Node& node) const;
   void mark_paths_to_targets();
   void check_can_run() const;
   static void prefetch(const Visit& visit);
@@ -56,7 +57,9 @@ class Engine {
   std::optional<std::vector<Edge>> targets_;
   bool retain_graph_;
   std::vector<Visit> visits_;  // Newest first.
-  std::unordered_map<const Node*, std::size_t> position_;
+  /// Their nodes' sequence numbers, close together for searching.
+  std::vector<std::uint64_t> sequences_;
+  std::size_t current_ = 0;
 };
 
 }  // namespace halftape

@@ -49,7 +49,9 @@ void Op::save_if(bool needed, const Array& array) {
   if (!recording() && !in_checkpoint()) return;
   const std::uint64_t cause = hash_combine(lineage_, saves_++);
   auto slot = array.defined() ? save_for_backward(name_, array, cause, needed && recording()) : nullptr;
-  if (recording()) node_->saved.push_back(std::move(slot));
+  if (!recording()) return;
+  node_->saved.reserve(2);
+  node_->saved.push_back(std::move(slot));
 }
 
 Tensor Op::add_output(Array output, bool differentiable) {

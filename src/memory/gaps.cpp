@@ -12,24 +12,34 @@ std::size_t Gaps::extent() const {
 
 std::size_t Gaps::take(std::size_t bytes) {
   const auto [gap_bytes, offset] = *by_size_.lower_bound({bytes, 0});
-  remove(by_offset_.find(offset));
-  if (gap_bytes > bytes) add(offset + bytes, gap_bytes - bytes);
+  const auto gap = by_offset_.find(offset);
+  gap_bytes > bytes ? reshape(gap, offset + bytes, gap_bytes - bytes) : remove(gap);
   return offset;
 }
 
 void Gaps::give_back(std::size_t offset, std::size_t bytes) {
-  if (const auto after = by_offset_.find(offset + bytes); after != by_offset_.end()) {
-    bytes += after->second;
-    remove(after);
-  }
-  if (const auto next = by_offset_.lower_bound(offset); next != by_offset_.begin()) {
-    if (const auto before = std::prev(next); before->first + before->second == offset) {
-      offset = before->first;
-      bytes += before->second;
-      remove(before);
-    }
-  }
-  add(offset, bytes);
+  const auto after = by_offset_.lower_bound(offset);
+  const auto before = after != by_offset_.begin() ? std::prev(after) : by_offset_.end();
+  const bool joins_after = after != by_offset_.end() && after->first == offset + bytes;
+  const bool joins_before = before != by_offset_.end() && before->first + before->second == offset;
+  if (joins_after) bytes += after->second;
+  if (!joins_before) return joins_after ? reshape(after, offset, bytes) : add(offset, bytes);
+  if (joins_after) remove(after);
+  reshape(before, before->first, before->second + bytes);
+}
+
+/// Like `remove` and `add`, but with no call to the heap.
+void Gaps::reshape(ByOffset::iterator gap, std::size_t offset, std::size_t bytes) {
+  auto sized = by_size_.extract({gap->second, gap->first});
+  sized.value() = {bytes, offset};
+  by_size_.insert(std::move(sized));
+  largest_ = by_size_.rbegin()->first;
+
+  const auto next = std::next(gap);
+  auto placed = by_offset_.extract(gap);
+  placed.key() = offset;
+  placed.mapped() = bytes;
+  by_offset_.insert(next, std::move(placed));
 }
 
 void Gaps::add(std::size_t offset, std::size_t bytes) {

@@ -27,6 +27,7 @@ class Gaps {
 
   void add(std::size_t offset, std::size_t bytes);
   void remove(ByOffset::iterator gap);
+  void reshape(ByOffset::iterator gap, std::size_t offset, std::size_t bytes);
 
   std::size_t size_;
   std::size_t largest_ = 0;
