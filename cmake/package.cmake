@@ -14,6 +14,9 @@ if(HALFTAPE_CUDA)
   # Each has NVIDIA's name, then Debian's.
   set(release ${major}-${CUDAToolkit_VERSION_MINOR})
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "cuda-cudart-${release} | libcudart${major}, libcublas-${release} | libcublaslt${major}")
+  if(HALFTAPE_NCCL)
+    set(CPACK_DEBIAN_PACKAGE_SUGGESTS libnccl2)
+  endif()
 endif()
 set(CPACK_PACKAGE_FILE_NAME halftape-${PROJECT_VERSION}-${flavour}-${CMAKE_SYSTEM_PROCESSOR})
 

@@ -10,7 +10,10 @@ TEST(CpuThreads, ChangeNoBits) {
     omp_set_num_threads(threads);
     manual_seed(1);
     nn::TransformerEncoderLayer layer(72, 3, {.dim_feedforward = 300, .norm_first = true});
-    mean(pow(layer(randn({5, 111, 72})), 2)).backward();
+    for (const bool half : {false, true}) {  // BF16 may go to oneDNN.
+      const Autocast autocast({.dtype = DType::bf16, .enabled = half});
+      mean(pow(layer(randn({5, 111, 72})), 2)).backward();
+    }
     return gradients_of(layer.parameters());
   };
   const int original = omp_get_max_threads();

@@ -8,6 +8,9 @@
 #ifdef WITH_TRAIN
 #include <halftape/config/config.h>
 #endif
+#ifdef WITH_DIST
+#include <halftape/dist/mpi.h>
+#endif
 
 #include <cmath>
 #include <iostream>
@@ -81,6 +84,9 @@ int main() try {
   check_errors_cross_the_boundary();
 #ifdef WITH_TRAIN
   require(ht::config::Config::parse("steps: 3")["steps"].as<int>() == 3, "halftape::train reads YAML");
+#endif
+#ifdef WITH_DIST
+  if (ht::dist::launched_by_mpi()) ht::dist::join_mpi();  // So that MPI must be linked.
 #endif
   std::cout << "trained on " << ht::default_device() << ' ' << ht::cuda_unavailable_reason() << '\n';
 } catch (const std::exception& error) {
