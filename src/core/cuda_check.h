@@ -3,15 +3,13 @@
 #include <cuda_runtime_api.h>
 #include <halftape/device.h>
 
-#include "core/export.h"
-
 namespace halftape::gpu {
 
 /// Throws for a failure, and clears it so that the host program's next check does not meet it again.
 void check_cuda(cudaError_t status, const char* what);
 
 /// Makes a device current, then leaves the host program's choice as it was.
-class HT_EXPORT CurrentDevice {
+class CurrentDevice {
  public:
   explicit CurrentDevice(Device device);
   ~CurrentDevice();

@@ -1,11 +1,12 @@
 #include "dist/nccl.h"
 
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <halftape/factories.h>
+#include <halftape/tuning.h>
 #include <nccl.h>
 
 #include "core/check.h"
-#include "core/cuda_check.h"
 
 namespace halftape::dist {
 namespace {
@@ -41,26 +42,28 @@ class NcclGroup final : public Group {
     if (place().rank == 0) check_nccl(nccl_.make_id(&id), "ncclGetUniqueId");
     hosts.start_broadcast(from_blob(&id, {sizeof(id)}, {.dtype = DType::u8}));
     hosts.wait();
-    const gpu::CurrentDevice current(device);
-    check_nccl(nccl_.join(&communicator_, place().size, id, place().rank),
-               "joining; each rank needs a GPU of its own");
+    // The communicator takes the current device, and its later calls find it themselves.
+    int previous = 0;
+    check(cudaGetDevice(&previous) == cudaSuccess && cudaSetDevice(device.index()) == cudaSuccess,
+          "NCCL: cannot use ", device);
+    const ncclResult_t joined = nccl_.join(&communicator_, place().size, id, place().rank);
+    if (restore_cuda_device()) cudaSetDevice(previous);
+    check_nccl(joined, "joining; each rank needs a GPU of its own");
   }
 
   ~NcclGroup() override { nccl_.destroy(communicator_); }
 
   void start_sum(const Tensor& tensor) override {
     void* data = hand_over(tensor);
-    const gpu::CurrentDevice current(side_.device());
     check_nccl(
         nccl_.all_reduce(data, data, tensor.numel(), tensor.dtype() == DType::i64 ? ncclInt64 : ncclFloat32,
-                         ncclSum, communicator_, gpu::native(side_)),
+                         ncclSum, communicator_, stream()),
         "a sum");
   }
 
   void start_broadcast(const Tensor& tensor) override {
     void* data = hand_over(tensor);
-    const gpu::CurrentDevice current(side_.device());
-    check_nccl(nccl_.broadcast(data, data, tensor.nbytes(), ncclUint8, 0, communicator_, gpu::native(side_)),
+    check_nccl(nccl_.broadcast(data, data, tensor.nbytes(), ncclUint8, 0, communicator_, stream()),
                "a broadcast");
   }
 
@@ -77,6 +80,8 @@ class NcclGroup final : public Group {
   void check_nccl(ncclResult_t status, const char* what) const {
     if (status != ncclSuccess) fail("NCCL failed in ", what, ": ", nccl_.error_text(status));
   }
+
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(side_.native()); }
 
   void* hand_over(const Tensor& tensor) {
     check(tensor.device() == side_.device(), "Group: this rank works on ", side_.device(),
