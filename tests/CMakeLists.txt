@@ -36,6 +36,10 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+add_subdirectory(inspect)
+add_subdirectory(random)
+add_subdirectory(fuzz)
+
 # halftape as a guest in another program.
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 set(embedding_tests embedding/concurrency_test.cpp embedding/dlpack_test.cpp embedding/host_memory_test.cpp)
