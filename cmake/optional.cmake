@@ -13,6 +13,11 @@ if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86
 endif()
 cmake_dependent_option(HALFTAPE_ONEDNN "Use oneDNN for the CPU matmuls that it does faster" ON onednn_usable OFF)
 
+# Debian's and Ubuntu's GCC come with libbacktrace.
+find_file(BACKTRACE_HEADER backtrace.h PATHS ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES} NO_DEFAULT_PATH)
+find_library(BACKTRACE_LIBRARY backtrace PATHS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES} NO_DEFAULT_PATH)
+cmake_dependent_option(HALFTAPE_BACKTRACE "Give source lines in anomaly mode" ON "BACKTRACE_HEADER;BACKTRACE_LIBRARY" OFF)
+
 if(HALFTAPE_DIST AND (HALFTAPE_MPI OR NOT DEFINED HALFTAPE_MPI))
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI COMPONENTS CXX)

@@ -1,9 +1,22 @@
-add_executable(halftape_mixed_precision mixed_precision.cpp)
-halftape_set_options(halftape_mixed_precision)
-target_link_libraries(halftape_mixed_precision PRIVATE halftape::halftape)
+# An example whose code and output a page shows, and the test that the page is true.
+function(halftape_shown_example target source page)
+  add_executable(${target} ${source})
+  halftape_set_options(${target})
+  target_compile_options(${target} PRIVATE -O0)  # All of their time is spent in the library.
+  target_link_libraries(${target} PRIVATE halftape::halftape)
+  cmake_path(GET page STEM name)
+  add_test(NAME Pages.${name} COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${target}>
+    -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source} -DPAGE=${PROJECT_SOURCE_DIR}/${page}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/check_page.cmake)
+endfunction()
 
-add_test(NAME Examples.MixedPrecision COMMAND halftape_mixed_precision)
-set_tests_properties(Examples.MixedPrecision PROPERTIES PASS_REGULAR_EXPRESSION "step 100: loss 0\\.")
+halftape_shown_example(halftape_mixed_precision mixed_precision.cpp README.md)
+
+add_custom_target(halftape_course)
+foreach(lesson 1_tape 2_custom_function 3_loss_scale 4_checkpoint 5_budget)
+  halftape_shown_example(halftape_lesson_${lesson} course/${lesson}.cpp docs/course/${lesson}.md)
+  add_dependencies(halftape_course halftape_lesson_${lesson})
+endforeach()
 
 find_package(ZLIB REQUIRED)
 add_executable(halftape_fashion_mnist fashion_mnist.cpp)

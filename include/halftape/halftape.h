@@ -1,8 +1,10 @@
 #pragma once
 
+#include <halftape/anomaly.h>
 #include <halftape/async_resource.h>
 #include <halftape/autocast.h>
 #include <halftape/autograd.h>
+#include <halftape/backward_hook.h>
 #include <halftape/checkpoint.h>
 #include <halftape/device.h>
 #include <halftape/dist/data_parallel.h>
@@ -11,6 +13,8 @@
 #include <halftape/dtype.h>
 #include <halftape/error.h>
 #include <halftape/factories.h>
+#include <halftape/gradcheck.h>
+#include <halftape/histogram.h>
 #include <halftape/log.h>
 #include <halftape/loss_scaler.h>
 #include <halftape/memory.h>
@@ -29,6 +33,7 @@
 #include <halftape/shape.h>
 #include <halftape/state_dict.h>
 #include <halftape/step_graph.h>
+#include <halftape/tape.h>
 #include <halftape/tensor.h>
 #include <halftape/timer.h>
 #include <halftape/tuning.h>

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <type_traits>
@@ -23,6 +24,20 @@ struct BackwardOptions {
   bool retain_graph = false;
   /// Double backward is not supported: `true` is an error that says so.
   bool create_graph = false;
+};
+
+/// Dropping it leaves the hook in place.
+class HookHandle {
+ public:
+  HookHandle() = default;
+  explicit HookHandle(std::function<void()> remove) : remove_(std::move(remove)) {}
+
+  void remove() const {
+    if (remove_) remove_();
+  }
+
+ private:
+  std::function<void()> remove_;
 };
 
 /// A cheap handle to a strided array and its place on the tape. Copies of a handle are the same tensor.
@@ -66,6 +81,17 @@ class Tensor {
   /// Adds to the `grad()` of every leaf that this tensor depends on. Only a single element needs no `seed`.
   void backward(BackwardOptions options = {}) const;
   void backward(const Tensor& seed, BackwardOptions options = {}) const;
+  /// Each backward pass calls `hook` once, under `NoGrad`, with all of its gradient for this tensor. It
+  /// returns a gradient to use instead, or nothing. A hook that captures this tensor keeps it until it is
+  /// removed.
+  HookHandle register_hook(std::function<Tensor(const Tensor&)> hook) const;
+  template <class Fn, class = std::enable_if_t<std::is_void_v<std::invoke_result_t<Fn&, const Tensor&>>>>
+  HookHandle register_hook(Fn hook) const {
+    return register_hook([hook = std::move(hook)](const Tensor& gradient) mutable {
+      hook(gradient);
+      return Tensor();
+    });
+  }
 
   /// Writes in place are not recorded: where a tensor requires a gradient they need `NoGrad`.
   const Tensor& copy_(const Tensor& source) const;

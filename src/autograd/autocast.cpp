@@ -99,7 +99,7 @@ AutocastScope::AutocastScope(const AutocastState& state) : state_(execution_stat
 
 AutocastScope::~AutocastScope() { cast_cache().close_scope(); }
 
-Array operand(const Tensor& tensor, DType dtype) {
+Array cast_off_tape(const Tensor& tensor, DType dtype) {
   const Array& array = array_of(tensor);
   if (array.dtype() == dtype) return array;
   if (!is_weight(tensor)) {

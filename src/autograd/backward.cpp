@@ -27,6 +27,7 @@ Array Backward::take_grad_as(DType dtype) {
 }
 
 Array Backward::take_pending(int input) { return engine_.take_pending(node_.inputs[input]); }
+Array Backward::gradient_so_far(int input) const { return engine_.gradient_so_far(node_.inputs[input]); }
 
 void Backward::give(int input, Array gradient, Array rounded) {
   if (!needs(input)) return;
@@ -38,11 +39,12 @@ void Backward::give(int input, Array gradient, Array rounded) {
 }
 
 Array Backward::accumulator(int input, DType dtype) {
-  const Leaf* leaf = node_.inputs[input].node->leaf.get();
-  if (!engine_.fills_leaves() || leaf == nullptr || !leaf->grad.defined() || leaf->grad.dtype() != dtype)
-    return {};
-  leaf->grad.storage().mark_written();
-  return leaf->grad;
+  const Node& target = *node_.inputs[input].node;
+  if (!engine_.fills_directly(target)) return {};
+  const Array& total = target.leaf->grad;
+  if (!total.defined() || total.dtype() != dtype) return {};
+  total.storage().mark_written();
+  return total;
 }
 
 }  // namespace halftape

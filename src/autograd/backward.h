@@ -36,6 +36,8 @@ class Backward {
   std::optional<DType> rounds_to(int input) const { return node_.inputs[input].node->rounds_to; }
   /// What newer ops have given this input so far, if anything. The caller adds it to what it gives.
   Array take_pending(int input);
+  /// The same, left in place. For a leaf it may include earlier passes.
+  Array gradient_so_far(int input) const;
   /// The gradient that a leaf input already has, if it has one in `dtype`. Adding to it replaces `give`.
   Array accumulator(int input, DType dtype);
 

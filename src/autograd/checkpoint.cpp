@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "autograd/autocast.h"
-#include "autograd/node.h"
 #include "autograd/offload.h"
 #include "autograd/recipe.h"
 #include "autograd/snapshots.h"
@@ -66,18 +65,20 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
         autocast_(execution_state().autocast),
         random_(execution_state().random),
         saving_(save_policy()),
-        module_(execution_state().module) {
+        module_(execution_state().module),
+        mark_(std::make_shared<SegmentMark>(SegmentMark{innermost_segment_mark(), Storage::next_id()})) {
     for (const Tensor& input : inputs) {
       Input& kept = inputs_.emplace_back();
       if (!input.defined()) continue;
       kept = {save_for_backward("checkpoint", array_of(input), 0, true), input.impl().weak_from_this(),
               input.requires_grad()};
+      mark_->inputs.push_back(kept.slot);
     }
   }
 
   std::shared_ptr<SavedTensor> add_empty_slot(std::uint64_t key, std::string_view op, const Array& array) {
-    auto slot = std::make_shared<SavedTensor>(shared_from_this());
-    slots_.emplace(key, Slot{slot, std::string(op), TensorMeta::of(array), slots_.size()});
+    auto slot = std::make_shared<SavedTensor>(array, shared_from_this());
+    slots_.emplace(key, Slot{slot, std::string(op), slots_.size()});
     return slot;
   }
 
@@ -91,6 +92,7 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
   void note_flag(const ReplayedFlag* flag, bool value) { flags_.try_emplace(flag, value); }
   Snapshots& snapshots() { return snapshots_; }
+  std::shared_ptr<const SegmentMark> mark() const { return mark_; }
 
   void prefetch() override {
     if (std::exchange(prefetched_, true)) return;
@@ -108,11 +110,11 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
     // A function that guards its writes with is_recomputing() expects to find them already made.
     if (first_waiting() != nullptr) replay(inputs, false);
     if (const Slot* missing = first_waiting()) {
-      fail("checkpoint: the replay did not reproduce the ", missing->meta.dtype, ' ', missing->meta.shape,
+      const Array layout = missing->saved.lock()->layout();
+      fail("checkpoint: the replay did not reproduce the ", layout.dtype(), ' ', layout.shape(),
            " tensor that ", missing->op,
            " saved: the function gave another shape, type or value, or a tensor that it reads has been "
-           "written in "
-           "place, replaced or frozen since the forward");
+           "written in place, replaced or frozen since the forward");
     }
   }
 
@@ -127,7 +129,6 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
   struct Slot {
     std::weak_ptr<SavedTensor> saved;
     std::string op;
-    TensorMeta meta;
     std::size_t order;
 
     bool is_waiting() const {
@@ -190,6 +191,7 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
   RandomState random_;
   SavePolicy saving_;
   const void* module_;
+  std::shared_ptr<SegmentMark> mark_;
   bool prefetched_ = false;
   Flags flags_;
   Snapshots snapshots_;
@@ -202,6 +204,10 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 bool in_checkpoint() { return innermost_frame != nullptr; }
 bool is_dropping_saves() { return in_checkpoint() && !innermost_frame->replaying; }
 std::uint64_t innermost_segment() { return in_checkpoint() ? innermost_frame->id : 0; }
+
+std::shared_ptr<const SegmentMark> innermost_segment_mark() {
+  return is_dropping_saves() ? innermost_frame->segment->mark() : nullptr;
+}
 
 bool is_open(std::uint64_t segment) {
   const Frame* frame = innermost_frame;

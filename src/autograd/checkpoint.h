@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "autograd/saved.h"
+#include "autograd/node.h"
 
 // Checkpoint segments, as the rest of the library meets them.
 
@@ -16,6 +16,8 @@ bool is_dropping_saves();
 /// Names the innermost segment that this thread is running; 0 is none, and is always open.
 std::uint64_t innermost_segment();
 bool is_open(std::uint64_t segment);
+/// Null outside a segment's forward.
+std::shared_ptr<const SegmentMark> innermost_segment_mark();
 
 /// The slot for an array that `op` may need in backward: null unless `needed`, and empty inside a segment or
 /// under a `SavePolicy` that drops it.

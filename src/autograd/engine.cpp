@@ -1,10 +1,11 @@
 #include "autograd/engine.h"
 
 #include <algorithm>
-#include <queue>
 #include <utility>
 
 #include "autograd/backward.h"
+#include "autograd/hooks.h"
+#include "autograd/observer.h"
 #include "autograd/stream_relay.h"
 #include "backend/arrays.h"
 #include "core/check.h"
@@ -39,26 +40,14 @@ void add_to_leaf(Leaf& leaf, Array gradient) {
 
 Engine::Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph)
     : targets_(std::move(targets)), retain_graph_(retain_graph) {
-  find_nodes(outputs);
+  std::vector<std::shared_ptr<Node>> nodes = nodes_behind(outputs);
+  visits_.reserve(nodes.size());
+  for (std::shared_ptr<Node>& node : nodes) {
+    sequences_.push_back(node->sequence);
+    visits_.push_back({std::move(node)});
+  }
   mark_paths_to_targets();
   check_can_run();
-}
-
-void Engine::find_nodes(const Tensors& outputs) {
-  // A node is newer than its inputs, so all the edges to it are in the heap by the time it reaches the top.
-  std::priority_queue<std::pair<std::uint64_t, const Edge*>> newest;
-  const auto reach = [&](const Edge& edge) {
-    if (edge.node) newest.emplace(edge.node->sequence, &edge);
-  };
-  for (const Tensor& output : outputs) reach(output.impl().edge);
-  while (!newest.empty()) {
-    const auto [sequence, edge] = newest.top();
-    newest.pop();
-    if (!sequences_.empty() && sequences_.back() == sequence) continue;
-    sequences_.push_back(sequence);
-    visits_.push_back({edge->node});
-    std::ranges::for_each(edge->node->inputs, reach);
-  }
 }
 
 std::size_t Engine::position_of(const Node& node) const {
@@ -111,8 +100,12 @@ bool Engine::wants(const Edge& edge) const {
   return visit.runs || visit.is_target;
 }
 
+bool Engine::fills_directly(const Node& node) const {
+  return fills_leaves() && node.leaf && !has_hooks(node);
+}
+
 void Engine::deliver(const Edge& edge, Array gradient, Array rounded) {
-  if (fills_leaves() && edge.node->leaf) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
+  if (fills_directly(*edge.node)) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
   Visit& visit = visits_[position_of(*edge.node)];
   visit.grads.resize(edge.node->outputs.size());
   Array& total = visit.grads[edge.output];
@@ -128,6 +121,13 @@ Array Engine::take_pending(const Edge& edge) {
   return visit.grads.empty() || edge.node->leaf ? Array() : std::exchange(visit.grads[edge.output], {});
 }
 
+Array Engine::gradient_so_far(const Edge& edge) const {
+  if (!wants(edge)) return {};
+  if (fills_directly(*edge.node)) return edge.node->leaf->grad;
+  const Visit& visit = visits_[position_of(*edge.node)];
+  return visit.grads.empty() ? Array() : visit.grads[edge.output];
+}
+
 std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
                                const LeafCallback& on_complete) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -141,6 +141,7 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
     current_ = &pending - visits_.data();
     const std::size_t horizon = std::min(current_ + prefetch_nodes + 1, visits_.size());
     for (; prefetched < horizon; ++prefetched) prefetch(visits_[prefetched]);
+    complete(pending);
     const std::shared_ptr<Node> node = std::move(pending.node);
     std::vector<Array> grads = std::move(pending.grads);
     Array rounded = pending.rounded ? std::move(*pending.rounded) : Array();
@@ -158,10 +159,24 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
   return results;
 }
 
+/// For a node that has had all of its gradient.
+void Engine::complete(Visit& visit) const {
+  if (visit.grads.empty()) return;
+  if (has_hooks(*visit.node)) {
+    visit.rounded.reset();
+    run_hooks(*visit.node, visit.grads);
+  }
+  if (fills_leaves() && visit.node->leaf)
+    add_to_leaf(leaf_to_change(visit.node), std::move(std::exchange(visit.grads, {})[0]));
+}
+
 void Engine::release_inputs(const Node& node, const LeafCallback& on_complete) {
   for (const Edge& input : node.inputs) {
-    if (wants(input) && input.node->leaf && --visits_[position_of(*input.node)].readers == 0)
-      on_complete(*input.node);
+    if (!wants(input) || !input.node->leaf) continue;
+    Visit& leaf = visits_[position_of(*input.node)];
+    if (--leaf.readers > 0) continue;
+    complete(leaf);
+    on_complete(*input.node);
   }
 }
 
@@ -178,8 +193,11 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
       !retain_graph_ && std::ranges::any_of(node.saved, [](const auto& slot) { return slot != nullptr; });
   const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;
   check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
-  if (!grads.empty()) {
-    Backward pass(*this, node, std::move(grads), std::move(rounded));
+  const bool reached = !grads.empty();
+  const std::vector<Array> given = TapeObserver::any() ? grads : std::vector<Array>();
+  Backward pass(*this, node, std::move(grads), std::move(rounded));
+  if (reached) {
+    TapeObserver::tell_all(&TapeObserver::before_gradient, pass);
     const ScopedValue making(execution_state().making_gradients, true);
     gradient(pass);
   }
@@ -187,6 +205,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   for (const auto& slot : node.saved) {
     if (slot) slot->drop_if_restorable();
   }
+  if (reached) TapeObserver::tell_all(&TapeObserver::after_gradient, pass, given);
 }
 
 }  // namespace halftape

@@ -27,10 +27,12 @@ class Engine {
                          const LeafCallback& on_complete = {});
 
   bool retains_graph() const { return retain_graph_; }
-  bool fills_leaves() const { return !targets_; }
   bool wants(const Edge& edge) const;
+  /// Whether each gradient for it is added to its `grad()` as it comes, rather than summed here first.
+  bool fills_directly(const Node& node) const;
   void deliver(const Edge& edge, Array gradient, Array rounded = {});
   Array take_pending(const Edge& edge);
+  Array gradient_so_far(const Edge& edge) const;
 
  private:
   struct Visit {
@@ -45,12 +47,13 @@ class Engine {
     int readers = 0;
   };
 
-  void find_nodes(const Tensors& outputs);
+  bool fills_leaves() const { return !targets_; }
   /// Past the end if the pass does not reach it. The usual answer is the one after the current node.
   std::size_t position_of(const Node& node) const;
   void mark_paths_to_targets();
   void check_can_run() const;
   static void prefetch(const Visit& visit);
+  void complete(Visit& visit) const;
   void release_inputs(const Node& node, const LeafCallback& on_complete);
   void run_node(Node& node, std::vector<Array> grads, Array rounded);
 

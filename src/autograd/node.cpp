@@ -1,10 +1,11 @@
 #include "autograd/node.h"
 
+#include <algorithm>
 #include <atomic>
-#include <tuple>
+#include <queue>
 #include <utility>
 
-#include "core/capture.h"
+#include "autograd/assumptions.h"
 #include "core/dry.h"
 
 namespace halftape {
@@ -34,37 +35,22 @@ std::shared_ptr<Node> Node::make(std::string_view name) {
 
 std::uint64_t Node::next_sequence() { return nodes_made; }
 
-namespace {
-
-void assume_leaf_unchanged(const std::shared_ptr<Node>& node) {
-  if (active_capture == nullptr || !node->leaf || node->sequence >= active_capture->first_node) return;
-  // A launch moves no handles, so the leaf must already be both as the step found it and as it left it.
-  const auto state_of = [weak = std::weak_ptr(node)] {
-    const std::shared_ptr<Node> alive = weak.lock();
-    const Leaf leaf = alive ? *alive->leaf : Leaf{false, {}, {}};
-    return std::tuple(leaf.requires_grad, leaf.grad.defined(),
-                      leaf.grad.defined() ? leaf.grad.storage().id() : 0);
+std::vector<std::shared_ptr<Node>> nodes_behind(const Tensors& outputs) {
+  // A node is newer than its inputs, so all the edges to it are in the heap by the time it reaches the top.
+  std::priority_queue<std::pair<std::uint64_t, const Edge*>> newest;
+  const auto reach = [&](const Edge& edge) {
+    if (edge.node) newest.emplace(edge.node->sequence, &edge);
   };
-  active_capture->assumptions.try_emplace(node.get(), [state_of, found = state_of()] {
-    const auto left = state_of();
-    const bool repeats = std::get<0>(left) == std::get<0>(found) && std::get<1>(left) == std::get<1>(found);
-    return [state_of, left, repeats] { return repeats && state_of() == left; };
-  });
-}
-
-}  // namespace
-
-void assume_unchanged_in_capture(const Tensor& tensor) {
-  if (active_capture == nullptr) return;
-  TensorImpl& impl = tensor.impl();
-  if (impl.edge.node) return assume_leaf_unchanged(impl.edge.node);
-  if (impl.array.storage().id() >= active_capture->first_storage) return;
-  active_capture->assumptions.try_emplace(&impl, [weak = impl.weak_from_this()] {
-    return [weak] {
-      const std::shared_ptr<TensorImpl> alive = weak.lock();
-      return !alive || !alive->edge.node;
-    };
-  });
+  for (const Tensor& output : outputs) reach(output.impl().edge);
+  std::vector<std::shared_ptr<Node>> nodes;
+  while (!newest.empty()) {
+    const std::shared_ptr<Node>& node = newest.top().second->node;
+    newest.pop();
+    if (!nodes.empty() && nodes.back() == node) continue;
+    nodes.push_back(node);
+    std::ranges::for_each(node->inputs, reach);
+  }
+  return nodes;
 }
 
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node) {

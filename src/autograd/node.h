@@ -16,6 +16,7 @@
 namespace halftape {
 
 class Backward;
+struct GradientHooks;
 struct Node;
 
 /// What a tensor's gradient must look like.
@@ -31,6 +32,8 @@ struct TensorMeta {
 struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;
+  /// The op that has this edge computed on a copy in that type.
+  std::optional<DType> cast_to = {};
 
   bool requires_grad() const;
   const TensorMeta& meta() const;
@@ -45,6 +48,13 @@ struct Leaf {
   std::weak_ptr<void> unscaled;
   /// `Module::to` has given the tensor another leaf.
   bool moved = false;
+};
+
+/// What a node knows of the checkpoint that recorded it. It keeps nothing alive.
+struct SegmentMark {
+  std::shared_ptr<const SegmentMark> outer;
+  std::uint64_t first_new_storage = 0;
+  std::vector<std::weak_ptr<SavedTensor>> inputs = {};
 };
 
 /// One op on the tape.
@@ -63,12 +73,17 @@ struct Node {
   /// Captures no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
   std::function<void(Backward&)> gradient;
   Stream stream;
-  const void* module = nullptr;
   std::unique_ptr<Leaf> leaf;
+  std::shared_ptr<GradientHooks> hooks;
   bool scales_loss = false;
   /// The half type that its gradient function rounds an FP32 gradient to. The op that makes that gradient may
   /// write both at once.
   std::optional<DType> rounds_to;
+
+  // Where it was recorded. Only `DetectAnomaly` fills in the return addresses.
+  const void* module = nullptr;
+  std::shared_ptr<const SegmentMark> segment;
+  std::vector<std::uintptr_t> call_stack;
 
   Node* next_to_delete = nullptr;
 };
@@ -85,8 +100,9 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
 
 /// Call before changing a leaf, so that a dry run can undo it.
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
-/// A graph being captured stands only while the tensor is frozen or not, and has a gradient or not, as now.
-void assume_unchanged_in_capture(const Tensor& tensor);
+
+/// All the nodes that these tensors were computed from, newest first: the order of a backward pass.
+std::vector<std::shared_ptr<Node>> nodes_behind(const Tensors& outputs);
 
 inline const Array& array_of(const Tensor& tensor) { return tensor.impl().array; }
 inline Array array_or_none(const Tensor& tensor) { return tensor.defined() ? array_of(tensor) : Array(); }

@@ -100,23 +100,23 @@ class HostCopy final : public StandIn {
 
 class Fetcher final : public Restorer {
  public:
-  Fetcher(const Array& array, std::shared_ptr<HostCopy> copy)
-      : view_(array.on(nullptr)), copy_(std::move(copy)) {}
+  explicit Fetcher(std::shared_ptr<HostCopy> copy) : copy_(std::move(copy)) {}
+
+  bool is_on_host() const override { return true; }
 
   void prefetch() override {
     if (!arrival_) arrival_ = copy_->fetch();
   }
 
   void restore(SavedTensor& slot, std::string_view op) override {
-    check(!copy_->stale, "backward: a ", view_.dtype(), ' ', view_.shape(), " tensor that ", op,
-          " saved has been written in place since");
+    check(!copy_->stale, "backward: a ", slot.layout().dtype(), ' ', slot.layout().shape(), " tensor that ",
+          op, " saved has been written in place since");
     prefetch();
-    slot.set(view_.on(arrival_->storage));
+    slot.set(slot.layout().on(arrival_->storage));
     arrival_.reset();
   }
 
  private:
-  Array view_;
   std::shared_ptr<HostCopy> copy_;
   std::unique_ptr<Arrival> arrival_;
 };
@@ -134,7 +134,7 @@ std::shared_ptr<SavedTensor> save_on_host(const Array& array) {
     copy = std::make_shared<HostCopy>(array.shared_storage());
     storage.set_host_copy(copy);
   }
-  return std::make_shared<SavedTensor>(std::make_shared<Fetcher>(array, std::move(copy)));
+  return std::make_shared<SavedTensor>(array, std::make_shared<Fetcher>(std::move(copy)));
 }
 
 }  // namespace halftape

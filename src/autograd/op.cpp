@@ -1,5 +1,7 @@
 #include "autograd/op.h"
 
+#include "autograd/assumptions.h"
+#include "autograd/autocast.h"
 #include "autograd/checkpoint.h"
 #include "core/capture.h"
 #include "core/check.h"
@@ -11,7 +13,10 @@ Op::Op(std::string_view name, std::size_t input_count)
     : name_(name),
       input_count_(input_count),
       first_new_storage_(Storage::next_id()),
-      lineage_(std::hash<std::string_view>()(name)) {}
+      lineage_(std::hash<std::string_view>()(name)) {
+  if (TapeObserver::any())
+    observed_ = std::make_unique<Arguments>(Arguments{std::vector<Array>(input_count)});
+}
 
 Op::Op(std::string_view name, std::initializer_list<std::reference_wrapper<const Tensor>> inputs)
     : Op(name, inputs.size()) {
@@ -37,12 +42,29 @@ void Op::add_input(const Tensor& input, std::size_t position) {
   const Edge& edge = input.impl().edge;
   depends_on(position, array_of(input).lineage());
   if (active_capture != nullptr) assume_unchanged_in_capture(input);
+  if (observed_) observed_->arrays[position] = array_of(input);
   if (!edge.requires_grad() || !execution_state().grad_enabled) return;
-  if (!node_) {
-    node_ = Node::make(name_);
-    node_->inputs.resize(input_count_);
-  }
+  if (!recording()) start_recording();
   node_->inputs[position] = edge;
+}
+
+void Op::start_recording() {
+  node_ = Node::make(name_);
+  node_->inputs.resize(input_count_);
+  node_->segment = innermost_segment_mark();
+  TapeObserver::tell_all(&TapeObserver::on_recorded, *node_);
+}
+
+Array Op::operand(const Tensor& input, DType dtype) {
+  note_cast(input, dtype);
+  return cast_off_tape(input, dtype);
+}
+
+void Op::note_cast(const Tensor& input, DType dtype) {
+  if (!recording() || input.dtype() == dtype) return;
+  for (Edge& edge : node_->inputs) {
+    if (edge.node == input.impl().edge.node && edge.output == input.impl().edge.output) edge.cast_to = dtype;
+  }
 }
 
 void Op::save_if(bool needed, const Array& array) {
@@ -56,7 +78,10 @@ void Op::save_if(bool needed, const Array& array) {
 
 Tensor Op::add_output(Array output, bool differentiable) {
   // A view keeps the lineage of the storage that it shares.
-  if (output.storage().id() >= first_new_storage_) output.storage().extend_lineage(lineage_++);
+  if (output.storage().id() >= first_new_storage_) {
+    output.storage().extend_lineage(lineage_++);
+    if (observed_) TapeObserver::tell_all(&TapeObserver::on_result, name_, *observed_, output);
+  }
   Edge edge;
   if (recording()) {
     if (differentiable && is_floating(output.dtype()))

@@ -9,6 +9,7 @@
 
 #include "autograd/backward.h"
 #include "autograd/node.h"
+#include "autograd/observer.h"
 #include "autograd/recipe.h"
 
 namespace halftape {
@@ -27,6 +28,11 @@ class Op {
   bool recording() const { return node_ != nullptr; }
   bool needs_grad(int input) const { return recording() && node_->inputs[input].node; }
 
+  /// An input's values in the type that the op computes on. See `cast_off_tape`.
+  Array operand(const Tensor& input, DType dtype);
+  /// For an op that casts an input some other way, so that a picture of the tape still shows it.
+  void note_cast(const Tensor& input, DType dtype);
+
   /// Each call takes the next index of `Backward::saved`, even if it saves nothing.
   void save(const Array& array) { save_if(true, array); }
   void save_if(bool needed, const Array& array);
@@ -42,6 +48,7 @@ class Op {
   template <class... Settings>
   void depends_on(const Settings&... settings) {
     lineage_ = hash_all(lineage_, settings...);
+    if (observed_) (observe(settings), ...);
   }
 
   template <class Gradient>
@@ -60,6 +67,11 @@ class Op {
  private:
   Op(std::string_view name, std::size_t input_count);
   void add_input(const Tensor& input, std::size_t position);
+  void start_recording();
+  template <class Setting>
+  void observe(const Setting& setting) {
+    if constexpr (std::is_same_v<Setting, Scalar>) observed_->numbers.push_back(setting);
+  }
 
   std::string_view name_;
   std::size_t input_count_;
@@ -67,6 +79,8 @@ class Op {
   std::uint64_t lineage_;
   int saves_ = 0;
   std::shared_ptr<Node> node_;
+  /// Null unless there is a `TapeObserver`.
+  std::unique_ptr<Arguments> observed_;
 };
 
 }  // namespace halftape

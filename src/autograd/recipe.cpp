@@ -19,8 +19,7 @@ struct Recipe final : StandIn {
 class Remaker final : public Restorer {
  public:
   Remaker(const Array& array, Slots ingredients, Remake remake)
-      : view_(array.on(nullptr)),
-        history_(array.storage().history()),
+      : history_(array.storage().history()),
         ingredients_(std::move(ingredients)),
         remake_(std::move(remake)) {}
 
@@ -29,7 +28,7 @@ class Remaker final : public Restorer {
     for (const auto& ingredient : ingredients_) values.push_back(ingredient ? ingredient->get(op) : Array());
     const Array remade = remake_(values);
     remade.storage().set_history(history_);
-    slot.set(view_.on(remade.shared_storage()));
+    slot.set(slot.layout().on(remade.shared_storage()));
   }
 
   void prefetch() override {
@@ -39,7 +38,6 @@ class Remaker final : public Restorer {
   }
 
  private:
-  Array view_;
   Storage::History history_;
   Slots ingredients_;
   Remake remake_;
@@ -89,7 +87,7 @@ std::shared_ptr<SavedTensor> save_as_recipe(const Array& array) {
     if (ingredient && !ingredients.back()) return nullptr;
   }
   return std::make_shared<SavedTensor>(
-      std::make_shared<Remaker>(array, std::move(ingredients), recipe->remake));
+      array, std::make_shared<Remaker>(array, std::move(ingredients), recipe->remake));
 }
 
 }  // namespace halftape

@@ -5,6 +5,14 @@
 
 namespace halftape {
 
+SavedTensor::SavedTensor(const Array& value, std::shared_ptr<Restorer> restorer)
+    : value_(value),
+      version_(value.storage().version()),
+      restorer_(std::move(restorer)),
+      origin_{value.storage().id(), value.storage().owned_bytes(), value.storage().category()} {
+  drop_if_restorable();
+}
+
 void SavedTensor::set(const Array& value) {
   value_ = value;
   version_ = value.storage().version();

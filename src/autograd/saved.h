@@ -18,13 +18,21 @@ class Restorer {
   virtual void restore(SavedTensor& slot, std::string_view op) = 0;
   /// Backward will soon ask. Starts any copy from the host.
   virtual void prefetch() = 0;
+  virtual bool is_on_host() const { return false; }
 };
 
 /// A slot on the tape for one array that backward needs: either kept, or empty until it is restored.
 class SavedTensor {
  public:
-  explicit SavedTensor(const Array& value) { set(value); }
-  explicit SavedTensor(std::shared_ptr<Restorer> restorer) : restorer_(std::move(restorer)) {}
+  /// What was first saved, for those who inspect the tape.
+  struct Origin {
+    std::uint64_t storage;
+    std::size_t bytes;
+    MemoryCategory category;
+  };
+
+  /// With a restorer, it keeps only the value's layout.
+  explicit SavedTensor(const Array& value, std::shared_ptr<Restorer> restorer = nullptr);
 
   bool has_value() const { return value_.defined(); }
   void set(const Array& value);
@@ -34,13 +42,19 @@ class SavedTensor {
     if (!has_value()) restorer_->prefetch();
   }
   void drop_if_restorable() {
-    if (restorer_) value_ = {};
+    if (restorer_) value_ = value_.on(nullptr);
   }
+
+  /// Its shape and type hold even while it has no value.
+  const Array& layout() const { return value_; }
+  const Origin& origin() const { return origin_; }
+  const Restorer* restorer() const { return restorer_.get(); }
 
  private:
   Array value_;
   std::uint64_t version_ = 0;
   std::shared_ptr<Restorer> restorer_;
+  Origin origin_;
 };
 
 }  // namespace halftape

@@ -8,6 +8,7 @@
 #include "array/array.h"
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
+#include "autograd/observer.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
@@ -191,7 +192,8 @@ StepGraph::State& StepGraph::state() const {
 void StepGraph::operator()() {
   State& own = state();
   if (dry_state != nullptr) return own.step();
-  const bool eligible = own.device.is_cuda() && active_capture == nullptr && !in_checkpoint();
+  const bool eligible =
+      own.device.is_cuda() && active_capture == nullptr && !in_checkpoint() && !TapeObserver::any();
   const Surroundings around(own.device);
   if (eligible && own.try_replay(around)) return;
   ++own.stats.runs;

@@ -39,7 +39,9 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
   // It gets a new leaf: a graph recorded before the move would deliver gradients of the old kind.
   impl.array = moved(impl.array, MemoryCategory::weights);
   if (impl.leaf() != nullptr) leaf_to_change(impl.edge.node).moved = true;
+  const auto hooks = impl.leaf() != nullptr ? impl.edge.node->hooks : nullptr;
   impl.edge = {};
+  if (hooks) tensor.set_requires_grad().impl().edge.node->hooks = hooks;
   if (gradient.defined()) tensor.set_requires_grad().set_grad(make_tensor(gradient));
   tensor.set_requires_grad(requires_grad);
 }

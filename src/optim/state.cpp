@@ -1,5 +1,6 @@
 #include "optim/state.h"
 
+#include "autograd/assumptions.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
