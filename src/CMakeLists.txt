@@ -24,16 +24,18 @@ add_library(halftape
   array/array.cpp array/storage.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/assumptions.cpp autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp
-  autograd/function.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/offload.cpp autograd/op.cpp
-  autograd/recipe.cpp autograd/saved.cpp autograd/step_graph.cpp autograd/tensor.cpp
+  autograd/function.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/observer.cpp
+  autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp autograd/saving.cpp
+  autograd/step_graph.cpp autograd/tensor.cpp
   ops/attention.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
   ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
   ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
-  nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
+  nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp
+  nn/transformer.cpp
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
-  inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/gradcheck.cpp inspect/graphviz.cpp
-  inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
+  inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
+  inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
   plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
   plan/recorder.cpp plan/solver.cpp
   dist/data_parallel.cpp dist/group.cpp

@@ -24,17 +24,19 @@ std::string kept_by(const ht::Tape& tape) { return ht::format_bytes(tape.bytes(h
 }  // namespace
 
 int main(int argc, char** argv) try {
-  ht::nn::Sequential first = make_block(1);
-  ht::nn::Sequential second = make_block(2);
-  const ht::Tensor x = ht::randn({1024, 64}, {.requires_grad = true});
-  const ht::Autocast amp(ht::DType::bf16);
+  ht::nn::Sequential model{make_block(0), make_block(1)};
+  const ht::Tensor weight = model.parameters()[0];
+  const ht::Tensor x = ht::randn({1024, 64});
 
-  const ht::Tensor plain = ht::sum(second(first(x)));
+  const ht::Tensor plain = ht::autocast([&] { return ht::sum(model(x)); })();
   std::cout << "plain keeps " << kept_by(ht::Tape(plain)) << '\n';
-  const ht::Tensor expected = ht::grad({plain}, {x})[0];
+  const ht::Tensor expected = ht::grad({plain}, {weight})[0];
 
-  const ht::Tensor loss = ht::sum(ht::checkpoint(second, ht::checkpoint(first, x)));
-  const ht::Tape tape(loss, {.names = {{"x", x}}});
+  const ht::Tensor loss = ht::autocast([&] {
+    const ht::Tensor middle = ht::checkpoint(model[0], x);
+    return ht::sum(ht::checkpoint(model[1], middle));
+  })();
+  const ht::Tape tape(loss, {.model = &model});
   std::cout << "checkpointed keeps " << kept_by(tape) << "\n\n";
   if (argc > 1) std::ofstream(argv[1]) << ht::to_graphviz(tape);
 
@@ -42,13 +44,15 @@ int main(int argc, char** argv) try {
     const ht::Tape now(loss);
     std::size_t waiting = 0;
     for (const ht::TapeEntry& entry : now) {
-      for (const ht::SavedInfo& saved : entry.saved) waiting += saved.restored ? saved.bytes : 0;
+      for (const ht::SavedInfo& saved : entry.saved)
+        waiting += saved.restored && !saved.is_weight ? saved.bytes : 0;
     }
     std::cout << "after " << *now.index_of(step.id) << ": " << step.op << ", " << kept_by(now) << " kept and "
               << ht::format_bytes(waiting) << " replayed\n";
   });
   loss.backward();
-  std::cout << "\nelements of x.grad() that differ: " << ht::sum(x.grad() != expected).item<int>() << '\n';
+  std::cout << "\nelements of the gradient that differ: " << ht::sum(weight.grad() != expected).item<int>()
+            << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -44,7 +44,7 @@ void plan_for_a_gpu(const char* data_path) {
   Training large({32, 1024, 512}, ht::Device::cuda());
   ht::Planner planner(large.model, [&] { large.step(); }, {.offload = false});
 
-  for (const std::size_t budget : {8 * ht::GiB, 3 * ht::GiB, 2 * ht::GiB, 1 * ht::GiB}) {
+  for (const std::size_t budget : {5 * ht::GiB, 4 * ht::GiB, 2 * ht::GiB, 1 * ht::GiB}) {
     try {
       std::cout << planner.plan(budget) << "\n\n";
     } catch (const ht::BudgetTooSmall& refusal) {
@@ -54,13 +54,13 @@ void plan_for_a_gpu(const char* data_path) {
 
   if (data_path == nullptr) return;
   std::ofstream data(data_path);
-  for (std::size_t budget = planner.min_budget(); budget < 8 * ht::GiB; budget += 64 * ht::MiB)
+  for (std::size_t budget = planner.min_budget(); budget < 5 * ht::GiB; budget += 64 * ht::MiB)
     data << budget / ht::MiB << ' ' << 100 * planner.plan(budget).extra_matmul_flops << '\n';
 }
 
 void train_on_the_cpu() {
   const ht::Device cpu = ht::Device::cpu();
-  Training small({8, 128, 64}, cpu);
+  Training small({4, 64, 64}, cpu);
   ht::Planner planner(small.model, [&] { small.step(); });
   const ht::Plan plan = planner.plan(planner.min_budget());
   ht::apply_plan(small.model, plan);

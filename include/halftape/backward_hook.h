@@ -18,8 +18,8 @@ struct BackwardStep {
   std::uint64_t id = 0;
   /// What it was given for each output; undefined for one of several that got nothing.
   Tensors grad_outputs = {};
-  /// For each input, all that it has received so far, which for a leaf is its `grad()`. Undefined for one
-  /// that needs no gradient.
+  /// For each input, all that it has received so far; undefined for one that needs no gradient. For a leaf
+  /// with no hooks of its own, `backward` gives its `grad()` itself, which later steps may add to.
   Tensors grad_inputs = {};
 };
 

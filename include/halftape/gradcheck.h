@@ -22,7 +22,8 @@ struct GradcheckOptions {
 /// input that requires a gradient: at most 2^24 pairs.
 ///
 /// It nudges the inputs in place and puts them back, so `fn` may reach them some other way, as a module does
-/// its parameters. Each call of `fn` draws the same random numbers. No `grad()` changes.
+/// its parameters. Each call of `fn` draws the same random numbers. No `grad()` changes, but a graph that had
+/// saved an input will find it written.
 bool gradcheck(const std::function<Tensors(const Tensors&)>& fn, const Tensors& inputs,
                const GradcheckOptions& options = {});
 bool gradcheck(const std::function<Tensor(const Tensors&)>& fn, const Tensors& inputs,

@@ -47,8 +47,8 @@ class ExponentHistogram {
 std::string to_string(const ExponentHistogram& histogram, double scale = 65536);
 std::ostream& operator<<(std::ostream& out, const ExponentHistogram& histogram);
 
-/// Of the gradient of every op's result, which is what half precision would have to hold. Give it an unscaled
-/// loss from an FP32 or BF16 forward. It keeps the graph, and changes no `grad()`.
+/// Of the gradient of every op's result but a view's, which is what half precision would have to hold. Give
+/// it an unscaled loss from an FP32 or BF16 forward. It keeps the graph, and changes no `grad()`.
 ExponentHistogram gradient_histogram(const Tensor& loss);
 
 }  // namespace halftape

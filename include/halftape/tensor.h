@@ -82,8 +82,8 @@ class Tensor {
   void backward(BackwardOptions options = {}) const;
   void backward(const Tensor& seed, BackwardOptions options = {}) const;
   /// Each backward pass calls `hook` once, under `NoGrad`, with all of its gradient for this tensor. It
-  /// returns a gradient to use instead, or nothing. A hook that captures this tensor keeps it until it is
-  /// removed.
+  /// returns a gradient to use instead, or nothing. A hook that captures this tensor, or one computed
+  /// from it, keeps both until it is removed.
   HookHandle register_hook(std::function<Tensor(const Tensor&)> hook) const;
   template <class Fn, class = std::enable_if_t<std::is_void_v<std::invoke_result_t<Fn&, const Tensor&>>>>
   HookHandle register_hook(Fn hook) const {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+// Part of the library halftape::train.
+
 #pragma GCC visibility push(default)
 namespace halftape::tracking {
 

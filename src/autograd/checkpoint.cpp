@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "autograd/autocast.h"
-#include "autograd/offload.h"
-#include "autograd/recipe.h"
+#include "autograd/saving.h"
 #include "autograd/snapshots.h"
 #include "core/check.h"
 #include "core/state.h"
@@ -41,6 +40,7 @@ struct Frame {
   /// Null for a replay, which is cut off from whatever else is open.
   Frame* outer = nullptr;
   std::uint64_t first_new_storage = Storage::next_id();
+  std::uint64_t first_new_node = Node::next_sequence();
   std::unordered_map<std::uint64_t, std::uint64_t> occurrences = {};
 
   bool replaying = false;
@@ -103,6 +103,8 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
   void restore(SavedTensor&, std::string_view) override {
     const Tensors inputs = restore_inputs();
+    // The usual function writes to nothing outside itself, so it has no snapshots and skips to the plain
+    // replay.
     if (!snapshots_.empty()) {
       const Snapshots::Rollback rollback(snapshots_);
       replay(inputs, true);
@@ -217,19 +219,22 @@ bool is_open(std::uint64_t segment) {
 
 bool is_recomputing() { return enclosing_replay() != nullptr; }
 
-std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
-                                               bool needed) {
-  Frame* frame = innermost_frame;
-  const std::uint64_t key = frame != nullptr ? frame->key_for(hash_combine(cause, array.lineage())) : 0;
-  if (frame != nullptr && frame->replaying) {
-    if (frame->segment->refill(key, array)) --frame->slots_waiting;
-    if (frame->slots_waiting == 0) throw ReplayComplete();
+bool is_older_than_replay(const Node& node) {
+  return is_recomputing() && node.sequence < enclosing_replay()->first_new_node;
+}
+
+std::uint64_t show_to_segment(const Array& array, std::uint64_t cause) {
+  Frame& frame = *innermost_frame;
+  const std::uint64_t key = frame.key_for(hash_combine(cause, array.lineage()));
+  if (frame.replaying) {
+    if (frame.segment->refill(key, array)) --frame.slots_waiting;
+    if (frame.slots_waiting == 0) throw ReplayComplete();
   }
-  if (!needed) return nullptr;
-  if (auto slot = save_as_recipe(array)) return slot;
-  if (is_dropping_saves()) return frame->segment->add_empty_slot(key, op, array);
-  if (auto slot = frame == nullptr && save_policy().offload ? save_on_host(array) : nullptr) return slot;
-  return std::make_shared<SavedTensor>(array);
+  return key;
+}
+
+std::shared_ptr<SavedTensor> save_as_replay(std::string_view op, const Array& array, std::uint64_t key) {
+  return innermost_frame->segment->add_empty_slot(key, op, array);
 }
 
 bool prepare_write(const Array& target) {

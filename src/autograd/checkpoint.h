@@ -18,13 +18,14 @@ std::uint64_t innermost_segment();
 bool is_open(std::uint64_t segment);
 /// Null outside a segment's forward.
 std::shared_ptr<const SegmentMark> innermost_segment_mark();
+/// False outside a replay.
+bool is_older_than_replay(const Node& node);
 
-/// The slot for an array that `op` may need in backward: null unless `needed`, and empty inside a segment or
-/// under a `SavePolicy` that drops it.
-/// `cause` is a hash of the op, its inputs and which of its saves this is. A replay takes what it is waiting
-/// for, needed or not, and throws to end itself once it has it all.
-std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
-                                               bool needed);
+/// Call for every array that an op in a segment might save. Returns the key by which forward and replay both
+/// know it. A replay takes it if a slot is waiting for it, and throws to end itself once it has them all.
+std::uint64_t show_to_segment(const Array& array, std::uint64_t cause);
+/// An empty slot, which a replay of the innermost segment will fill.
+std::shared_ptr<SavedTensor> save_as_replay(std::string_view op, const Array& array, std::uint64_t key);
 
 /// Call before a write in place, and skip the write if it returns false. A tensor from outside a segment
 /// ends up written once, however often the segment runs.

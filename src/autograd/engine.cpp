@@ -64,7 +64,8 @@ void Engine::mark_paths_to_targets() {
       visits_[found].is_target = true;
   }
   for (std::size_t i = visits_.size(); i-- > 0;) {
-    Visit& visit = visits_[current_ = i];
+    current_ = i;  // Where `position_of` looks first.
+    Visit& visit = visits_[i];
     const Node& node = *visit.node;
     if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
     for (const Edge& input : node.inputs) {

@@ -1,31 +1,36 @@
 #include "autograd/hooks.h"
 
 #include <halftape/autograd.h>
-#include <halftape/checkpoint.h>
 
+#include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "core/capture.h"
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 
 HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) const {
   check(hook != nullptr, "register_hook: expected a function to call");
   check(requires_grad(), "register_hook: this tensor does not require a gradient");
-  // The forward has registered it already, perhaps on this very tensor.
-  if (is_recomputing()) return {};
-
   Node& node = *impl().edge.node;
+  if (is_older_than_replay(node)) return {};  // The forward has registered it already.
+
+  // Only a leaf outlasts a step, and so a dry run of one, or a graph that was captured from one.
+  const auto will_change = [lasts = is_leaf()](const std::shared_ptr<GradientHooks>& hooks) {
+    if (lasts) restore_after_dry_run(hooks);
+    if (lasts && dry_state == nullptr) note_settings_changed();
+  };
   if (!node.hooks) node.hooks = std::make_shared<GradientHooks>();
   const auto added =
       std::make_shared<GradientHooks::Hook>(GradientHooks::Hook{impl().edge.output, std::move(hook)});
+  will_change(node.hooks);
   node.hooks->list.push_back(added);
-  // Only a leaf outlasts a step, and so a graph that was captured from one.
-  const bool lasts = is_leaf();
-  if (lasts) note_settings_changed();
-  return HookHandle([hooks = std::weak_ptr(node.hooks), hook = std::weak_ptr(added), lasts] {
+  return HookHandle([hooks = std::weak_ptr(node.hooks), hook = std::weak_ptr(added), will_change] {
     const std::shared_ptr<GradientHooks> alive = hooks.lock();
-    if (alive && std::erase(alive->list, hook.lock()) > 0 && lasts) note_settings_changed();
+    if (!alive || hook.expired()) return;
+    will_change(alive);
+    std::erase(alive->list, hook.lock());
   });
 }
 

@@ -76,6 +76,7 @@ struct Node {
   std::unique_ptr<Leaf> leaf;
   std::shared_ptr<GradientHooks> hooks;
   bool scales_loss = false;
+  bool is_view = false;
   /// The half type that its gradient function rounds an FP32 gradient to. The op that makes that gradient may
   /// write both at once.
   std::optional<DType> rounds_to;

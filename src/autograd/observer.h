@@ -2,8 +2,8 @@
 
 #include <halftape/dtype.h>
 
+#include <functional>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "array/array.h"
@@ -18,17 +18,15 @@ struct Arguments {
   /// Undefined where an optional one was left out.
   std::vector<Array> arrays = {};
   std::vector<Scalar> numbers = {};
+  /// Then the first array is a copy of the target, from before the write.
+  bool in_place = false;
 };
 
 /// While it lives, it is told of this thread's ops and backward passes. The tools in `inspect/` are these.
 class TapeObserver {
  public:
-  TapeObserver() : outer_(std::exchange(innermost, this)) {}
-  virtual ~TapeObserver() {
-    TapeObserver** link = &innermost;
-    while (*link != this) link = &(*link)->outer_;
-    *link = outer_;
-  }
+  TapeObserver();
+  virtual ~TapeObserver();
   TapeObserver(const TapeObserver&) = delete;
   TapeObserver& operator=(const TapeObserver&) = delete;
 
@@ -36,8 +34,7 @@ class TapeObserver {
 
   template <class Event, class... Parts>
   static void tell_all(Event event, Parts&... parts) {
-    for (TapeObserver* observer = innermost; observer != nullptr; observer = observer->outer_)
-      (observer->*event)(parts...);
+    if (any()) for_each([&](TapeObserver& observer) { (observer.*event)(parts...); });
   }
 
   virtual void on_recorded(Node&) {}
@@ -48,6 +45,8 @@ class TapeObserver {
   virtual void after_gradient(const Backward&, const std::vector<Array>& /*given*/) {}
 
  private:
+  static void for_each(const std::function<void(TapeObserver&)>& tell);
+
   static inline thread_local TapeObserver* innermost = nullptr;
   TapeObserver* outer_;
 };

@@ -3,6 +3,7 @@
 #include "autograd/assumptions.h"
 #include "autograd/autocast.h"
 #include "autograd/checkpoint.h"
+#include "autograd/saving.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/state.h"
@@ -78,7 +79,8 @@ void Op::save_if(bool needed, const Array& array) {
 
 Tensor Op::add_output(Array output, bool differentiable) {
   // A view keeps the lineage of the storage that it shares.
-  if (output.storage().id() >= first_new_storage_) {
+  const bool is_view = output.storage().id() < first_new_storage_;
+  if (!is_view) {
     output.storage().extend_lineage(lineage_++);
     if (observed_) TapeObserver::tell_all(&TapeObserver::on_result, name_, *observed_, output);
   }
@@ -87,6 +89,7 @@ Tensor Op::add_output(Array output, bool differentiable) {
     if (differentiable && is_floating(output.dtype()))
       edge = {node_, static_cast<int>(node_->outputs.size())};
     node_->outputs.push_back(TensorMeta::of(output));
+    node_->is_view = is_view;
     if (output.device().is_cuda()) node_->stream = current_stream(output.device());
   }
   return make_tensor(std::move(output), std::move(edge));

@@ -10,6 +10,7 @@ SavedTensor::SavedTensor(const Array& value, std::shared_ptr<Restorer> restorer)
       version_(value.storage().version()),
       restorer_(std::move(restorer)),
       origin_{value.storage().id(), value.storage().owned_bytes(), value.storage().category()} {
+  if (restorer_) origin_.elsewhere = value.shared_storage();
   drop_if_restorable();
 }
 

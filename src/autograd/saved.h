@@ -29,6 +29,8 @@ class SavedTensor {
     std::uint64_t storage;
     std::size_t bytes;
     MemoryCategory category;
+    /// Only for a slot that dropped it.
+    std::weak_ptr<Storage> elsewhere = {};
   };
 
   /// With a restorer, it keeps only the value's layout.

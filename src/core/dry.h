@@ -1,7 +1,6 @@
 #pragma once
 
 #include <halftape/device.h>
-#include <halftape/memory.h>
 
 #include <cstdint>
 #include <functional>
@@ -16,6 +15,7 @@
 
 namespace halftape {
 
+enum class MemoryCategory : std::uint8_t;
 class Pool;
 class Tensor;
 

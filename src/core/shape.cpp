@@ -18,6 +18,7 @@ Shape::Shape(const std::int64_t* first, const std::int64_t* last) : size_(static
 }
 
 void Shape::insert(int position, std::int64_t value) {
+  if (position < 0 || position > size_) refuse_index(position);
   check(size_ < max_rank, "shape: at most ", max_rank, " dimensions are supported, and ", *this,
         " has them all");
   for (int i = size_++; i > position; --i) values_[i] = values_[i - 1];
@@ -25,6 +26,7 @@ void Shape::insert(int position, std::int64_t value) {
 }
 
 void Shape::erase(int position) {
+  if (position < 0 || position >= size_) refuse_index(position);
   for (int i = position + 1; i < size_; ++i) values_[i - 1] = values_[i];
   --size_;
 }

@@ -6,44 +6,13 @@
 
 #include "autograd/backward.h"
 #include "autograd/observer.h"
-#include "backend/arrays.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/state.h"
 #include "inspect/call_stack.h"
-#include "inspect/index.h"
+#include "inspect/flaws.h"
 
 namespace halftape {
 namespace {
-
-/// The elements of an array that are not finite.
-struct Flaws {
-  explicit Flaws(const Array& array) {
-    if (dry_state != nullptr || !array.defined() || !is_floating(array.dtype())) return;
-    // A finite sum clears them all, and is one number to fetch.
-    const Array all = arrays::sum_to(array, {}, promote_types(array.dtype(), DType::f32));
-    if (std::isfinite(make_tensor(all).item<double>())) return;
-    const std::vector<double> values = make_tensor(array).to_vector<double>();
-    nans = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
-    infinities = std::ranges::count_if(values, [](double value) { return std::isinf(value); });
-    if (!any()) return;
-    const auto first = std::ranges::find_if(
-        values, [&](double value) { return nans > 0 ? std::isnan(value) : std::isinf(value); });
-    text = concat(nans > 0 ? "NaN" : "infinity", " in ", nans > 0 ? nans : infinities, " of the ",
-                  array.numel(), " elements of ");
-    place = concat(" (", array.dtype(), ' ', array.shape());
-    if (array.rank() > 0) place += concat(", first at ", index_at(array.shape(), first - values.begin()));
-    place += array.dtype() == DType::f16 && nans == 0 ? "; f16 ends at 65504)" : ")";
-  }
-
-  bool any() const { return nans + infinities > 0; }
-  /// Such as "NaN in 1 of the 6 elements of its result (f32 [2, 3], first at [0, 1])".
-  std::string in(const std::string& what) const { return text + what + place; }
-
-  std::int64_t nans = 0;
-  std::int64_t infinities = 0;
-  std::string text;
-  std::string place;
-};
 
 [[noreturn]] void throw_anomaly(std::string_view op, bool in_backward, const std::string& what,
                                 const std::vector<std::uintptr_t>& stack) {
@@ -73,20 +42,27 @@ class DetectAnomaly::Observer final : public TapeObserver {
   void on_result(std::string_view op, const Arguments& arguments, const Array& result) override {
     // What a gradient function gives is checked as a whole, below.
     if (!options_.forward || execution_state().making_gradients) return;
-    const Flaws made(result);
+    Flaws made(result);
     if (!made.any()) return;
     const auto refuse = [&](const std::string& what) {
       throw_anomaly(op, false, what, capture_call_stack());
     };
     bool given_infinity =
         std::ranges::any_of(arguments.numbers, [](Scalar number) { return std::isinf(number.real()); });
+    if (given_infinity && !made.has_nan()) return;
     for (std::size_t i = 0; i < arguments.arrays.size(); ++i) {
       const Flaws given(arguments.arrays[i]);
-      if (given.nans > 0 && made.nans > 0) refuse("was given " + given.in(concat("input ", i)));
-      given_infinity |= given.infinities > 0;
+      if (given.has_nan() && made.has_nan()) {
+        // Bookkeeping, such as unscaling a gradient that overflowed, may pass one on.
+        if (arguments.in_place) return;
+        refuse("was given " + given.in(concat("input ", i)));
+      }
+      given_infinity |= given.any();
+      made.excuse_infinities_of(arguments.arrays[i]);
     }
-    if (made.nans == 0 && given_infinity) return;
-    refuse("made " + made.in("its result") + (given_infinity ? ", from an infinity that it was given" : ""));
+    if (!made.any()) return;
+    refuse("made " + made.in("its result") +
+           (given_infinity && made.has_nan() ? ", from an infinity that it was given" : ""));
   }
 
   /// What is wrong before the op has run is not its doing.

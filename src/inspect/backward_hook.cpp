@@ -10,24 +10,30 @@ namespace halftape {
 
 class BackwardHook::Observer final : public TapeObserver {
  public:
-  explicit Observer(std::function<void(const BackwardStep&)> hook) : hook_(std::move(hook)) {
-    check(hook_ != nullptr, "BackwardHook: expected a function to call");
+  explicit Observer(std::function<void(const BackwardStep&)> function)
+      : hook_(std::make_shared<Hook>(Hook{std::move(function)})) {
+    check(hook_->function != nullptr, "BackwardHook: expected a function to call");
   }
 
   void after_gradient(const Backward& pass, const std::vector<Array>& given) override {
-    if (in_hook_) return;  // It has started a pass of its own.
+    const std::shared_ptr<Hook> hook = hook_;  // It may end its own guard, and so this.
+    if (hook->running) return;                 // It has started a pass of its own.
     BackwardStep step{pass.node().name, pass.node().sequence};
     for (const Array& gradient : given) step.grad_outputs.push_back(make_tensor(gradient));
     for (int i = 0; i < std::ssize(pass.node().inputs); ++i)
       step.grad_inputs.push_back(make_tensor(pass.gradient_so_far(i)));
-    const ScopedValue calling(in_hook_, true);
+    const ScopedValue running(hook->running, true);
     const NoGrad guard;
-    hook_(step);
+    hook->function(step);
   }
 
  private:
-  std::function<void(const BackwardStep&)> hook_;
-  bool in_hook_ = false;
+  struct Hook {
+    std::function<void(const BackwardStep&)> function;
+    bool running = false;
+  };
+
+  std::shared_ptr<Hook> hook_;
 };
 
 BackwardHook::BackwardHook(std::function<void(const BackwardStep&)> hook)

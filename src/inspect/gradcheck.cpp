@@ -1,3 +1,4 @@
+#include <halftape/autocast.h>
 #include <halftape/autograd.h>
 #include <halftape/factories.h>
 #include <halftape/gradcheck.h>
@@ -103,6 +104,8 @@ class GradientCheck {
     check(!is_half(tensor.dtype()), "gradcheck: ", role, ' ', index, " is ", tensor.dtype(),
           ", which is too coarse for finite differences; use f64 on the CPU, or f32");
     all_f64_ &= tensor.dtype() == DType::f64;
+    check(tensor.dtype() == DType::f64 || !autocast_dtype(tensor.device()),
+          "gradcheck: autocast is on, and half precision is too coarse for finite differences");
   }
 
   void choose_inputs() {

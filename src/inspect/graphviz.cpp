@@ -73,7 +73,7 @@ class DotWriter {
     for (const std::size_t entry : contents_[segment].entries) write_entry(entry, tape_[entry]);
     for (const std::size_t inner : contents_[segment].segments) {
       out_ << "subgraph cluster_" << inner << " {\n"
-           << R"(graph [style=dashed color="#2e7d32" labeljust=l label="checkpoint)"
+           << R"(graph [style=dashed color="#2e7d32" labelloc=b labeljust=l label="checkpoint)"
            << saved_lines(tape_.segments()[inner].inputs) << "\"]\n";
       write_contents(inner);
       out_ << "}\n";

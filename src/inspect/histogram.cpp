@@ -1,12 +1,10 @@
-#include <halftape/backward_hook.h>
 #include <halftape/histogram.h>
 
 #include <algorithm>
 #include <cmath>
 #include <ostream>
 
-#include "autograd/engine.h"
-#include "backend/arrays.h"
+#include "core/shape.h"
 #include "core/text.h"
 
 namespace halftape {
@@ -101,22 +99,6 @@ std::string to_string(const ExponentHistogram& histogram, double scale) {
 
 std::ostream& operator<<(std::ostream& out, const ExponentHistogram& histogram) {
   return out << to_string(histogram);
-}
-
-ExponentHistogram gradient_histogram(const Tensor& loss) {
-  check(loss.requires_grad(), "gradient_histogram: this loss is not on the tape");
-  check(loss.numel() == 1, "gradient_histogram: expected a loss with one element, got shape ", loss.shape());
-  std::vector<Edge> leaves;
-  for (const std::shared_ptr<Node>& node : nodes_behind({loss})) {
-    if (node->leaf) leaves.push_back({node});
-  }
-  ExponentHistogram histogram;
-  const BackwardHook hook([&](const BackwardStep& step) {
-    for (const Tensor& gradient : step.grad_outputs) histogram.add(gradient);
-  });
-  Engine({loss}, std::move(leaves), /*retain_graph=*/true)
-      .run({loss}, {arrays::full(loss.shape(), 1, loss.dtype(), loss.device())});
-  return histogram;
 }
 
 }  // namespace halftape

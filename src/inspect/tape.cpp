@@ -55,7 +55,8 @@ Saving saving_of(const SavedTensor& slot, const SegmentMark* segment) {
       if (input && input->origin().storage == storage) return saving_of(*input, segment->outer.get());
     }
   }
-  return Saving::kept;
+  // Autocast's copy of a weight lasts only as long as the scope that cached it.
+  return slot.origin().elsewhere.expired() ? Saving::recomputed : Saving::kept;
 }
 
 void describe_saved(std::vector<SavedInfo>& list, const std::shared_ptr<SavedTensor>& slot,

@@ -59,6 +59,23 @@ TEST_P(Anomalies, LetAMasksInfinityPass) {
                "mul made NaN in 1 of the 1 elements of its result (f32 [1], first at [0]), from an infinity");
 }
 
+TEST(AnomalyMode, SeesAnOverflowBesideAMask) {
+  const DetectAnomaly guard;
+  const Tensor masked = from_vector(Floats{-inf, 3e38F}, {2});
+  EXPECT_ERROR(masked * 2, "infinity in 1 of the 2 elements of its result (f32 [2], first at [1])");
+  EXPECT_NO_THROW(cat({masked, masked}));
+}
+
+TEST(AnomalyMode, LetsAScalerSkipAnOverflowWhenBackwardIsOff) {
+  const Tensor weight = zeros({2}, {.requires_grad = true});
+  optim::SGD optimizer({weight}, {.lr = 1});
+  LossScaler scaler;
+  const DetectAnomaly guard({.backward = false});
+  scaler.scale(sum(sqrt(weight) * arange(2))).backward();  // NaN and infinity.
+  scaler.unscale(optimizer);
+  EXPECT_TRUE(scaler.step(optimizer).skipped.item<bool>());
+}
+
 TEST_P(Anomalies, CatchHalfOverflowButNotALargeSum) {
   const DetectAnomaly guard;
   EXPECT_ERROR(

@@ -75,6 +75,8 @@ TEST(Gradcheck, RefusesWhatItCannotCheck) {
   EXPECT_ERROR(gradcheck(identity, {ones({5000}, {.requires_grad = true})}), "at most 2^24");
   EXPECT_ERROR(gradcheck(identity, {doubles({1e20})}), "lost in rounding");
   EXPECT_ERROR(gradcheck(identity, {doubles({1})}, {.eps = 0}), "positive eps");
+  const Autocast scope;
+  EXPECT_ERROR(gradcheck(identity, {ones({1}, {.requires_grad = true})}), "autocast is on");
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ TEST(Histogram, CutsWhereIeeeRoundingDoes) {
 
 TEST_P(Histograms, TakeEachOpsGradientAndLeaveTheGraphAlone) {
   const Tensor x = parameter({1, 1, 1});
-  const Tensor loss = sum(abs(x) * data({0x1p-30F, 0x1p-30F, 4}));
+  const Tensor loss = sum(reshape(abs(x), {1, 3}) * data({0x1p-30F, 0x1p-30F, 4}));
   const ExponentHistogram histogram = gradient_histogram(loss);
   // The loss has a gradient of 1, and so have the three products.
   EXPECT_THAT(histogram.counts(), ElementsAre(Pair(-30, 2), Pair(0, 4), Pair(2, 1)));
@@ -47,6 +47,7 @@ TEST_P(Histograms, TakeEachOpsGradientAndLeaveTheGraphAlone) {
       ::testing::EndsWith("2^0: 28.6% flushed to zero, 0.0% subnormal, 0.0% infinite\n"
                           "FP16 at scale 2^16: 0.0% flushed to zero, 0.0% subnormal, 71.4% infinite"));
   EXPECT_FALSE(x.grad().defined());
+  EXPECT_ERROR(gradient_histogram(LossScaler().scale(loss)), "before LossScaler::scale");
   loss.backward();
   EXPECT_THAT(values_of(x.grad()), ElementsAre(0x1p-30F, 0x1p-30F, 4));
 }

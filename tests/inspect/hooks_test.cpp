@@ -60,6 +60,28 @@ TEST(GradientHooks, AreNotRegisteredAgainByAReplay) {
   EXPECT_EQ(calls, 11);
 }
 
+TEST(GradientHooks, ApplyToAGradientThatAReplayTakesItself) {
+  const auto block = [](const Tensor& x) {
+    const Tensor probe = ones({1}, {.requires_grad = true});
+    probe.register_hook([](const Tensor& gradient) { return gradient * 5; });
+    return x * grad({probe + 1}, {probe})[0];
+  };
+  const Tensor x = ones({1}, {.requires_grad = true});
+  checkpoint(block, x).backward();
+  EXPECT_THAT(values_of(x.grad()), ElementsAre(5));
+}
+
+TEST(GradientHooks, AreAsTheyWereAfterADryRun) {
+  const Tensor x = ones({1}, {.requires_grad = true});
+  const HookHandle tripling = x.register_hook([](const Tensor& gradient) { return gradient * 3; });
+  dry_run([&] {
+    tripling.remove();
+    x.register_hook([](const Tensor& gradient) { return gradient * 2; });
+  });
+  x.backward();
+  EXPECT_THAT(values_of(x.grad()), ElementsAre(3));
+}
+
 TEST(GradientHooks, FollowAParameterThatMovesAndMayRemoveThemselves) {
   nn::Linear layer(1, 1, {.bias = false});
   int calls = 0;
@@ -129,6 +151,19 @@ TEST(BackwardHooks, EndInAnyOrderAndSurviveAThrow) {
   second.reset();
   exp(x).backward();
   EXPECT_EQ(calls, "bb");
+}
+
+TEST(BackwardHooks, MayEndThemselvesAndEachOther) {
+  std::string calls;
+  std::optional<BackwardHook> outer(std::in_place, [&](const BackwardStep&) { calls += 'a'; });
+  std::optional<BackwardHook> inner;
+  inner.emplace([&](const BackwardStep&) {
+    outer.reset();
+    inner.reset();
+    calls += 'b';
+  });
+  exp(exp(ones({1}, {.requires_grad = true}))).backward();
+  EXPECT_EQ(calls, "b");
 }
 
 TEST_P(HooksInGraphs, TakeEffectOnAStepThatWasCaptured) {

@@ -117,6 +117,20 @@ TEST(TapeSegments, NestAndCountTheInnerInputAsRecomputed) {
               ::testing::ContainsRegex("cluster_0 [^}]*n2 [^}]*cluster_1 [^}]*n4 [^}]*\\}\n\\}"));
 }
 
+TEST(TapeSegments, RecomputeACachedCastOnceItsScopeHasEnded) {
+  nn::Linear layer(2, 2);
+  const Tensor x = ones({1, 2}, {DType::f16, Device::cpu(), true});
+  const auto cast_weight = [](const Tensor& y) { return Tape(y)[3].saved[1].how; };
+  Tensor y;
+  {
+    const Autocast scope(DType::f16);
+    layer(x);
+    y = checkpoint(layer, x);
+    EXPECT_EQ(cast_weight(y), Saving::kept);
+  }
+  EXPECT_EQ(cast_weight(y), Saving::recomputed);
+}
+
 TEST(TapeEntries, ShowOffloadInADryRunWithNoGpu) {
   const DryRun dry;
   const SaveScope offloading({.offload = true});
