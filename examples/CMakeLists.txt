@@ -16,6 +16,8 @@ add_custom_target(halftape_course)
 foreach(lesson 1_tape 2_custom_function 3_loss_scale 4_checkpoint 5_budget)
   halftape_shown_example(halftape_lesson_${lesson} course/${lesson}.cpp docs/course/${lesson}.md)
   add_dependencies(halftape_course halftape_lesson_${lesson})
+  # The pages show what a machine with no GPU prints.
+  set_tests_properties(Pages.${lesson} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
 
 find_package(ZLIB REQUIRED)
