@@ -132,7 +132,8 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
 
   const Tensor normalized =
       op.finish(out, [rows, width](Backward& pass) { layer_norm_backward(pass, rows, width); });
-  return {residual.defined() ? op.add_output(sum) : x, normalized};
+  if (!residual.defined()) return {x, normalized};
+  return {op.add_output(sum, op.needs_grad(x_input) || op.needs_grad(residual_input)), normalized};
 }
 
 }  // namespace

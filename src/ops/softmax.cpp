@@ -9,6 +9,7 @@ namespace halftape {
 namespace {
 
 Tensor softmax_or_log(std::string_view name, const Tensor& x, int dim, std::optional<DType> asked, bool log) {
+  if (x.dim() == 0) return squeeze(softmax_or_log(name, unsqueeze(x, 0), dim, asked, log), 0);
   const DType dtype = asked.value_or(fp32_under_autocast(x.dtype(), x.device()));
   require_floating(name, dtype);
   if (wrap_dim(name, dim, x.dim()) != x.dim() - 1) {

@@ -36,8 +36,11 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 }
 
 Tensor squeeze(const Tensor& x, int dim) {
+  // As in PyTorch, a tensor with no dimensions takes 0 and -1, here and in `transpose` and `softmax`.
+  if (x.dim() == 0) return squeeze(unsqueeze(x, 0), dim);
   Shape shape = x.shape();
-  if (x.size(dim) == 1) shape.erase(wrap_dim("squeeze", dim, x.dim()));
+  dim = wrap_dim("squeeze", dim, x.dim());
+  if (shape[dim] == 1) shape.erase(dim);
   return reshape(x, shape);
 }
 
@@ -58,6 +61,7 @@ Tensor flatten(const Tensor& x, int start_dim, int end_dim) {
 }
 
 Tensor transpose(const Tensor& x, int a, int b) {
+  if (x.dim() == 0) return squeeze(transpose(unsqueeze(x, 0), a, b), 0);
   a = wrap_dim("transpose", a, x.dim());
   b = wrap_dim("transpose", b, x.dim());
   return Op("transpose", {x}).finish(array_of(x).transposed(a, b), [a, b](Backward& pass) {

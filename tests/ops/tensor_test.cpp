@@ -85,6 +85,28 @@ TEST(Tensor, ReadsAsInPyTorch) {
   EXPECT_THAT(values_of(doubled(x)), Each(2));
 }
 
+TEST(Tensor, WithNoDimensionsItTakesDimensionsZeroAndMinusOne) {
+  const Tensor x = full({}, 3.0, {.requires_grad = true});
+  for (const int dim : {0, -1}) {
+    const Tensors results{squeeze(x, dim), transpose(x, 0, dim), softmax(x, dim), log_softmax(x, dim)};
+    EXPECT_TRUE(same_bits(results, {full({}, 3.0), full({}, 3.0), ones({}), zeros({})}));
+    EXPECT_TRUE(same_bits(grad(results, {x}), {full({}, 2.0)}));
+  }
+  EXPECT_ERROR(squeeze(x, 1), "squeeze: dimension 1");
+  EXPECT_ERROR(transpose(x, 0, -2), "transpose: dimension -2");
+  EXPECT_ERROR(softmax(x, 1), "softmax: dimension 1");
+}
+
+TEST(Tensor, TheSumFromAddLayerNormDoesNotDependOnItsWeight) {
+  const Tensor frozen = arange(2, {DType::f32});
+  const Tensor trained = ones({2}, {.requires_grad = true});
+  const AddLayerNormResult result = add_layer_norm(frozen, frozen, {2}, trained, trained);
+  EXPECT_FALSE(result.sum.requires_grad());
+  EXPECT_TRUE(result.normalized.requires_grad());
+  EXPECT_TRUE(add_layer_norm(frozen, trained, {2}).sum.requires_grad());
+  EXPECT_TRUE(add_layer_norm(trained, frozen, {2}).sum.requires_grad());
+}
+
 TEST(Tensor, ErrorsNameTheOpAndWhatItGot) {
   const Tensor x = zeros({2, 3});
   const Tensor ids = zeros({2}, {DType::i64});
