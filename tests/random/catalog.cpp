@@ -1,0 +1,503 @@
+#include "random/catalog.h"
+
+#include <halftape/ops.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "random/draft.h"
+
+namespace halftape::programs {
+namespace {
+
+// Parts of arguments.
+
+int rank_of(const Draft& d, Value x) { return d.shape(x).size(); }
+
+/// Counted from either end. As in PyTorch, a tensor with no dimensions takes 0 and -1.
+int some_dim(Draft& d, Value x) {
+  const int rank = std::max(rank_of(d, x), 1);
+  return d.between(-rank, rank - 1);
+}
+
+Shape part_of(const Shape& shape, int begin, int end) { return {shape.begin() + begin, shape.begin() + end}; }
+Shape without_last(const Shape& shape, int count) { return part_of(shape, 0, shape.size() - count); }
+
+Shape followed_by(Shape shape, const Shape& more) {
+  for (const std::int64_t size : more) shape.push_back(size);
+  return shape;
+}
+
+Argument maybe_type(Draft& d) { return d.one_in(4) ? Argument(d.floating_type()) : None(); }
+
+bool everywhere(const Tensor& condition) { return sum(!condition).item<std::int64_t>() == 0; }
+
+Value positive(Draft& d, Value x) {
+  return everywhere(d.wide(x) > 0.11) ? x : d.emit("add", {d.emit("mul", {x, x}), 0.75});
+}
+
+/// An operand for a product with `x`. Only autocast lets their types differ.
+Value factor(Draft& d, Value x, const Shape& shape) {
+  const DType other = d.floating_type();
+  const bool mixes = autocast_dtype(Device::cpu()) && d.dtype(x) != DType::f64 && other != DType::f64;
+  return d.shaped(shape, mixes ? other : d.dtype(x));
+}
+
+Argument maybe_bias(Draft& d, Value x, std::int64_t size) {
+  return d.one_in(3) ? Argument() : factor(d, x, {size});
+}
+
+Value indices_below(Draft& d, std::int64_t count, const Shape& shape) {
+  const DType dtype = d.among({DType::i64, DType::i64, DType::i32, DType::u8});
+  return d.leaf(shape, dtype, false, [&] { return d.between(0, std::min<std::int64_t>(count, 60) - 1); });
+}
+
+/// Targets, ignore_index and reduction.
+Arguments with_targets(Draft& d, Arguments arguments, const Shape& rows, std::int64_t classes) {
+  const int ignored = d.among({-100, -1, 0});
+  const auto label = [&] { return d.one_in(4) ? ignored : d.between(0, classes - 1); };
+  const Value targets =
+      d.one_in(2) ? indices_below(d, classes, rows) : d.leaf(rows, DType::i64, false, label);
+  arguments.insert(arguments.end(), {targets, ignored, d.between(0, 2)});
+  return arguments;
+}
+
+// Whole lists of arguments.
+
+template <Elements Kind>
+Arguments one(Draft& d) {
+  return {d.pick({Kind})};
+}
+
+Arguments one_positive(Draft& d) { return {positive(d, d.pick({Elements::numbers}))}; }
+
+template <Elements Kind>
+Arguments two(Draft& d) {
+  const Value x = d.pick({Kind});
+  const bool is_number = Kind != Elements::booleans && d.one_in(4);
+  const Argument other =
+      is_number ? d.among<Scalar>({-1.5, 0.0, 0.3, 0.5, 2.0, -1, 0, 1, 3}) : Argument(d.partner(x, Kind));
+  return d.one_in(2) ? Arguments{x, other} : Arguments{other, x};
+}
+
+Arguments draw_div(Draft& d) {
+  Arguments arguments = two<Elements::numbers>(d);
+  if (const Value* divisor = std::get_if<Value>(&arguments[1]); divisor != nullptr && !d.one_in(3))
+    arguments[1] = positive(d, *divisor);
+  return arguments;
+}
+
+Arguments draw_pow(Draft& d) {
+  const Value x = d.pick({Elements::numbers});
+  switch (d.between(0, 3)) {
+    case 0: return {x, d.among<Scalar>({0, 1, 2, 3, 2.0})};
+    case 1: return {d.among({0.5, 2.0}), x};
+    case 2: return {positive(d, x), d.among({-1.0, -0.5, 0.5, 1.5})};
+    default: return {positive(d, x), d.partner(x, Elements::floating)};
+  }
+}
+
+Arguments draw_where(Draft& d) {
+  const Arguments choices = two<Elements::any>(d);
+  Shape shape;
+  for (const Value choice : values_read({{"where", choices}})) {
+    for (int i = 1; i <= rank_of(d, choice); ++i) {
+      if (i > shape.size()) shape.insert(0, 1);
+      if (shape[-i] == 1) shape[-i] = d.shape(choice)[-i];
+    }
+  }
+  return {d.shaped(d.compatible(shape), DType::boolean), choices[0], choices[1]};
+}
+
+Arguments draw_cast(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  const bool truncates = d.is_exact(x) && d.one_in(3);
+  return {x, truncates ? d.among({DType::boolean, DType::i32, DType::i64}) : d.floating_type()};
+}
+
+template <Elements Kind>
+Arguments reduction(Draft& d) {
+  const Value x = d.pick({Kind});
+  Dims dims;
+  for (int dim = 0, rank = rank_of(d, x); dim < rank; ++dim) {
+    if (d.one_in(2)) continue;
+    const int position = d.between(0, dims.size());
+    dims.insert(position, d.one_in(2) ? dim : dim - rank);
+  }
+  if (Kind == Elements::floating) return {x, dims, d.one_in(2)};
+  return {x, dims, d.one_in(2), maybe_type(d)};
+}
+
+Arguments one_filled(Draft& d) { return {d.pick({.elements = Elements::numbers, .filled = max_rank})}; }
+
+Arguments filled_along(Draft& d) {
+  const Value x = std::get<Value>(one_filled(d)[0]);
+  return {x, some_dim(d, x), d.one_in(2)};
+}
+
+Arguments draw_reshape(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  std::int64_t left = d.shape(x).numel();
+  Shape shape;
+  while (shape.size() < 3 && !d.one_in(4)) {
+    const int size = d.between(1, 4);
+    if (left % size != 0) continue;
+    shape.push_back(size);
+    left /= size;
+  }
+  const int position = d.between(0, shape.size());
+  if (left != 1 || d.one_in(2)) shape.insert(position, d.one_in(3) ? -1 : left);
+  return {x, shape};
+}
+
+Arguments along(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  return {x, some_dim(d, x)};
+}
+
+Arguments draw_transpose(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  return {x, some_dim(d, x), some_dim(d, x)};
+}
+
+Arguments draw_permute(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  Dims order;
+  for (int dim = 0, rank = rank_of(d, x); dim < rank; ++dim) {
+    const int position = d.between(0, dim);
+    order.insert(position, d.one_in(4) ? dim - rank : dim);
+  }
+  return {x, order};
+}
+
+Arguments draw_slice(Draft& d) {
+  const Value x = d.pick({Elements::any, 1});
+  return {x, some_dim(d, x), d.among({0, 0, 1, -2, -9}), d.among({2, 3, -1, 99, 99}), d.among({1, 1, 2, 3})};
+}
+
+Arguments draw_expand(Draft& d) {
+  const Value x = d.pick({Elements::any, 0, 4});
+  Shape shape = d.shape(x);
+  for (int i = 0; i < shape.size(); ++i) shape[i] = shape[i] == 1 ? d.size() : d.one_in(2) ? -1 : shape[i];
+  if (d.one_in(2)) shape.insert(0, d.size());
+  return {x, shape};
+}
+
+Arguments draw_unsqueeze(Draft& d) {
+  const Value x = d.pick({Elements::any, 0, 4});
+  return {x, d.between(-rank_of(d, x) - 1, rank_of(d, x))};
+}
+
+Arguments draw_flatten(Draft& d) {
+  const Value x = d.pick({Elements::any});
+  const int rank = std::max(rank_of(d, x), 1);
+  const int start = d.between(0, rank - 1);
+  return {x, start, d.between(start, rank - 1) - rank};
+}
+
+/// The dimension comes first.
+Arguments draw_cat(Draft& d) {
+  const Value x = d.pick({Elements::any, 1});
+  const int dim = some_dim(d, x);
+  Arguments arguments{dim, x};
+  for (int left = d.between(0, 2); left > 0; --left) {
+    Shape shape = d.shape(x);
+    if (d.one_in(2)) shape[dim] = d.size();
+    arguments.emplace_back(d.shaped(shape, d.one_in(2) ? d.dtype(x) : d.floating_type()));
+  }
+  return arguments;
+}
+
+Arguments draw_matmul(Draft& d) {
+  const Value x = d.pick({.min_rank = 1});
+  const Shape shape = d.shape(x);
+  const bool on_left = d.one_in(2);
+  const std::int64_t depth = shape[on_left || shape.size() == 1 ? -1 : -2];
+  Shape other{depth};
+  if (!d.one_in(5)) {
+    other.insert(on_left ? 1 : 0, d.size());
+    other = followed_by(d.compatible(without_last(shape, std::min(shape.size(), 2))), other);
+  }
+  const Value y = factor(d, x, other);
+  return on_left ? Arguments{x, y} : Arguments{y, x};
+}
+
+Arguments linear_to(Draft& d, Value x, std::int64_t width) {
+  return {x, factor(d, x, {width, d.shape(x).back()}), maybe_bias(d, x, width)};
+}
+
+Arguments draw_linear(Draft& d) {
+  const Value x = d.pick({.min_rank = 1});
+  return linear_to(d, x, d.one_in(2) ? d.shape(x).back() : d.size());
+}
+
+Arguments draw_add_linear(Draft& d) {
+  Arguments arguments = draw_linear(d);
+  Shape shape = d.shape(std::get<Value>(arguments[0]));
+  shape.back() = d.shape(std::get<Value>(arguments[1]))[0];
+  if (d.one_in(5)) shape = d.compatible(shape);
+  arguments.insert(arguments.begin(), d.shaped(shape, d.floating_type()));
+  return arguments;
+}
+
+Arguments draw_embedding(Draft& d) {
+  const Value table = d.pick({.min_rank = 2, .max_rank = 2, .filled = 2});
+  const Value other = d.pick({Elements::numbers, 0, 3});
+  const std::int64_t count = d.shape(table)[0];
+  const bool suits =
+      !is_floating(d.dtype(other)) && everywhere((d.wide(other) >= 0) & (d.wide(other) < count));
+  return {suits ? other : indices_below(d, count, d.shape(other)), table};
+}
+
+/// Kernel, stride and padding that fit the images `x`.
+std::array<Shape, 3> window_over(Draft& d, Value x, bool pools) {
+  Shape kernel;
+  Shape stride;
+  Shape padding;
+  for (const int dim : {-2, -1}) {
+    const int pad = d.among({0, 0, 1, pools ? 1 : 2});
+    padding.push_back(pad);
+    kernel.push_back(
+        d.between(pools && pad > 0 ? 2 : 1, std::min<std::int64_t>(d.shape(x)[dim] + 2 * pad, 3)));
+    stride.push_back(d.among({1, 1, 2, 3}));
+  }
+  return {kernel, stride, padding};
+}
+
+Arguments draw_conv2d(Draft& d) {
+  const Value x = d.pick({.min_rank = 3, .max_rank = 4, .filled = 2});
+  const auto [kernel, stride, padding] = window_over(d, x, false);
+  const int filters = d.size();
+  return {x,
+          factor(d, x, followed_by({filters, d.shape(x)[-3]}, kernel)),
+          maybe_bias(d, x, filters),
+          stride,
+          padding,
+          d.among({1, 400, 1 << 24})};
+}
+
+Arguments pooling(Draft& d) {
+  const Value x = d.pick({.min_rank = 3, .max_rank = 4, .filled = 2});
+  const auto [kernel, stride, padding] = window_over(d, x, true);
+  return {x, kernel, d.one_in(3) ? Argument() : stride, padding};
+}
+
+Arguments normalizing_along(Draft& d) {
+  const Value x = d.pick();
+  return {x, some_dim(d, x), maybe_type(d)};
+}
+
+Arguments draw_dropout(Draft& d) {
+  return {d.pick(), d.among({0.0, 0.25, 0.25, 0.5, 0.5, 1.0}), !d.one_in(10)};
+}
+
+/// Adds the arguments of a layer norm over `rows`, the FP64 values that it will see.
+Arguments with_norm(Draft& d, Arguments arguments, const Tensor& rows) {
+  const int first = d.one_in(4) ? d.between(0, rows.dim() - 1) : rows.dim() - 1;
+  const Shape shape = part_of(rows.shape(), first, rows.dim());
+  const DType dtype = d.dtype(std::get<Value>(arguments[0]));
+  const auto parameter = [&] {
+    return d.one_in(4) ? Argument() : d.shaped(shape, d.one_in(2) ? dtype : d.floating_type());
+  };
+  // With a tiny eps, a row with no variance is all but a pole.
+  const Tensor flat = flatten(rows, first);
+  const bool varies = everywhere(mean(pow(flat - mean(flat, -1, true), 2), -1) > 0.11);
+  arguments.insert(arguments.end(), {shape, parameter(), parameter(), varies ? 1e-5 : 0.1, maybe_type(d)});
+  return arguments;
+}
+
+Arguments draw_layer_norm(Draft& d) {
+  const Value x = d.pick({.min_rank = 1});
+  return with_norm(d, {x}, d.wide(x));
+}
+
+Arguments draw_add_layer_norm(Draft& d) {
+  const Value x = d.pick({.min_rank = 1});
+  const Shape shape = d.one_in(5) ? d.narrowed(d.shape(x)) : d.shape(x);
+  const Value residual = d.shaped(shape, d.floating_type());
+  return with_norm(d, {x, residual}, d.wide(x) + d.wide(residual));
+}
+
+Arguments draw_attention(Draft& d) {
+  constexpr int tensor_core_head = 32;
+  const bool wide = d.one_in(6);
+  const Shape wide_shape{d.between(1, 2), d.size(), tensor_core_head};
+  const Value query = wide ? d.fresh(wide_shape, d.floating_type()) : d.pick({.min_rank = 2, .filled = 1});
+  const Shape shape = d.shape(query);
+  const Shape leading = without_last(shape, 2);
+  const std::int64_t keys = d.one_in(2) ? shape[-2] : d.size();
+  const std::int64_t value_size = d.one_in(3) ? d.size() : shape[-1];
+  const Shape key_leading = d.one_in(3) ? d.compatible(leading) : leading;
+  const Value key = factor(d, query, followed_by(key_leading, {keys, shape[-1]}));
+  const Value value =
+      factor(d, query, followed_by(d.one_in(4) ? d.narrowed(leading) : key_leading, {keys, value_size}));
+
+  const Shape mask_shape = d.narrowed(followed_by(leading, {shape[-2], keys}));
+  Argument mask;
+  if (d.one_in(3))
+    mask = d.shaped(mask_shape, DType::boolean);
+  else if (d.one_in(3))
+    mask = d.emit("detach", {factor(d, query, mask_shape)});
+  return {
+      query, key, value, mask, d.among({0.0, 0.0, 0.25}), d.one_in(2), d.one_in(3) ? Argument(0.3) : None()};
+}
+
+Arguments draw_mse_loss(Draft& d) {
+  const Value x = d.pick();
+  return {x, d.shaped(d.shape(x), d.floating_type()), d.between(0, 2)};
+}
+
+Arguments draw_cross_entropy(Draft& d) {
+  const Value logits = d.pick({.min_rank = 1, .filled = 1});
+  return with_targets(d, {logits}, without_last(d.shape(logits), 1), d.shape(logits).back());
+}
+
+Arguments draw_linear_cross_entropy(Draft& d) {
+  const Value x = d.pick({.min_rank = 1});
+  const int classes = std::max(d.size(), 1);
+  Arguments arguments = with_targets(d, linear_to(d, x, classes), without_last(d.shape(x), 1), classes);
+  arguments.push_back(d.one_in(2) ? Argument(d.between(2, 5)) : None());
+  return arguments;
+}
+
+Arguments draw_count_targets(Draft& d) {
+  return {indices_below(d, 3, d.shape(d.pick())), d.among({-100, 0})};
+}
+
+// Calls.
+
+template <Tensor (*Op)(const Tensor&)>
+Tensors unary(const Call& c) {
+  return {Op(c[0])};
+}
+
+template <Tensor (*Op)(const TensorOrScalar&, const TensorOrScalar&)>
+Tensors binary(const Call& c) {
+  return {Op(c.operand(0), c.operand(1))};
+}
+
+Size2d size2d(const Call& c, int i) { return {c.shape(i)[0], c.shape(i)[1]}; }
+Reduction reduction_at(const Call& c, int i) { return static_cast<Reduction>(c.integer(i)); }
+
+template <Tensor (*Op)(const Tensor&, Size2d, const Pool2dOptions&)>
+Tensors pooled(const Call& c) {
+  return {Op(c[0], size2d(c, 1), {c.has(2) ? std::optional(size2d(c, 2)) : std::nullopt, size2d(c, 3)})};
+}
+
+Tensors call_max_along(const Call& c) {
+  const auto [values, indices] = max(c[0], c.integer(1), c.flag(2));
+  return {values, indices};
+}
+
+Tensors call_add_layer_norm(const Call& c) {
+  const auto [sum, normalized] = add_layer_norm(c[0], c[1], c.shape(2), c[3], c[4], {c.real(5), c.dtype(6)});
+  return {sum, normalized};
+}
+
+Tensors call_attention(const Call& c) {
+  const std::optional<double> scale = c.has(6) ? std::optional(c.real(6)) : std::nullopt;
+  return {scaled_dot_product_attention(c[0], c[1], c[2], {c[3], c.real(4), c.flag(5), scale})};
+}
+
+Tensors call_linear_cross_entropy(const Call& c) {
+  const std::optional<std::int64_t> chunk_rows =
+      c.has(6) ? std::optional(c.number(6).integer()) : std::nullopt;
+  return {linear_cross_entropy(c[0], c[1], c[3], {c[2], c.integer(4), reduction_at(c, 5), chunk_rows})};
+}
+
+}  // namespace
+
+const std::vector<CatalogOp>& catalog() {
+  using enum Elements;
+  using enum Kink;
+  constexpr Arithmetic rounds = Arithmetic::rounds;
+  constexpr Arithmetic product = Arithmetic::multiplies_matrices;
+  constexpr Arithmetic exact = Arithmetic::none;
+#define HT_CALL(...) [](const Call& c) { return Tensors{__VA_ARGS__}; }
+  static const std::vector<CatalogOp> ops{
+      {"add", two<any>, binary<add>},
+      {"sub", two<numbers>, binary<sub>},
+      {"mul", two<any>, binary<mul>},
+      {"div", draw_div, binary<div>, rounds, pole_of_second},
+      {"pow", draw_pow, binary<pow>},
+      {"maximum", two<any>, binary<maximum>, exact, at_tie},
+      {"minimum", two<any>, binary<minimum>, exact, at_tie},
+      {"where", draw_where, HT_CALL(where(c[0], c.operand(1), c.operand(2))), exact},
+      {"eq", two<any>, binary<eq>, exact, at_tie},
+      {"ne", two<any>, binary<ne>, exact, at_tie},
+      {"lt", two<any>, binary<lt>, exact, at_tie},
+      {"le", two<any>, binary<le>, exact, at_tie},
+      {"gt", two<any>, binary<gt>, exact, at_tie},
+      {"ge", two<any>, binary<ge>, exact, at_tie},
+      {"logical_not", one<booleans>, HT_CALL(!c[0]), exact},
+      {"logical_and", two<booleans>, HT_CALL(c[0] & c[1]), exact},
+      {"logical_or", two<booleans>, HT_CALL(c[0] | c[1]), exact},
+
+      {"neg", one<numbers>, unary<neg>, exact},
+      {"abs", one<numbers>, unary<abs>, exact, at_zero},
+      {"relu", one<numbers>, unary<relu>, exact, at_zero},
+      {"exp", one<any>, unary<exp>},
+      {"log", one_positive, unary<log>, rounds, pole_of_first},
+      {"sqrt", one_positive, unary<sqrt>, rounds, pole_of_first},
+      {"tanh", one<any>, unary<tanh>},
+      {"sigmoid", one<any>, unary<sigmoid>},
+      {"silu", one<floating>, unary<silu>},
+      {"gelu", one<floating>, HT_CALL(gelu(c[0]))},
+      {"gelu_tanh", one<floating>, HT_CALL(gelu(c[0], GeluApproximation::tanh))},
+
+      {"cast", draw_cast, HT_CALL(c[0].to(*c.dtype(1))), exact},
+      {"contiguous", one<any>, HT_CALL(c[0].contiguous()), exact},
+      {"clone", one<any>, HT_CALL(c[0].clone()), exact},
+      {"detach", one<any>, HT_CALL(c[0].detach()), exact},
+
+      {"sum", reduction<any>, HT_CALL(sum(c[0], c.shape(1), c.flag(2), c.dtype(3)))},
+      {"mean", reduction<floating>, HT_CALL(mean(c[0], c.shape(1), c.flag(2)))},
+      {"max", one_filled, HT_CALL(max(c[0])), exact, at_repeat},
+      {"max_along", filled_along, call_max_along, exact, at_repeat},
+      {"argmax", one_filled, HT_CALL(argmax(c[0])), exact, at_repeat},
+      {"argmax_along", filled_along, HT_CALL(argmax(c[0], c.integer(1), c.flag(2))), exact, at_repeat},
+
+      {"reshape", draw_reshape, HT_CALL(reshape(c[0], c.shape(1))), exact},
+      {"transpose", draw_transpose, HT_CALL(transpose(c[0], c.integer(1), c.integer(2))), exact},
+      {"permute", draw_permute, HT_CALL(permute(c[0], c.shape(1))), exact},
+      {"slice", draw_slice, HT_CALL(slice(c[0], c.integer(1), c.integer(2), c.integer(3), c.integer(4))),
+       exact},
+      {"expand", draw_expand, HT_CALL(expand(c[0], c.shape(1))), exact},
+      {"squeeze", along, HT_CALL(squeeze(c[0], c.integer(1))), exact},
+      {"unsqueeze", draw_unsqueeze, HT_CALL(unsqueeze(c[0], c.integer(1))), exact},
+      {"flatten", draw_flatten, HT_CALL(flatten(c[0], c.integer(1), c.integer(2))), exact},
+      {"cat", draw_cat, HT_CALL(cat({c.tensors.begin() + 1, c.tensors.end()}, c.integer(0))), exact},
+
+      {"matmul", draw_matmul, HT_CALL(matmul(c[0], c[1])), product},
+      {"linear", draw_linear, HT_CALL(linear(c[0], c[1], c[2])), product},
+      {"add_linear", draw_add_linear, HT_CALL(add_linear(c[0], c[1], c[2], c[3])), product},
+      {"embedding", draw_embedding, HT_CALL(embedding(c[0], c[1])), exact},
+      {"conv2d", draw_conv2d,
+       HT_CALL(
+           conv2d(c[0], c[1], c[2], {size2d(c, 3), size2d(c, 4), static_cast<std::size_t>(c.integer(5))})),
+       product},
+      {"max_pool2d", pooling, pooled<max_pool2d>, exact, at_repeat},
+      {"avg_pool2d", pooling, pooled<avg_pool2d>},
+      {"softmax", normalizing_along, HT_CALL(softmax(c[0], c.integer(1), c.dtype(2)))},
+      {"log_softmax", normalizing_along, HT_CALL(log_softmax(c[0], c.integer(1), c.dtype(2)))},
+      {"dropout", draw_dropout, HT_CALL(dropout(c[0], c.real(1), c.flag(2)))},
+      {"layer_norm", draw_layer_norm,
+       HT_CALL(layer_norm(c[0], c.shape(1), c[2], c[3], {c.real(4), c.dtype(5)}))},
+      {"add_layer_norm", draw_add_layer_norm, call_add_layer_norm},
+      {"scaled_dot_product_attention", draw_attention, call_attention, product},
+
+      {"mse_loss", draw_mse_loss, HT_CALL(mse_loss(c[0], c[1], reduction_at(c, 2)))},
+      {"cross_entropy", draw_cross_entropy,
+       HT_CALL(cross_entropy(c[0], c[1], {c.integer(2), reduction_at(c, 3)}))},
+      {"linear_cross_entropy", draw_linear_cross_entropy, call_linear_cross_entropy, product},
+      {"count_targets", draw_count_targets, HT_CALL(count_targets(c[0], c.integer(1))), exact},
+  };
+#undef HT_CALL
+  return ops;
+}
+
+const CatalogOp& op_named(std::string_view name) {
+  return *std::ranges::find(catalog(), name, &CatalogOp::name);
+}
+
+}  // namespace halftape::programs

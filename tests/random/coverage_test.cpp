@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+
+#include "random/catalog.h"
+#include "random/rounding.h"
+#include "random/seeds.h"
+#include "support/tensors.h"
+
+namespace halftape::programs {
+namespace {
+
+/// What the programs were seen to do as they ran.
+class Census {
+ public:
+  void take(const Program& program) {
+    views_.clear();
+    run(program, {}, [&](const Step& step, const Call& call) {
+      Tensors results = as_written(step, call);
+      note_call(step, call, results[0]);
+      return results;
+    });
+    note_scopes(program.steps, {});
+    const std::vector<Value> read = values_read(program.steps);
+    for (const Input& leaf : program.leaves) {
+      const auto uses = std::ranges::count(read, leaf.value);
+      note_if(leaf.trainable && uses > 1, "a leaf used again");
+      note_if(!leaf.trainable && is_floating(leaf.dtype) && uses > 0, "a frozen leaf");
+    }
+    note_if(program.pass == Pass::grad, "grad");
+    note_if(program.pass == Pass::backward_in_two_halves, "a retained graph");
+  }
+
+  std::set<std::string> seen;
+
+ private:
+  void note_if(bool condition, const std::string& feature) {
+    if (condition) seen.insert(feature);
+  }
+
+  void note_call(const Step& step, const Call& call, const Tensor& result) {
+    // An op that can have a gradient counts only where it has one to give.
+    const bool has_none = !is_floating(result.dtype()) || step.name == "detach";
+    note_if(result.numel() > 0 && (result.requires_grad() || has_none), step.name);
+    seen.insert(std::string(to_string(result.dtype())));
+    if (!result.requires_grad()) return;
+
+    const std::optional<DType> half = autocast_dtype(Device::cpu());
+    if (half && op_named(step.name).arithmetic == Arithmetic::multiplies_matrices && result.dtype() == *half)
+      seen.insert("a product cast to " + std::string(to_string(*half)));
+    note_if(is_recomputing(), "a replay");
+    note_if(is_recomputing() && half, "a replay under autocast");
+    note_if(is_recomputing() && step.name == "dropout", "a replayed dropout");
+    note_if(save_policy().recompute_activations && step.name == "gelu", "a recomputed activation");
+    note_if(save_policy().recompute_norms && step.name == "layer_norm", "a recomputed norm");
+    note_if(save_policy().recompute_casts && half && step.name == "linear", "a recomputed cast");
+    note_if(save_policy().offload, "offload");
+
+    for (const Tensor& x : call.tensors) {
+      if (!x.defined()) continue;
+      note_if(x.numel() == 0, "an empty operand");
+      note_if(x.dim() == 0, "an operand with no dimensions");
+      note_if(x.numel() > 1 && std::ranges::count(x.shape(), 1) > 0, "a dimension of size 1");
+      note_if(!x.is_contiguous(), "a strided operand");
+    }
+    if (call[0].defined() && result.numel() > 0 && !result.is_same(call[0]) &&
+        result.data_ptr() == call[0].data_ptr()) {
+      note_if(views_.contains(std::get<Value>(call.arguments[0]).id), "a view of a view");
+      views_.insert(step.results[0].id);
+    }
+    if (step.name == "add" || step.name == "mul") {
+      const bool both = call[0].defined() && call[1].defined();
+      note_if(!both, "a scalar operand");
+      note_if(both && call[0].numel() != call[1].numel(), "a broadcast");
+      note_if(both && call[0].dtype() != call[1].dtype(), "mixed types");
+    }
+    if (step.name == "maximum" || step.name == "minimum")
+      note_if(magnitude(call.operand(0) == call.operand(1)) > 0, "a tie");
+  }
+
+  void note_scopes(const std::vector<Step>& steps, const std::string& outer) {
+    for (const Step& step : steps) {
+      if (!step.is_scope()) continue;
+      const bool disables = step.name == "autocast" && !autocast_options(step).enabled;
+      const std::string name = disables ? "disabled autocast" : step.name;
+      seen.insert(name + " in " + outer);
+      note_if(name == "checkpoint" && step.arguments.empty(), "a checkpoint that only captures");
+      note_if(name == "checkpoint" && !step.arguments.empty(), "a checkpoint with inputs");
+      note_scopes(step.body, name);
+    }
+  }
+
+  std::set<int> views_;
+};
+
+TEST(RandomPrograms, CoverEveryOpAndFeature) {
+  Census census;
+  for (int seed = 0; seed < cpu_programs; ++seed) census.take(generate(seed));
+
+  for (const CatalogOp& op : catalog()) EXPECT_TRUE(census.seen.contains(std::string(op.name))) << op.name;
+  for (const char* outer : {"checkpoint", "autocast", "saving"}) {
+    for (const std::string inner : {"checkpoint", "autocast", "disabled autocast", "saving", "no_grad"})
+      EXPECT_TRUE(census.seen.contains(inner + " in " + outer)) << inner << " in " << outer;
+  }
+  const auto expect_all = [&](std::initializer_list<const char*> features) {
+    for (const char* feature : features) EXPECT_TRUE(census.seen.contains(feature)) << feature;
+  };
+  expect_all({"boolean", "u8", "i32", "i64", "f16", "bf16", "f32", "f64", "mixed types"});
+  expect_all({"a product cast to f16", "a product cast to bf16"});
+  expect_all(
+      {"an empty operand", "an operand with no dimensions", "a dimension of size 1", "a strided operand"});
+  expect_all({"a view of a view", "a broadcast", "a scalar operand", "a tie"});
+  expect_all({"a leaf used again", "a frozen leaf", "grad", "a retained graph"});
+  expect_all({"a checkpoint that only captures", "a checkpoint with inputs"});
+  expect_all({"a replay", "a replay under autocast", "a replayed dropout"});
+  expect_all({"a recomputed activation", "a recomputed norm", "a recomputed cast", "offload"});
+}
+
+}  // namespace
+}  // namespace halftape::programs

@@ -1,0 +1,99 @@
+#include <cmath>
+#include <cstdlib>
+#include <optional>
+#include <string>
+
+#include "random/finite_differences.h"
+#include "random/rounding.h"
+#include "random/seeds.h"
+#include "support/tensors.h"
+
+// HALFTAPE_SEED=7 runs that program alone. HALFTAPE_PROGRAMS=10000 runs so many, from that seed or the first.
+
+namespace halftape::programs {
+namespace {
+
+using ::testing::AssertionFailure;
+using ::testing::AssertionResult;
+using ::testing::AssertionSuccess;
+
+std::optional<std::uint64_t> number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::optional(std::stoull(text)) : std::nullopt;
+}
+
+void for_each_program(Device device, const std::function<AssertionResult(const Program&)>& check) {
+  const std::optional<std::uint64_t> first = number_in("HALFTAPE_SEED");
+  const std::uint64_t usual = first ? 1 : device.is_cpu() ? cpu_programs : cuda_programs;
+  std::uint64_t seed = first.value_or(0);
+  for (std::uint64_t left = number_in("HALFTAPE_PROGRAMS").value_or(usual); left > 0; --left, ++seed) {
+    if (device.is_cuda() && may_use_fp64(seed)) ++seed;
+    Program program{seed};
+    AssertionResult result = AssertionSuccess();
+    try {
+      program = generate(seed);
+      result = check(program);
+    } catch (const Error& error) {
+      result = AssertionFailure() << error.what();
+    }
+    EXPECT_TRUE(result) << "Run it alone with HALFTAPE_SEED=" << seed << '\n' << program;
+  }
+}
+
+AssertionResult all_within(const char* what, const Tensors& actual, const Tensors& expected,
+                           const std::vector<double>& tolerances) {
+  for (std::size_t id = 0; id < actual.size(); ++id) {
+    if (!actual[id].defined() && !expected[id].defined()) continue;
+    const bool alike =
+        actual[id].defined() && expected[id].defined() && actual[id].shape() == expected[id].shape();
+    const double error = alike ? distance(actual[id], expected[id]) : inf;
+    if (error <= tolerances[id] && std::isfinite(tolerances[id])) continue;
+    return AssertionFailure() << what << id << " is " << actual[id] << ", expected " << expected[id]
+                              << ": off by " << error << ", with a tolerance of " << tolerances[id];
+  }
+  return AssertionSuccess();
+}
+
+AssertionResult agree(const Outcome& actual, const Outcome& reference, const Expected& expected) {
+  const AssertionResult values = all_within("v", actual.values, reference.values, expected.value_tolerances);
+  if (!values) return values;
+  return all_within("the gradient of v", actual.gradients, reference.gradients, expected.gradient_tolerances);
+}
+
+TEST(RandomPrograms, GradientsMatchFiniteDifferences) {
+  for_each_program(Device::cpu(), [](const Program& program) {
+    const auto [actual, expected, tolerance] = slopes_of(program);
+    if (std::abs(actual - expected) <= tolerance && std::isfinite(tolerance)) return AssertionSuccess();
+    return AssertionFailure() << "the gradients give a slope of " << actual << " and finite differences "
+                              << expected << ", with a tolerance of " << tolerance;
+  });
+}
+
+TEST(RandomPrograms, EveryTypeMatchesFp64WithinItsRounding) {
+  for_each_program(Device::cpu(), [](const Program& program) {
+    const Expected expected(program);
+    return agree(run(program), expected.outcome, expected);
+  });
+}
+
+HT_DEVICE_SUITE(RandomSaving);
+
+TEST_P(RandomSaving, CheckpointsAndSavePoliciesChangeNoBit) {
+  for_each_program(device(), [](const Program& program) {
+    const Outcome actual = run(program, device());
+    const Outcome expected = run(keeping_everything(program), device());
+    const AssertionResult values = same_bits(actual.values, expected.values);
+    return values ? same_bits(actual.gradients, expected.gradients) << ", among the gradients" : values;
+  });
+}
+
+HT_CUDA_SUITE(RandomBackEnds);
+
+TEST_P(RandomBackEnds, CudaMatchesTheCpu) {
+  for_each_program(device(), [](const Program& program) {
+    return agree(run(program, device()), run(program, Device::cpu()), Expected(program));
+  });
+}
+
+}  // namespace
+}  // namespace halftape::programs
