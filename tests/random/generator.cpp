@@ -17,21 +17,12 @@ std::vector<DType> floating_types_for(std::uint64_t seed) {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : draft_(seed, floating_types_for(seed)) {
-    // A program with few kinds of op has them meet each other, as the fused gradients of a transformer's do.
-    if (draft_.one_in(4)) {
-      for (const char* name :
-           {"add", "linear", "add_linear", "layer_norm", "add_layer_norm", "gelu", "dropout",
-            "scaled_dot_product_attention", "embedding", "linear_cross_entropy"})
-        ops_.push_back(&op_named(name));
-    } else {
-      for (int left = draft_.between(4, 30); left > 0; --left)
-        ops_.push_back(&catalog()[draft_.between(0, std::ssize(catalog()) - 1)]);
-    }
-  }
+  explicit Generator(std::uint64_t seed) : draft_(seed, floating_types_for(seed)) {}
 
   Program finish() {
-    add_steps(draft_.between(3, 16), 0);
+    // Seeds take turns, so that even a short run has every op.
+    add_op(catalog()[draft_.program().seed % catalog().size()]);
+    add_body(draft_.between(3, 15));
     std::vector<Output> outputs = choose_outputs();
     Program program = draft_.program();
     program.outputs = std::move(outputs);
@@ -40,20 +31,40 @@ class Generator {
   }
 
  private:
+  /// With few kinds of op in a program they meet each other, as fused gradients and recomputed chains need.
+  void add_body(int count) {
+    const int theme = draft_.between(1, 6);
+    if (theme == 1) {
+      use({"gelu", "silu", "layer_norm", "dropout", "dropout", "transpose", "linear", "linear", "mul"});
+      return add_scope({"saving", {true, true, true, draft_.one_in(2)}}, count, 0);
+    }
+    if (theme == 2) {
+      use({"add", "linear", "add_linear", "layer_norm", "add_layer_norm", "gelu", "dropout",
+           "scaled_dot_product_attention", "embedding", "linear_cross_entropy"});
+    } else {
+      for (int left = draft_.between(4, 30); left > 0; --left)
+        ops_.push_back(&catalog()[draft_.between(0, std::ssize(catalog()) - 1)]);
+    }
+    add_steps(count, 0);
+  }
+
+  void use(std::initializer_list<const char*> names) {
+    for (const char* name : names) ops_.push_back(&op_named(name));
+  }
+
   void add_steps(int count, int depth) {
     while (count > 0) {
       const bool opens_scope = depth < deepest_scope && draft_.one_in(3);
       const int used = opens_scope ? draft_.between(1, count) : 1;
       if (opens_scope)
-        add_scope(used, depth);
+        add_scope(empty_scope(), used, depth);
       else
-        add_op();
+        add_op(*draft_.among(ops_));
       count -= used;
     }
   }
 
-  void add_op() {
-    const CatalogOp& op = *draft_.among(ops_);
+  void add_op(const CatalogOp& op) {
     for (int i = 0; i < tries_per_op; ++i) {
       if (draft_.try_op(op)) return;
     }
@@ -69,8 +80,7 @@ class Generator {
     return {"no_grad", {}};
   }
 
-  void add_scope(int count, int depth) {
-    Step scope = empty_scope();
+  void add_scope(Step scope, int count, int depth) {
     std::optional<Autocast> autocast;
     if (scope.name == "autocast") autocast.emplace(autocast_options(scope));
     scope.body = draft_.nested([&] { add_steps(count, depth + 1); });
