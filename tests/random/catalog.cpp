@@ -177,8 +177,8 @@ Arguments draw_slice(Draft& d) {
 
 Arguments draw_expand(Draft& d) {
   const Value x = d.pick({Elements::any, 0, 4});
-  Shape shape = d.shape(x);
-  for (int i = 0; i < shape.size(); ++i) shape[i] = shape[i] == 1 ? d.size() : d.one_in(2) ? -1 : shape[i];
+  Shape shape;
+  for (const std::int64_t size : d.shape(x)) shape.push_back(size == 1 ? d.size() : d.one_in(2) ? -1 : size);
   if (d.one_in(2)) shape.insert(0, d.size());
   return {x, shape};
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "random/catalog.h"
 #include "random/rounding.h"
@@ -33,6 +33,8 @@ class Census {
   }
 
   std::set<std::string> seen;
+  /// The outer scope and the inner one.
+  std::set<std::pair<std::string, std::string>> nestings;
 
  private:
   void note_if(bool condition, const std::string& feature) {
@@ -84,7 +86,7 @@ class Census {
       if (!step.is_scope()) continue;
       const bool disables = step.name == "autocast" && !autocast_options(step).enabled;
       const std::string name = disables ? "disabled autocast" : step.name;
-      seen.insert(name + " in " + outer);
+      nestings.emplace(outer, name);
       note_if(name == "checkpoint" && step.arguments.empty(), "a checkpoint that only captures");
       note_if(name == "checkpoint" && !step.arguments.empty(), "a checkpoint with inputs");
       note_scopes(step.body, name);
@@ -100,8 +102,8 @@ TEST(RandomPrograms, CoverEveryOpAndFeature) {
 
   for (const CatalogOp& op : catalog()) EXPECT_TRUE(census.seen.contains(std::string(op.name))) << op.name;
   for (const char* outer : {"checkpoint", "autocast", "saving"}) {
-    for (const std::string inner : {"checkpoint", "autocast", "disabled autocast", "saving", "no_grad"})
-      EXPECT_TRUE(census.seen.contains(inner + " in " + outer)) << inner << " in " << outer;
+    for (const char* inner : {"checkpoint", "autocast", "disabled autocast", "saving", "no_grad"})
+      EXPECT_TRUE(census.nestings.contains({outer, inner})) << inner << " in " << outer;
   }
   const auto expect_all = [&](std::initializer_list<const char*> features) {
     for (const char* feature : features) EXPECT_TRUE(census.seen.contains(feature)) << feature;

@@ -163,10 +163,9 @@ int Draft::size() {
 
 Shape Draft::narrowed(Shape shape) {
   while (!shape.empty() && one_in(4)) shape.erase(0);
-  for (int i = 0; i < shape.size(); ++i) {
-    if (one_in(4)) shape[i] = 1;
-  }
-  return shape;
+  Shape narrow;
+  for (const std::int64_t size : shape) narrow.push_back(one_in(4) ? 1 : size);
+  return narrow;
 }
 
 Shape Draft::compatible(const Shape& shape) {

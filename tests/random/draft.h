@@ -61,7 +61,7 @@ class Draft : public Dice {
   /// Most often the newest value that suits.
   Value pick(const Wanted& wanted = {});
   /// An old value if one can be made to fit, or a fresh one.
-  Value shaped(const Shape& shape, DType dtype);
+  Value shaped(const Shape& sizes, DType type);
   /// One that broadcasts with `other`.
   Value partner(Value other, Elements elements);
 
