@@ -75,6 +75,9 @@ class HostCopy final : public StandIn {
   HostCopy(const HostCopy&) = delete;
   HostCopy& operator=(const HostCopy&) = delete;
 
+  /// An op saves its result before it gives it a lineage, so a later save knows more. The bytes are the same.
+  void update_history(const Storage& storage) { history_ = storage.history(); }
+
   /// Copies nothing if the storage, or an earlier arrival of it, is still on the device and unchanged.
   std::unique_ptr<Arrival> fetch() {
     const std::lock_guard lock(offload_mutex);
@@ -134,6 +137,7 @@ std::shared_ptr<SavedTensor> save_on_host(const Array& array) {
     copy = std::make_shared<HostCopy>(array.shared_storage());
     storage.set_host_copy(copy);
   }
+  copy->update_history(storage);
   return std::make_shared<SavedTensor>(array, std::make_shared<Fetcher>(std::move(copy)));
 }
 

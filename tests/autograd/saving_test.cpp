@@ -90,6 +90,16 @@ TEST(SavingOrder, ARecipeNeverReplaysAnEarlierCheckpoint) {
 
 HT_CUDA_SUITE(Offload);
 
+TEST_P(Offload, ACheckpointTakesAResultThatItsOwnOpSaved) {
+  const auto gradient = [&](SavePolicy policy) {
+    const SaveScope scope(policy);
+    const Tensor x = parameter({1, 2});
+    const Tensor loss = sum(checkpoint([](const Tensor& h) { return h * h; }, tanh(x)));
+    return grad({loss}, {x});
+  };
+  EXPECT_TRUE(same_bits(gradient(offloading), gradient({})));
+}
+
 TEST_P(Offload, FetchesAheadOnlyWhatIsNearAndWorksOnAnyStream) {
   const auto gradient = [&](SavePolicy policy) {
     const StreamGuard guard(Stream::create(device()));
