@@ -27,8 +27,8 @@ add_library(halftape
   autograd/function.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/observer.cpp
   autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp autograd/saving.cpp
   autograd/step_graph.cpp autograd/tensor.cpp
-  ops/attention.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp ops/dtypes.cpp ops/embedding.cpp
-  ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
+  ops/attention.cpp ops/autocast_tensors.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp
+  ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
   ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp

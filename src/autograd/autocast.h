@@ -24,6 +24,5 @@ class AutocastScope {
 /// The cast is not on the tape. The op links to the tensor itself and writes its gradient in the tensor's own
 /// type, so a weight's gradient is never rounded to half, however many times the weight is used.
 Array cast_off_tape(const Tensor& tensor, DType dtype);
-inline Array operand(const Tensor& tensor, DType dtype) { return cast_off_tape(tensor, dtype); }
 
 }  // namespace halftape

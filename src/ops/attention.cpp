@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 
-#include "autograd/autocast.h"
 #include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
@@ -168,7 +167,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   Op op(attention_name, {query, key, value, options.attn_mask});
   const DType dtype = half_under_autocast(attention_name, {query, key, value});
   const auto prepare = [&](const Tensor& x) {
-    return as_heads(operand(x, dtype), leading, {x.size(-2), x.size(-1)});
+    return as_heads(op.operand(x, dtype), leading, {x.size(-2), x.size(-1)});
   };
   const Qkv in{prepare(query), prepare(key), prepare(value)};
   Attention attention(options, key.size(-1));
@@ -192,7 +191,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 
 Tensor packed_self_attention(const Tensor& qkv, std::int64_t heads, const AttentionOptions& options) {
   Op op(attention_name, {qkv, options.attn_mask});
-  const Qkv in = unpack(arrays::contiguous(array_of(qkv), half_under_autocast(attention_name, {qkv})), heads);
+  const DType dtype = half_under_autocast(attention_name, {qkv});
+  op.note_cast(qkv, dtype);
+  const Qkv in = unpack(arrays::contiguous(array_of(qkv), dtype), heads);
   Attention attention(options, in[1].size(3));
   const Array out = attention.forward(op, in, mask_for(options.attn_mask, {qkv.size(0), heads}, in));
   return op.finish(arrays::reshape(out.transposed(1, 2), {qkv.size(0), qkv.size(1), qkv.size(2) / 3}),

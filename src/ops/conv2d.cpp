@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "autograd/autocast.h"
 #include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
@@ -176,11 +175,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   op.depends_on(window.y.stride, window.y.padding, window.x.stride, window.x.padding,
                 options.workspace_bytes);
   const DType dtype = half_under_autocast("conv2d", {x, weight, bias});
-  const Array images = arrays::contiguous(operand(x, dtype));
-  const Array filters = arrays::contiguous(operand(weight, dtype));
+  const Array images = arrays::contiguous(op.operand(x, dtype));
+  const Array filters = arrays::contiguous(op.operand(weight, dtype));
   op.save_if(op.needs_grad(conv_weight), images);
   op.save_if(op.needs_grad(conv_x), filters);
-  return op.finish(convolution.forward(images, filters, bias.defined() ? operand(bias, dtype) : Array()),
+  return op.finish(convolution.forward(images, filters, bias.defined() ? op.operand(bias, dtype) : Array()),
                    [convolution](Backward& pass) { conv2d_backward(pass, convolution); });
 }
 

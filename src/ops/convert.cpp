@@ -1,4 +1,3 @@
-#include <halftape/autocast.h>
 #include <halftape/tensor.h>
 
 #include "autograd/op.h"
@@ -25,19 +24,6 @@ Tensor Tensor::to(Device device) const {
   return Op("to_device", {*this}).finish(arrays::to_device(array_of(*this), device), [](Backward& pass) {
     pass.give(0, arrays::to_device(pass.grad(), pass.input(0).device, pass.category(0)));
   });
-}
-
-AutocastOptions detail::scope_options(const AutocastTensorsOptions& options) {
-  AutocastOptions scope{.dtype = options.dtype, .enabled = options.enabled, .cache = options.cache};
-  if (options.device) scope.devices = {*options.device};
-  return scope;
-}
-
-Tensor detail::convert_for_scope(const Tensor& tensor, std::optional<Device> device) {
-  if (!tensor.defined()) return tensor;
-  const Device target = device.value_or(tensor.device());
-  if (!is_floating(tensor.dtype())) return tensor.to(target);
-  return tensor.to(autocast_dtype(target).value_or(DType::f32)).to(target);
 }
 
 }  // namespace halftape

@@ -3,6 +3,7 @@
 
 #include "autograd/checkpoint.h"
 #include "autograd/node.h"
+#include "autograd/observer.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
@@ -33,8 +34,13 @@ const Tensor& write_in_place(std::string_view op, const Tensor& self, const Tens
     // Another view of the target could be overwritten before it is read.
     if (source.may_overlap(target)) source = arrays::clone(source, source.dtype());
   }
+  const Array before = TapeObserver::any() ? arrays::clone(target, target.dtype()) : Array();
   write(target, source);
   target.storage().mark_written(cause);
+  if (before.defined()) {
+    const Arguments arguments{{before, source}, {other.scalar()}, true};
+    TapeObserver::tell_all(&TapeObserver::on_result, op, arguments, target);
+  }
   return self;
 }
 

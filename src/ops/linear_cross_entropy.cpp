@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "autograd/autocast.h"
 #include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
@@ -34,9 +33,10 @@ std::int64_t padded_classes(const Tensor& weight, DType dtype) {
   return pads ? padded : classes;
 }
 
-Array padded_operand(const Tensor& parameter, DType dtype, std::int64_t rows) {
+Array padded_operand(Op& op, const Tensor& parameter, DType dtype, std::int64_t rows) {
   if (!parameter.defined()) return {};
-  if (rows == parameter.size(0)) return operand(parameter, dtype);
+  if (rows == parameter.size(0)) return op.operand(parameter, dtype);
+  op.note_cast(parameter, dtype);
   Shape shape = parameter.shape();
   shape[0] = rows;
   Array padded = Array::empty(shape, dtype, parameter.device(), MemoryCategory::weights);
@@ -125,10 +125,10 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Device device = x.device();
   const DType dtype = half_under_autocast(name, {x, weight, bias});
   const DType wide = compute_dtype(dtype);
-  const Array rows = as_rows(operand(x, dtype));
+  const Array rows = as_rows(op.operand(x, dtype));
   const std::int64_t padded = padded_classes(weight, dtype);
-  const Array matrix = padded_operand(weight, dtype, padded);
-  const arrays::GemmOptions with_bias{.bias = padded_operand(bias, dtype, padded)};
+  const Array matrix = padded_operand(op, weight, dtype, padded);
+  const arrays::GemmOptions with_bias{.bias = padded_operand(op, bias, dtype, padded)};
   Gradients gradients;
   if (op.needs_grad(0)) gradients.x = Array::empty(x.shape(), wide, device);
   if (op.needs_grad(1))

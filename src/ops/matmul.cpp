@@ -2,7 +2,6 @@
 
 #include <halftape/ops.h>
 
-#include "autograd/autocast.h"
 #include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
@@ -63,8 +62,8 @@ void linear_backward(Backward& pass, DType dtype) {
 Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tensor& bias,
                  const Tensor& residual) {
   Op op("linear", {x, weight, bias, residual});
-  const Array rows = as_rows(operand(x, dtype));
-  const Array matrix = operand(weight, dtype);
+  const Array rows = as_rows(op.operand(x, dtype));
+  const Array matrix = op.operand(weight, dtype);
   op.save_if(op.needs_grad(linear_weight), rows);
   op.save_if(op.needs_grad(linear_x), matrix);
 
@@ -72,7 +71,7 @@ Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tenso
       Array::empty(linear_shape(x, weight), residual.defined() ? residual.dtype() : dtype, x.device());
   if (out.dtype() != dtype) op.rounds_gradient_to(dtype);
   arrays::gemm(as_rows(out), rows, matrix.transposed(),
-               {.bias = bias.defined() ? operand(bias, out.dtype()) : Array(),
+               {.bias = bias.defined() ? op.operand(bias, out.dtype()) : Array(),
                 .addend = residual.defined() ? as_rows(array_of(residual)) : Array()});
   return op.finish(std::move(out), [dtype](Backward& pass) { linear_backward(pass, dtype); });
 }
@@ -81,8 +80,8 @@ Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tenso
 Tensor product(const Tensor& a, const Tensor& b) {
   Op op("matmul", {a, b});
   const DType dtype = half_under_autocast("matmul", {a, b});
-  const Array left = operand(a, dtype);
-  const Array right = operand(b, dtype);
+  const Array left = op.operand(a, dtype);
+  const Array right = op.operand(b, dtype);
   op.save_if(op.needs_grad(1), left);
   op.save_if(op.needs_grad(0), right);
   Array out = Array::empty(product_shape(left, right), dtype, a.device());

@@ -14,6 +14,12 @@ TEST_P(Handles, ViewsShareStorage) {
   EXPECT_THAT(values_of(slice(reshape(base, {-1}), 0, 0, 6)), ElementsAre(0, 1, -1, -1, 4, 5));
 }
 
+TEST(Shapes, RefuseAPositionThatTheyDoNotHave) {
+  EXPECT_ERROR(Shape{1}.insert(-1, 2), "index -1 is out of range");
+  EXPECT_ERROR(Shape{1}.insert(2, 2), "index 2 is out of range");
+  EXPECT_ERROR(Shape().erase(0), "index 0 is out of range");
+}
+
 TEST_P(Handles, ReshapeKeepsRowMajorOrderWhateverTheStrides) {
   const Tensor base = reshape(arange(48, on()), {2, 4, 6});
   for (const Tensor& view :
