@@ -18,7 +18,9 @@ option(HALFTAPE_TRAIN "Build the training library and the halftape program" ${PR
 cmake_dependent_option(HALFTAPE_DIST "Build the MPI and NCCL engines, which the program needs" OFF "NOT HALFTAPE_TRAIN" ON)
 cmake_dependent_option(HALFTAPE_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL} HALFTAPE_TRAIN OFF)
 cmake_dependent_option(HALFTAPE_BENCH "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL} HALFTAPE_TRAIN OFF)
-option(HALFTAPE_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(HALFTAPE_EMULATE "Build no GPU code, and run every program on the tests' CUDA emulator" OFF
+  "HALFTAPE_CUDA;HALFTAPE_TESTS;NOT BUILD_SHARED_LIBS" OFF)
+cmake_dependent_option(HALFTAPE_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL} "NOT HALFTAPE_EMULATE" OFF)
 option(HALFTAPE_WERROR "Treat warnings as errors" OFF)
 option(HALFTAPE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 set(HALFTAPE_CPU_ARCH native CACHE STRING "The -march of the CPU back end, or portable")

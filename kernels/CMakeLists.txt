@@ -16,3 +16,10 @@ set_source_files_properties(embedding.cu flash_attention.cu flash_attention_grad
 # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
 target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
 set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+
+if(HALFTAPE_EMULATE)
+  # This target then has no objects. tests/emulator compiles the same files for the host.
+  get_target_property(sources halftape_kernels SOURCES)
+  set_source_files_properties(${sources} PROPERTIES HEADER_FILE_ONLY ON)
+  set_target_properties(halftape_kernels PROPERTIES LINKER_LANGUAGE CXX)
+endif()

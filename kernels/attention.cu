@@ -1,4 +1,5 @@
 #include "kernels/attention_tiles.cuh"
+#include "kernels/ptx.cuh"
 
 // Tiled attention on plain CUDA cores, which never stores the scores. A block owns some queries and streams
 // the keys past them; for the keys' gradients it is the other way round. Each output has one owner, so
@@ -74,7 +75,7 @@ struct ForwardTiles {
 
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size) attention(const __grid_constant__ AttentionJob job) {
-  auto& shared = *reinterpret_cast<ForwardTiles<Slices>*>(dynamic_shared());
+  auto& shared = *static_cast<ForwardTiles<Slices>*>(ptx::dynamic_shared());
   for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
     shared.query.fill(head.of(job.query), first, job.queries, job.key_size);
     Sums<Slices> out;
@@ -132,7 +133,7 @@ struct BackwardTiles {
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
     attention_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
-  auto& shared = *reinterpret_cast<BackwardTiles<Slices>*>(dynamic_shared());
+  auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
   for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
     shared.owned_for_scores.fill(head.of(job.query), first, job.queries, job.key_size);
     shared.owned_for_values.fill(head.of(job.out), first, job.queries, job.value_size);
@@ -171,7 +172,7 @@ __global__ void __launch_bounds__(warps* warp_size)
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
     attention_key_gradient(const __grid_constant__ AttentionGradJob job, const float* expected) {
-  auto& shared = *reinterpret_cast<BackwardTiles<Slices>*>(dynamic_shared());
+  auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
   for_each_task(job, job.keys, [&](const Head& head, std::int64_t first) {
     shared.owned_for_scores.fill(head.of(job.key), first, job.keys, job.key_size);
     shared.owned_for_values.fill(head.of(job.value), first, job.keys, job.value_size);

@@ -17,7 +17,7 @@ struct ForwardShared {
 
 template <class V>
 __device__ __forceinline__ void attend(const AttentionJob& job, int head, int first) {
-  auto& shared = *reinterpret_cast<ForwardShared<V>*>(dynamic_shared());
+  auto& shared = *static_cast<ForwardShared<V>*>(ptx::dynamic_shared());
   constexpr int rows = V::Sums::lane_rows;
   const auto queries = static_cast<int>(job.queries);
   typename V::Sums out;

@@ -38,7 +38,7 @@ __device__ __forceinline__ float lane_expected(const AttentionGradJob& job, int 
 template <class V>
 __device__ __forceinline__ void query_gradient(const AttentionGradJob& job, float* all_expected, int head,
                                                int first) {
-  auto& shared = *reinterpret_cast<QueryGradientShared<V>*>(dynamic_shared());
+  auto& shared = *static_cast<QueryGradientShared<V>*>(ptx::dynamic_shared());
   constexpr int rows = V::Sums::lane_rows;
   const auto queries = static_cast<int>(job.queries);
   const auto keep_scale = static_cast<float>(job.dropout.keep_scale);
@@ -90,7 +90,7 @@ struct KeyGradientShared {
 template <class V>
 __device__ __forceinline__ void key_gradient(const AttentionGradJob& job, const float* all_expected, int head,
                                              int first) {
-  auto& shared = *reinterpret_cast<KeyGradientShared<V>*>(dynamic_shared());
+  auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
   const auto queries = static_cast<int>(job.queries);
   const auto keys = static_cast<int>(job.keys);
   const auto keep_scale = static_cast<float>(job.dropout.keep_scale);

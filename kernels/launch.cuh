@@ -3,7 +3,6 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <type_traits>
 
@@ -35,25 +34,19 @@ void start(const char* name, void (*kernel)(Parameters...), const Queue& queue, 
   // A kernel has 48 KiB without asking, of which its own variables take at most `static_shared_bytes`.
   constexpr std::size_t shared_without_asking = (48 << 10) - static_shared_bytes;
   if (grid.blocks == 0) return;
-  const auto* entry = reinterpret_cast<const void*>(kernel);
   if (grid.shared_bytes > shared_without_asking) {
+    const auto* entry = reinterpret_cast<const void*>(kernel);
     // Always the same number, or another thread's launch could lower it before this one.
     gpu::check_cuda(cudaFuncSetAttribute(entry, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                          static_cast<int>(queue.shared_bytes - static_shared_bytes)),
                     name);
   }
-  const auto blocks =
-      static_cast<unsigned>(std::min(grid.blocks, blocks_per_multiprocessor * queue.multiprocessors));
-  std::array<void*, sizeof...(Parameters)> pointers{&arguments...};
-  gpu::check_cuda(cudaLaunchKernel(entry, dim3(blocks), dim3(grid.threads), pointers.data(),
-                                   grid.shared_bytes, static_cast<cudaStream_t>(queue.stream)),
-                  name);
-}
-
-/// The `Grid::shared_bytes` of this block.
-__device__ inline float* dynamic_shared() {
-  extern __shared__ float4 memory[];  // NOLINT(modernize-avoid-c-arrays)
-  return reinterpret_cast<float*>(memory);
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(std::min(grid.blocks, blocks_per_multiprocessor * queue.multiprocessors));
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(queue.stream);
+  gpu::check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 
 __device__ inline int thread_in_block() { return static_cast<int>(threadIdx.x); }

@@ -7,14 +7,15 @@
 #include <cstdint>
 #include <type_traits>
 
-// All of the inline PTX.
+// All that only nvcc can compile: the inline PTX, and dynamic shared memory. The emulator in tests/emulator
+// has its own version of this file.
 
 namespace halftape::kernels::ptx {
 
 /// Two half-precision values, the first in the low bits.
 using Pair = std::uint32_t;
 
-/// Whether this compilation has everything below. Without it, only `exp2` may be called.
+/// Whether this compilation has everything below. Without it, only `exp2` and `dynamic_shared` may be called.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 inline constexpr bool has_ampere = false;
 #else
@@ -25,6 +26,12 @@ inline constexpr bool has_ampere = true;
 __device__ __forceinline__ float exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
+}
+
+/// The `Grid::shared_bytes` of this block.
+__device__ inline void* dynamic_shared() {
+  extern __shared__ float4 memory[];  // NOLINT(modernize-avoid-c-arrays)
+  return memory;
 }
 
 __device__ __forceinline__ std::uint32_t shared_address(const void* pointer) {

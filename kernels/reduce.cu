@@ -5,7 +5,7 @@ namespace halftape::kernels {
 namespace {
 
 constexpr int pack_width = reduce_block_columns / warp_size;
-constexpr int warps = default_block / warp_size;
+constexpr int block_warps = default_block / warp_size;
 
 /// A job whose length is cut into pieces.
 struct Pieces : ReduceJob {
@@ -58,13 +58,13 @@ __global__ void reduce_columns(const Pieces job, std::int64_t strips) {
     const std::int64_t first = piece / job.pieces * job.length * job.inner + column;
     const std::int64_t end = column < job.inner ? job.end(piece) : 0;
     auto totals = make_pack<pack_width>([](int) { return Combine::template identity<T>(); });
-    for (std::int64_t row = job.begin(piece) + warp_in_block(); row < end; row += warps) {
+    for (std::int64_t row = job.begin(piece) + warp_in_block(); row < end; row += block_warps) {
       totals = merge(totals, load<pack_width, T>(job.in, first + row * job.inner, job.inner - column));
     }
     of_thread[thread_in_block()] = {totals};
     __syncthreads();
     if (warp_in_block() == 0) {
-      for (int warp = 1; warp < warps; ++warp)
+      for (int warp = 1; warp < block_warps; ++warp)
         totals = merge(totals, of_thread[warp * warp_size + lane()].elements);
       store(make_pack<pack_width>([&](int i) { return job.scaled(totals[i]); }), job.out,
             piece * job.inner + column, job.inner - column);

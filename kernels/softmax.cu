@@ -83,7 +83,7 @@ __global__ void softmax_gradient(const SoftmaxGradJob job) {
 
 /// Copies a row that starts on a 16-byte boundary to shared memory.
 __device__ __forceinline__ Buffer stage(Buffer row, std::int64_t count) {
-  auto* copy = reinterpret_cast<uint4*>(dynamic_shared());
+  auto* copy = static_cast<uint4*>(ptx::dynamic_shared());
   const auto bytes = static_cast<int>(count * size_of(row.dtype));
   __syncthreads();  // Slower warps may still be reading the last row.
 #pragma unroll 4

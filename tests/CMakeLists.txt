@@ -97,3 +97,8 @@ target_compile_definitions(halftape_slow_tests PRIVATE HALFTAPE_CNN="$<TARGET_FI
 add_executable(halftape_logits interop/logits.cpp)
 halftape_set_options(halftape_logits)
 target_link_libraries(halftape_logits PRIVATE halftape::train)
+
+# A shared library would keep its own kernels, whatever the program brings.
+if(HALFTAPE_CUDA AND NOT BUILD_SHARED_LIBS)
+  add_subdirectory(emulator)
+endif()

@@ -1,0 +1,105 @@
+#include <cstdlib>
+#include <map>
+#include <string_view>
+
+#include "emulator/builtins.h"
+#include "emulator/guarded_memory.h"
+#include "emulator/runtime.h"
+
+// The runtime's calls about devices and kernels. A device has compute capability 8.0, and so few
+// multiprocessors that the kernels' loops over their work go round more than once.
+
+using namespace halftape::emulator;
+
+namespace {
+
+constexpr int multiprocessors = 2;
+constexpr std::size_t default_shared_bytes = 48 << 10;
+constexpr int most_shared_bytes = 163 << 10;
+
+/// By device and kernel.
+std::map<std::pair<int, const void*>, std::size_t> raised_shared_bytes;
+
+void require_device(int device) { require(device >= 0 && device < device_count, cudaErrorInvalidDevice); }
+
+}  // namespace
+
+cudaError_t halftape::emulator::queue_kernel(const cudaLaunchConfig_t& config, const void* entry,
+                                             const std::type_info& type, std::function<void()> call) {
+  return runtime_call([&] {
+    const dim3 grid = config.gridDim;
+    const dim3 block = config.blockDim;
+    require(grid.y * grid.z * block.y * block.z == 1 && config.numAttrs == 0, cudaErrorNotSupported);
+    require(grid.x > 0 && block.x > 0 && block.x <= most_block_threads, cudaErrorInvalidConfiguration);
+    const auto raised = raised_shared_bytes.find({current_device, entry});
+    require(config.dynamicSmemBytes <=
+            (raised != raised_shared_bytes.end() ? raised->second : default_shared_bytes));
+    submit(config.stream, [config, &type, device = current_device, call = std::move(call)] {
+      const DeviceAccess access(device);
+      running_kernel = &type;
+      run_grid(config.gridDim.x, config.blockDim.x, config.dynamicSmemBytes, call);
+      running_kernel = nullptr;
+    });
+  });
+}
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  return runtime_call([&] { *version = CUDART_VERSION; });
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  return runtime_call([&] {
+    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    *count = visible != nullptr && std::string_view(visible).empty() ? 0 : device_count;
+    require(*count > 0, cudaErrorNoDevice);
+  });
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  return runtime_call([&] { *device = current_device; });
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return runtime_call([&] {
+    require_device(device);
+    current_device = device;
+  });
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  return runtime_call([&] {
+    require_device(device);
+    *properties = {};
+    std::strcpy(properties->name, "Emulated GPU");
+    properties->major = 8;
+    properties->multiProcessorCount = multiprocessors;
+  });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
+  return runtime_call([&] {
+    require_device(device);
+    const bool of_pools = attribute == cudaDevAttrMemoryPoolsSupported;
+    require(of_pools || attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaErrorNotSupported);
+    *value = of_pools ? 1 : most_shared_bytes;
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*entry*/) {
+  return runtime_call([&] {
+    *attributes = {};
+    attributes->ptxVersion = 80;
+  });
+}
+
+cudaError_t cudaFuncSetAttribute(const void* entry, cudaFuncAttribute attribute, int value) {
+  return runtime_call([&] {
+    require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported);
+    require(value >= 0 && value <= most_shared_bytes);
+    raised_shared_bytes[{current_device, entry}] = value;
+  });
+}
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
