@@ -7,19 +7,22 @@ function(halftape_emulator_target target)
   target_include_directories(${target} BEFORE PRIVATE . ..)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(${target} PRIVATE HALFTAPE_SANITIZE=$<BOOL:${HALFTAPE_SANITIZE}>)
-  target_compile_options(${target} PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
+  target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
 endfunction()
 
 add_library(halftape_emulator_runtime OBJECT
-  allocations.cpp cublas_lt.cpp devices.cpp fault.cpp grid.cpp guarded_memory.cpp instructions.cpp streams.cpp)
+  allocations.cpp cublas_lt.cpp devices.cpp grid.cpp guarded_memory.cpp streams.cpp warp.cpp)
 halftape_emulator_target(halftape_emulator_runtime)
+# The sanitizers are for the kernels. In the scheduler and the matmul they would only take time.
+target_compile_options(halftape_emulator_runtime PRIVATE -O2 -fno-sanitize=all)
 target_link_libraries(halftape_emulator_runtime PUBLIC Boost::context)
 
 get_target_property(kernels halftape_kernels SOURCES)
 list(TRANSFORM kernels PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
 add_library(halftape_emulator_kernels OBJECT ${kernels})
 halftape_emulator_target(halftape_emulator_kernels)
-target_compile_options(halftape_emulator_kernels PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/builtins.h)
+target_link_libraries(halftape_emulator_kernels PRIVATE Boost::headers)
+target_compile_options(halftape_emulator_kernels PRIVATE -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/builtins.h)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX UNITY_GROUP plain)
 # The two kinds of attention use the same names.
 list(FILTER kernels INCLUDE REGEX /flash_[a-z_]+.cu$)
@@ -37,7 +40,7 @@ add_dependencies(halftape_emulator halftape_emulator_runtime halftape_emulator_k
 
 add_executable(halftape_emulator_tests emulator_test.cpp)
 halftape_emulator_target(halftape_emulator_tests)
-target_compile_options(halftape_emulator_tests PRIVATE -Og)
+target_compile_options(halftape_emulator_tests PRIVATE -O0)
 target_link_libraries(halftape_emulator_tests PRIVATE halftape_emulator_runtime GTest::gmock_main)
 gtest_discover_tests(halftape_emulator_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS emulator)
 
@@ -49,7 +52,8 @@ endif()
 # The whole suite, linked a second time.
 add_executable(halftape_emulated_tests $<TARGET_OBJECTS:halftape_tests> $<TARGET_OBJECTS:halftape_test_support>)
 halftape_set_options(halftape_emulated_tests)
-target_link_libraries(halftape_emulated_tests PRIVATE halftape_emulator $<TARGET_PROPERTY:halftape_tests,LINK_LIBRARIES>)
+get_target_property(libraries halftape_tests LINK_LIBRARIES)
+set_property(TARGET halftape_emulated_tests PROPERTY LINK_LIBRARIES halftape_emulator ${libraries})
 # With no pool, each tensor has guard pages of its own.
 gtest_discover_tests(halftape_emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
   TEST_PREFIX Emulated. TEST_FILTER */cuda:TwoGpus*

@@ -9,27 +9,29 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 #include <utility>
 
 #include "emulator/fault.h"
-#include "emulator/grid.h"
+#include "emulator/warp.h"
 
 namespace halftape::emulator {
 
-cudaError_t queue_kernel(const cudaLaunchConfig_t& config, const void* entry, const std::type_info& type,
-                         std::function<void()> call);
+cudaError_t queue_kernel(const cudaLaunchConfig_t& config, Kernel kernel);
 
 /// The real one passes on its arguments without their types, which nvcc would have registered.
 template <class... Parameters>
 cudaError_t launch_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                           std::type_identity_t<Parameters>... arguments) {
-  return queue_kernel(*config, reinterpret_cast<const void*>(kernel), typeid(*kernel),
-                      [=] { kernel(arguments...); });
+  const auto call = [=] { kernel(arguments...); };
+  return queue_kernel(*config, {reinterpret_cast<const void*>(kernel), &typeid(*kernel), call});
 }
 
-std::uint64_t shuffle(Site site, unsigned mask, std::uint64_t bits, unsigned source_lane);
-unsigned ballot(Site site, unsigned mask, bool vote);
+/// A GPU faults on any access that is not aligned to its own size.
+template <std::size_t Bytes, class T>
+T* aligned(T* address) {
+  if (reinterpret_cast<std::uintptr_t>(address) % Bytes != 0) fault("an access at a misaligned address");
+  return address;
+}
 
 // NOLINTBEGIN(readability-identifier-naming, bugprone-reserved-identifier): the names are not ours to choose
 
@@ -93,8 +95,7 @@ inline int atomicCAS(int* address, int expected, int value) {
 
 template <class T>
 void __stwb(T* address, T value) {
-  halftape::emulator::require_aligned(address, sizeof(T));
-  *address = value;
+  *halftape::emulator::aligned<sizeof(T)>(address) = value;
 }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }

@@ -91,14 +91,6 @@ float round_to_tf32(float x) {
   return x != x ? x : std::bit_cast<float>((std::bit_cast<std::uint32_t>(x) + 0x1000) & ~0x1FFFU);
 }
 
-/// Nearly all of a product's time, on vectors of our own.
-[[gnu::no_sanitize("address", "undefined"), gnu::noinline]] float dot(const float* a, const float* b,
-                                                                      std::int64_t count) {
-  float sum = 0;
-  for (std::int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
-  return sum;
-}
-
 struct Product {
   Product(cublasLtMatmulDesc_t description, const std::array<cublasLtMatrixLayout_t, 4>& layouts)
       : operation(behind<Operation>(description)),
@@ -139,7 +131,7 @@ struct Product {
       if (has(CUBLASLT_EPILOGUE_BGRADB))
         d.write(operation.bias, x, std::accumulate(column, column + depth, 0.0f));
       for (std::int64_t y = 0; y < d.rows; ++y) {
-        float value = alpha * dot(&rows[y * depth], column, depth);
+        float value = alpha * std::transform_reduce(column, column + depth, &rows[y * depth], 0.0f);
         if (beta != 0) value += beta * c.read(in[2], c.index(batch, y, x));
         if (has(CUBLASLT_EPILOGUE_BIAS)) value += d.read(operation.bias, y);
         d.write(out, d.index(batch, y, x), value);

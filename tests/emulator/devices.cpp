@@ -18,27 +18,23 @@ constexpr std::size_t default_shared_bytes = 48 << 10;
 constexpr int most_shared_bytes = 163 << 10;
 
 /// By device and kernel.
-std::map<std::pair<int, const void*>, std::size_t> raised_shared_bytes;
+std::map<std::pair<int, const void*>, std::size_t> shared_limits;
 
 void require_device(int device) { require(device >= 0 && device < device_count, cudaErrorInvalidDevice); }
 
 }  // namespace
 
-cudaError_t halftape::emulator::queue_kernel(const cudaLaunchConfig_t& config, const void* entry,
-                                             const std::type_info& type, std::function<void()> call) {
+cudaError_t halftape::emulator::queue_kernel(const cudaLaunchConfig_t& config, Kernel kernel) {
   return runtime_call([&] {
     const dim3 grid = config.gridDim;
     const dim3 block = config.blockDim;
     require(grid.y * grid.z * block.y * block.z == 1 && config.numAttrs == 0, cudaErrorNotSupported);
     require(grid.x > 0 && block.x > 0 && block.x <= most_block_threads, cudaErrorInvalidConfiguration);
-    const auto raised = raised_shared_bytes.find({current_device, entry});
-    require(config.dynamicSmemBytes <=
-            (raised != raised_shared_bytes.end() ? raised->second : default_shared_bytes));
-    submit(config.stream, [config, &type, device = current_device, call = std::move(call)] {
+    const auto limit = shared_limits.try_emplace({current_device, kernel.entry}, default_shared_bytes).first;
+    require(config.dynamicSmemBytes <= limit->second);
+    submit(config.stream, [config, device = current_device, kernel = std::move(kernel)] {
       const DeviceAccess access(device);
-      running_kernel = &type;
-      run_grid(config.gridDim.x, config.blockDim.x, config.dynamicSmemBytes, call);
-      running_kernel = nullptr;
+      run_grid(kernel, config.gridDim.x, config.blockDim.x, config.dynamicSmemBytes);
     });
   });
 }
@@ -89,17 +85,14 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*entry*/) {
-  return runtime_call([&] {
-    *attributes = {};
-    attributes->ptxVersion = 80;
-  });
+  return runtime_call([&] { (*attributes = {}).ptxVersion = 80; });
 }
 
 cudaError_t cudaFuncSetAttribute(const void* entry, cudaFuncAttribute attribute, int value) {
   return runtime_call([&] {
     require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported);
     require(value >= 0 && value <= most_shared_bytes);
-    raised_shared_bytes[{current_device, entry}] = value;
+    shared_limits[{current_device, entry}] = value;
   });
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

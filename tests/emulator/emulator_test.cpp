@@ -106,7 +106,7 @@ TEST(Emulator, CatchesAMisalignedVector) {
   const DeviceFloats memory(8);
   run(one_block(1), store_four, memory + 4);
   run(one_block(1), load_two, memory + 2);
-  EXPECT_DEATH(run(one_block(1), store_four, memory + 2), "16 bytes at the misaligned address");
+  EXPECT_DEATH(run(one_block(1), store_four, memory + 2), "misaligned address");
   if (HALFTAPE_SANITIZE != 0) {
     EXPECT_DEATH(run(one_block(1), load_two, memory + 1), "misaligned address");
   }

@@ -1,18 +1,26 @@
 #pragma once
 
+#include <boost/core/demangle.hpp>
+#include <cstdio>
+#include <cstdlib>
 #include <string>
-#include <typeinfo>
+
+#include "emulator/grid.h"
 
 namespace halftape::emulator {
 
-/// The type of the kernel that is running, which names its job. Null between kernels.
-inline const std::type_info* running_kernel = nullptr;
-
 /// Prints what went wrong, and in which kernel, block and thread.
-void report_fault(const std::string& what);
-/// Prints it, and ends the process.
-[[noreturn]] void fault(const std::string& what);
-/// A GPU faults on any access that is not aligned to its own size.
-void require_aligned(const void* address, std::size_t bytes);
+inline void report_fault(const std::string& what) {
+  std::fprintf(stderr, "CUDA emulator: %s\n", what.c_str());
+  if (running_kernel == nullptr) return;
+  std::fprintf(stderr, "  in a kernel %s, block %u of %u, thread %u of %u\n",
+               boost::core::demangle(running_kernel->name()).c_str(), blockIdx.x, gridDim.x, threadIdx.x,
+               blockDim.x);
+}
+
+[[noreturn]] inline void fault(const std::string& what) {
+  report_fault(what);
+  std::abort();
+}
 
 }  // namespace halftape::emulator

@@ -8,47 +8,47 @@
 
 namespace halftape::emulator {
 
-/// Calls a function over and over on a stack of its own. It is never destroyed, so nothing unwinds it.
+/// A stack, and the place where its code was left. Boost's own does not tell AddressSanitizer of a switch.
 class Fiber {
  public:
+  /// Stands for the host's thread.
+  Fiber() = default;
+
+  /// Calls `body` over and over, on a stack of its own.
   explicit Fiber(void (*body)()) {
-    boost::context::protected_fixedsize_stack allocator(stack_bytes);
+    boost::context::protected_fixedsize_stack allocator(256 << 10);
     const boost::context::stack_context stack = allocator.allocate();
-    own_.bottom = static_cast<char*>(stack.sp) - stack.size;
-    own_.bytes = stack.size;
-    const auto loop = [this, body](boost::context::fiber&& caller) -> boost::context::fiber {
-      other_ = std::move(caller);
-      HT_TELL_ASAN(__sanitizer_finish_switch_fiber(nullptr, &callers_.bottom, &callers_.bytes));
+    stack_bottom_ = static_cast<char*>(stack.sp) - stack.size;
+    stack_bytes_ = stack.size;
+    const auto loop = [this, body](Context&& previous) -> Context {
+      arrive(std::move(previous), nullptr);
       for (;;) body();
     };
-    other_ = {std::allocator_arg, boost::context::preallocated(stack.sp, stack.size, stack), allocator, loop};
+    context_ = {std::allocator_arg, boost::context::preallocated(stack.sp, stack.size, stack), allocator,
+                loop};
   }
-  ~Fiber() = delete;
 
-  /// Runs it until it suspends itself.
-  void resume() { switch_to(own_); }
-  void suspend() { switch_to(callers_); }
+  /// For the fiber that is running. It returns when another switches back.
+  void switch_to(Fiber& next) {
+    void* fake_stack = nullptr;
+    next.previous_ = this;
+    HT_TELL_ASAN(__sanitizer_start_switch_fiber(&fake_stack, next.stack_bottom_, next.stack_bytes_));
+    arrive(std::move(next.context_).resume(), fake_stack);
+  }
 
  private:
-  static constexpr std::size_t stack_bytes = 256 << 10;
+  using Context = boost::context::fiber;
 
-  struct Stack {
-    const void* bottom = nullptr;
-    std::size_t bytes = 0;
-  };
-
-  /// Whoever switches back says where its stack is, as each resumption may come from another host thread.
-  void switch_to([[maybe_unused]] Stack& target) {
-    [[maybe_unused]] void* fake_stack = nullptr;
-    HT_TELL_ASAN(__sanitizer_start_switch_fiber(&fake_stack, target.bottom, target.bytes));
-    other_ = std::move(other_).resume();
-    HT_TELL_ASAN(__sanitizer_finish_switch_fiber(fake_stack, &target.bottom, &target.bytes));
+  void arrive(Context&& previous, [[maybe_unused]] void* fake_stack) {
+    HT_TELL_ASAN(
+        __sanitizer_finish_switch_fiber(fake_stack, &previous_->stack_bottom_, &previous_->stack_bytes_));
+    previous_->context_.swap(previous);
   }
 
-  /// Whichever side is not running.
-  boost::context::fiber other_;
-  Stack own_;
-  Stack callers_;
+  Context context_;
+  Fiber* previous_ = nullptr;
+  const void* stack_bottom_ = nullptr;
+  std::size_t stack_bytes_ = 0;
 };
 
 }  // namespace halftape::emulator

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <memory>
+#include <optional>
 #include <random>
 
 #include "core/check.h"
@@ -29,37 +31,42 @@ struct Stop {
 };
 
 struct Thread {
-  Fiber* fiber = nullptr;
+  std::unique_ptr<Fiber> fiber;
   Stop stop;
-  void* operands = nullptr;
   std::vector<AsyncCopy> copies;
 };
 
-/// There is one, and it runs one kernel at a time.
 struct Multiprocessor {
+  const Kernel* kernel = nullptr;
   std::array<Thread, most_block_threads> threads;
-  const std::function<void()>* kernel = nullptr;
   std::span<std::byte> dynamic_shared;
   std::vector<std::span<std::byte>> static_shared;
+  Fiber scheduler;
   std::minstd_rand order;
+  /// Of the warp whose turn it is.
+  std::vector<unsigned> threads_to_run;
+  std::array<void*, lanes_per_warp> operands{};
 };
 
-Multiprocessor& multiprocessor() {
-  static auto* const only = new Multiprocessor;  // Freeing a static tensor may run kernels.
-  return *only;
+/// Never destroyed: freeing a static tensor may run kernels.
+Multiprocessor& sm = *new Multiprocessor;
+
+/// Each lane hands over to the next, and the last to the scheduler.
+void hand_over(Fiber& running) {
+  if (sm.threads_to_run.empty()) return running.switch_to(sm.scheduler);
+  threadIdx.x = sm.threads_to_run.back();
+  sm.threads_to_run.pop_back();
+  running.switch_to(*sm.threads[threadIdx.x].fiber);
 }
 
-Thread& this_thread() { return multiprocessor().threads[threadIdx.x]; }
-
 void suspend(const Stop& stop) {
-  Thread& thread = this_thread();
-  thread.stop = stop;
-  thread.fiber->suspend();
+  sm.threads[threadIdx.x].stop = stop;
+  hand_over(*sm.threads[threadIdx.x].fiber);
 }
 
 void thread_main() {
-  this_thread().copies.clear();
-  (*multiprocessor().kernel)();
+  pending_copies().clear();
+  sm.kernel->call();
   suspend({Stop::exited});
 }
 
@@ -67,7 +74,7 @@ void thread_main() {
 template <class Body>
 void in_any_order(unsigned count, const Body& body) {
   const unsigned range = std::bit_ceil(count);
-  const unsigned flipped = multiprocessor().order() % range;
+  const unsigned flipped = sm.order() % range;
   for (unsigned i = 0; i < range; ++i) {
     if ((i ^ flipped) < count) body(i ^ flipped);
   }
@@ -76,85 +83,75 @@ void in_any_order(unsigned count, const Body& body) {
 /// Faults, and says where each thread is, unless they have all stopped at one place.
 void require_together(std::span<Thread> threads, const char* otherwise) {
   const auto end_of_run = [&](auto first) {
-    return std::find_if(first, threads.end(),
-                        [&](const Thread& thread) { return thread.stop != first->stop; });
+    return std::find_if(first, threads.end(), [&](const Thread& next) { return next.stop != first->stop; });
   };
   if (end_of_run(threads.begin()) == threads.end()) return;
   std::string message = otherwise;
   for (auto first = threads.begin(); first != threads.end(); first = end_of_run(first)) {
-    const auto index = &*first - multiprocessor().threads.data();
     const auto& [kind, site, instruction] = first->stop;
-    message += concat("\n  threads ", index, " to ", index + (end_of_run(first) - first) - 1);
-    if (kind == Stop::exited)
-      message += " have exited";
-    else
-      message += concat(" wait for the ", kind == Stop::block_barrier ? "block" : "warp", " at ", site.file,
-                        ':', site.line);
+    const char* group = kind == Stop::block_barrier ? "block" : "warp";
+    message += concat("\n  threads ", &first[0] - sm.threads.data(), " to ",
+                      &end_of_run(first)[-1] - sm.threads.data());
+    message += kind == Stop::exited ? " have exited"
+                                    : concat(" wait for the ", group, " at ", site.file, ':', site.line);
   }
   fault(message);
 }
 
 /// Until each lane has exited or is at a barrier.
-void run_warp(unsigned first) {
-  const auto lanes = std::span(multiprocessor().threads)
-                         .subspan(first, std::min<unsigned>(lanes_per_warp, blockDim.x - first));
+void run_warp(unsigned warp) {
+  const unsigned first = warp * lanes_per_warp;
+  const std::span lanes(&sm.threads[first], std::min<unsigned>(lanes_per_warp, blockDim.x - first));
   for (;;) {
-    bool meets = false;
-    WarpOperands operands{};
-    in_any_order(lanes.size(), [&](unsigned lane) {
-      Thread& thread = lanes[lane];
-      threadIdx.x = first + lane;
-      if (thread.fiber == nullptr) thread.fiber = new Fiber(thread_main);
-      thread.fiber->resume();
-      meets |= thread.stop.kind == Stop::warp_instruction;
-      operands[lane] = thread.operands;
-    });
-    if (!meets) return;
+    in_any_order(lanes.size(), [&](unsigned lane) { sm.threads_to_run.push_back(first + lane); });
+    hand_over(sm.scheduler);
+    if (std::ranges::none_of(lanes, [](const Thread& lane) { return lane.stop.instruction; })) return;
     require_together(lanes, "deadlock: an instruction of a whole warp waits for lanes that will never come");
     if (lanes.size() < lanes_per_warp) fault("an instruction of a whole warp, in a warp that is not whole");
-    lanes[0].stop.instruction(operands);
+    lanes[0].stop.instruction(sm.operands);
   }
 }
 
 void run_block(unsigned index) {
   blockIdx.x = index;
-  fill_with_junk(multiprocessor().dynamic_shared);
-  std::ranges::for_each(multiprocessor().static_shared, fill_with_junk);
-  const auto threads = std::span(multiprocessor().threads).first(blockDim.x);
+  fill_with_junk(sm.dynamic_shared);
+  std::ranges::for_each(sm.static_shared, fill_with_junk);
   do {
-    in_any_order(ceil_div(blockDim.x, lanes_per_warp),
-                 [](unsigned warp) { run_warp(warp * lanes_per_warp); });
-    require_together(threads,
-                     "divergent barrier: not every thread of the block came to the same __syncthreads");
-  } while (threads[0].stop.kind != Stop::exited);
+    in_any_order(ceil_div(blockDim.x, lanes_per_warp), run_warp);
+    require_together({sm.threads.data(), blockDim.x}, "divergent barrier: a block's threads have parted");
+  } while (sm.threads[0].stop.kind != Stop::exited);
 }
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
-              const std::function<void()>& kernel) {
-  const GuardedMemory shared("shared memory", shared_bytes, sizeof(float4));
-  multiprocessor().dynamic_shared = shared.bytes();
-  multiprocessor().kernel = &kernel;
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, std::size_t shared_bytes) {
+  for (Thread& thread : std::span(sm.threads).first(threads)) {
+    if (!thread.fiber) thread.fiber = std::make_unique<Fiber>(thread_main);
+  }
+  std::optional<GuardedMemory> shared;
+  if (shared_bytes > 0) shared.emplace("shared memory", shared_bytes, sizeof(float4));
+  sm.dynamic_shared = shared ? shared->bytes() : std::span<std::byte>();
+  sm.kernel = &kernel;
   gridDim = blocks;
   blockDim = threads;
+  running_kernel = kernel.type;
   in_any_order(blocks, run_block);
+  running_kernel = nullptr;
 }
 
 void meet_block(Site site) { suspend({Stop::block_barrier, site}); }
 
 void meet_warp(Site site, WarpInstruction instruction, void* operands) {
-  this_thread().operands = operands;
+  sm.operands[threadIdx.x % lanes_per_warp] = operands;
   suspend({Stop::warp_instruction, site, instruction});
 }
 
-std::span<std::byte> dynamic_shared_memory() { return multiprocessor().dynamic_shared; }
+std::span<std::byte> dynamic_shared_memory() { return sm.dynamic_shared; }
 
 void add_static_shared_memory(std::span<std::byte> variable) {
-  fill_with_junk(variable);
-  multiprocessor().static_shared.push_back(variable);
+  fill_with_junk(sm.static_shared.emplace_back(variable));
 }
 
-std::vector<AsyncCopy>& pending_copies() { return this_thread().copies; }
+std::vector<AsyncCopy>& pending_copies() { return sm.threads[threadIdx.x].copies; }
 
 }  // namespace halftape::emulator

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <typeinfo>
 #include <vector>
 
 // Runs a kernel. Blocks go one at a time, and each of a block's threads is a fiber that runs until it must
@@ -20,8 +21,17 @@ namespace halftape::emulator {
 inline constexpr int lanes_per_warp = 32;
 inline constexpr int most_block_threads = 1024;
 
-void run_grid(unsigned blocks, unsigned threads, std::size_t shared_bytes,
-              const std::function<void()>& kernel);
+struct Kernel {
+  const void* entry;
+  const std::type_info* type;
+  /// What each thread does.
+  std::function<void()> call;
+};
+
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, std::size_t shared_bytes);
+
+/// Its type names its job. Null between kernels.
+inline const std::type_info* running_kernel = nullptr;
 
 // The rest is for the thread that is running.
 
@@ -37,8 +47,7 @@ struct Site {
 void meet_block(Site site);
 
 /// An instruction of a whole warp, over the operands that each lane brought.
-using WarpOperands = std::array<void*, lanes_per_warp>;
-using WarpInstruction = void (*)(const WarpOperands&);
+using WarpInstruction = void (*)(const std::array<void*, lanes_per_warp>&);
 /// Returns once every lane of the warp has come here, and the instruction has run.
 void meet_warp(Site site, WarpInstruction instruction, void* operands);
 

@@ -75,7 +75,7 @@ bool is_junk(std::span<std::byte> memory) {
 }  // namespace
 
 void fill_with_junk(std::span<std::byte> memory) {
-  std::memset(memory.data(), static_cast<int>(junk), memory.size());
+  if (!memory.empty()) std::memset(memory.data(), static_cast<int>(junk), memory.size());
 }
 
 GuardedMemory::GuardedMemory(const char* kind, std::size_t bytes, std::size_t alignment, int device)
