@@ -204,12 +204,13 @@ def main() -> None:
     check_two_ranks()
     check_running_out_of_memory()
     check_switches_take_effect()
-    # With no pool each matmul gets a new workspace, which is slow. So that run, which checks the bounds of kernels,
-    # leaves out the suites that only repeat whole steps. A graph needs the pool anyway.
+    # Each case runs once. Those that try kernels at many sizes go without the pool, which would hide their bounds.
+    suites = "Ops Sizes Casts Maths Numerics Convolution Optimizers HalfMoments".split()
+    of_kernels = ":".join(f"{suite}.*/cuda" for suite in suites)
     with ThreadPoolExecutor(2) as pool:
         runs = [
-            pool.submit(run_tests, "*/cuda:-Graphs.*:PlannerOn.*:Training*:HostThreads.*", "", NO_POOL),
-            pool.submit(run_tests, "*/cuda"),
+            pool.submit(run_tests, of_kernels, "", NO_POOL),
+            pool.submit(run_tests, f"*/cuda:-{of_kernels}"),
             pool.submit(run_tests, "Ops.Match*/cuda:Sizes.Attention*/cuda:Autocasting.*/cuda", "--arch 75"),
             pool.submit(run_tests, "Ops.Match*/cuda:Sizes.*Linear*/cuda", "", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
         ]

@@ -46,15 +46,29 @@ gtest_discover_tests(halftape_emulator_tests DISCOVERY_MODE PRE_TEST DISCOVERY_T
 
 if(HALFTAPE_EMULATE)
   target_link_libraries(halftape INTERFACE halftape_emulator)
-  return()
+  add_dependencies(halftape_tests halftape_emulator_tests)
+else()
+  # The whole suite, linked a second time.
+  add_executable(halftape_emulated_tests $<TARGET_OBJECTS:halftape_tests> $<TARGET_OBJECTS:halftape_test_support>)
+  halftape_set_options(halftape_emulated_tests)
+  get_target_property(libraries halftape_tests LINK_LIBRARIES)
+  set_property(TARGET halftape_emulated_tests PROPERTY LINK_LIBRARIES halftape_emulator ${libraries})
 endif()
 
-# The whole suite, linked a second time.
-add_executable(halftape_emulated_tests $<TARGET_OBJECTS:halftape_tests> $<TARGET_OBJECTS:halftape_test_support>)
-halftape_set_options(halftape_emulated_tests)
-get_target_property(libraries halftape_tests LINK_LIBRARIES)
-set_property(TARGET halftape_emulated_tests PROPERTY LINK_LIBRARIES halftape_emulator ${libraries})
-# With no pool, each tensor has guard pages of its own.
-gtest_discover_tests(halftape_emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-  TEST_PREFIX Emulated. TEST_FILTER */cuda:TwoGpus*
-  PROPERTIES LABELS emulator ENVIRONMENT HALFTAPE_NO_POOL=1 TIMEOUT 600)
+function(halftape_emulate_cases name filter environment)
+  set(properties LABELS emulator TIMEOUT 1200 ENVIRONMENT ${environment})
+  if(HALFTAPE_EMULATE)
+    # In one process, since a sanitized one is slow to start.
+    add_test(NAME ${name} COMMAND halftape_tests --gtest_brief=1 --gtest_filter=${filter})
+    set_tests_properties(${name} PROPERTIES ${properties})
+  else()
+    gtest_discover_tests(halftape_emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+      TEST_PREFIX ${name}. TEST_FILTER ${filter} PROPERTIES ${properties})
+  endif()
+endfunction()
+
+# Without the pool each tensor has guard pages of its own. But a graph needs the pool, and only with it can whole steps
+# reuse memory too early.
+set(whole_steps Graphs.*/cuda:HostThreads.*/cuda:Offload.*/cuda:PlannerOn.*/cuda:Training*/cuda)
+halftape_emulate_cases(Emulated */cuda:TwoGpus*-${whole_steps} HALFTAPE_NO_POOL=1)
+halftape_emulate_cases(EmulatedWithPool ${whole_steps} HALFTAPE_NO_POOL=0)

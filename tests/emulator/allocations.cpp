@@ -1,5 +1,4 @@
 #include <array>
-#include <cstdint>
 #include <cstring>
 #include <map>
 #include <memory>
@@ -27,16 +26,13 @@ struct Allocation {
   cudaMemPool_t pool = nullptr;
 };
 
-/// By address, highest first.
-auto& allocations() {
-  static auto* const all = new std::map<const void*, Allocation, std::greater<>>;
-  return *all;
-}
+/// By address, highest first. Never destroyed: static tensors are freed after statics.
+auto& allocations = *new std::map<const void*, Allocation, std::greater<>>;
 
 /// Null for the host's pageable memory.
 const GuardedMemory* memory_at(const void* address) {
-  const auto found = allocations().lower_bound(address);
-  if (found == allocations().end()) return nullptr;
+  const auto found = allocations.lower_bound(address);
+  if (found == allocations.end()) return nullptr;
   const GuardedMemory* memory = found->second.memory.get();
   return address <= std::to_address(memory->bytes().end()) ? memory : nullptr;
 }
@@ -48,7 +44,7 @@ bool holds(const GuardedMemory& memory, const void* first, std::size_t bytes) {
 /// On a device, and if there is a pool, from that.
 std::size_t used_bytes(int device, cudaMemPool_t pool = nullptr) {
   std::size_t total = 0;
-  for (const auto& [address, allocation] : allocations()) {
+  for (const auto& [address, allocation] : allocations) {
     if (allocation.memory->device() == device && (pool == nullptr || pool == allocation.pool))
       total += allocation.memory->bytes().size();
   }
@@ -61,18 +57,18 @@ cudaError_t allocate(void** address, std::size_t bytes, int device, cudaMemPool_
     const char* kind = device == no_device ? "pinned memory" : "device memory";
     auto memory = std::make_unique<GuardedMemory>(kind, bytes, allocation_alignment, device);
     *address = memory->bytes().data();
-    allocations()[*address] = {std::move(memory), pool};
+    allocations[*address] = {std::move(memory), pool};
   });
 }
 
 cudaError_t wait_and_free(void* address, bool pinned) {
   return runtime_call([&] {
     if (address == nullptr) return;
-    require(allocations().contains(address) && (memory_at(address)->device() == no_device) == pinned);
+    require(allocations.contains(address) && (memory_at(address)->device() == no_device) == pinned);
     for (int device = 0; device < device_count; ++device) {
       if (pinned || device == memory_at(address)->device()) finish_device(device);
     }
-    allocations().erase(address);
+    allocations.erase(address);
   });
 }
 
@@ -160,8 +156,8 @@ cudaError_t cudaMallocFromPoolAsync(void** address, std::size_t bytes, cudaMemPo
 
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
   return runtime_call([&] {
-    require(allocations().contains(address));
-    submit(stream, [address] { allocations().erase(address); });
+    require(allocations.contains(address));
+    submit(stream, [address] { allocations.erase(address); });
   });
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

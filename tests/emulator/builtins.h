@@ -4,10 +4,8 @@
 
 #include <cuda_runtime.h>
 
-#include <array>
 #include <bit>
 #include <cmath>
-#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -63,21 +61,17 @@ class array {
 #define __noinline__
 #define __shared__ static ::halftape::emulator::in_shared::
 #define cudaLaunchKernelEx ::halftape::emulator::launch_kernel
-
 #define HT_CALLER ::halftape::emulator::Site site = ::halftape::emulator::Site::here()
 
-inline void __syncthreads(HT_CALLER) { halftape::emulator::meet_block(site); }
-inline void __syncwarp(unsigned mask = ~0U, HT_CALLER) { halftape::emulator::ballot(site, mask, false); }
+inline void __syncthreads(HT_CALLER) { meet_block(site); }
+inline void __syncwarp(unsigned mask = ~0U, HT_CALLER) { exchange(site, mask, 0); }
 
-inline unsigned __ballot_sync(unsigned mask, int vote, HT_CALLER) {
-  return halftape::emulator::ballot(site, mask, vote != 0);
-}
+inline unsigned __ballot_sync(unsigned mask, int vote, HT_CALLER) { return exchange(site, mask, vote).votes; }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source_lane, HT_CALLER) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
-  return std::bit_cast<T, Bits>(
-      halftape::emulator::shuffle(site, mask, std::bit_cast<Bits>(value), source_lane));
+  return std::bit_cast<T, Bits>(exchange(site, mask, std::bit_cast<Bits>(value), source_lane).bits);
 }
 
 template <class T>
@@ -86,9 +80,7 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_bits, HT_CALLER) {
 }
 
 // No thread is ever interrupted, so plain accesses are atomic.
-
 inline float atomicAdd(float* address, float value) { return std::exchange(*address, *address + value); }
-
 inline int atomicCAS(int* address, int expected, int value) {
   return std::exchange(*address, *address == expected ? value : *address);
 }

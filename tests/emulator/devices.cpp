@@ -1,6 +1,5 @@
 #include <cstdlib>
 #include <map>
-#include <string_view>
 
 #include "emulator/builtins.h"
 #include "emulator/guarded_memory.h"
@@ -42,14 +41,10 @@ cudaError_t halftape::emulator::queue_kernel(const cudaLaunchConfig_t& config, K
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
-cudaError_t cudaDriverGetVersion(int* version) {
-  return runtime_call([&] { *version = CUDART_VERSION; });
-}
-
 cudaError_t cudaGetDeviceCount(int* count) {
   return runtime_call([&] {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-    *count = visible != nullptr && std::string_view(visible).empty() ? 0 : device_count;
+    *count = visible != nullptr && *visible == '\0' ? 0 : device_count;
     require(*count > 0, cudaErrorNoDevice);
   });
 }

@@ -66,7 +66,7 @@ TEST(Emulator, CatchesAnAccessOutOfBounds) {
   EXPECT_DEATH(run(one_block(128), write_ones, out, 0, 65),
                "out of bounds, at byte 256 of 256 bytes of device memory.*block 0 of 1, thread 64 of 128");
   EXPECT_DEATH(run(one_block(1), copy_one, out, out, 64), "out of bounds, at byte 256");
-  EXPECT_DEATH(run(one_block(1), copy_one, out, DeviceFloats(1024), -1), "out of bounds, at byte -4");
+  EXPECT_DEATH(run(one_block(1), copy_one, out, DeviceFloats(1 << 14), -1), "out of bounds, at byte -4");
 }
 
 TEST(Emulator, CatchesAnAccessThatStopsShortOfTheGuardPage) {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstring>
 #include <deque>
@@ -26,50 +25,37 @@ constexpr std::size_t most_junk_bytes = 16 << 20;
 constexpr std::size_t quarantine_length = 256;
 constexpr int no_key = -1;
 
-void explain_segfault(int signal, siginfo_t* info, void* context);
+// Never destroyed: static tensors are freed after statics.
+auto& live = *new std::set<const GuardedMemory*>;
+auto& quarantined = *new std::deque<std::span<std::byte>>;
 
-struct Mappings {
-  Mappings() {
-    for (int& key : keys) key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
-    struct sigaction action {};
-    action.sa_sigaction = explain_segfault;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-    sigaction(SIGSEGV, &action, &earlier_handler);
-  }
+const std::array<int, device_count> keys{pkey_alloc(0, PKEY_DISABLE_ACCESS),
+                                         pkey_alloc(0, PKEY_DISABLE_ACCESS)};
 
-  std::set<const GuardedMemory*> live;
-  std::deque<std::span<std::byte>> quarantined;
-  std::array<int, device_count> keys{};
-  struct sigaction earlier_handler {};
-};
+int key_of(int device) { return device == no_device ? no_key : keys.at(device); }
 
-Mappings& mappings() {
-  static auto* const all = new Mappings;  // Static tensors are freed after statics.
-  return *all;
-}
-
-int key_of(int device) { return device == no_device ? no_key : mappings().keys.at(device); }
-
-/// The access is then tried again, and ends the process as it would have without this.
-void explain_segfault(int signal, siginfo_t* info, void* /*context*/) {
-  sigaction(signal, &mappings().earlier_handler, nullptr);
-  const auto* address = static_cast<const std::byte*>(info->si_addr);
-  for (const GuardedMemory* memory : mappings().live) {
-    if (memory->is_near(address)) return report_fault("an access " + memory->describe(address));
-  }
-  if (running_kernel != nullptr) report_fault("an access to memory that is freed, or was never allocated");
-}
+/// Explains a segfault. The access is then tried again, and ends the process as it would have without this.
+const struct sigaction earlier_handler = [] {
+  struct sigaction ours {};
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  ours.sa_sigaction = [](int signal, siginfo_t* info, void*) {
+    sigaction(signal, &earlier_handler, nullptr);
+    const auto* address = static_cast<const std::byte*>(info->si_addr);
+    for (const GuardedMemory* memory : live) {
+      if (memory->is_near(address)) return report_fault("an access " + memory->describe(address));
+    }
+    if (running_kernel != nullptr) report_fault("an access to memory that is freed, or was never allocated");
+  };
+  struct sigaction earlier {};
+  sigaction(SIGSEGV, &ours, &earlier);
+  return earlier;
+}();
 
 std::span<std::byte> reserve(std::byte* where, std::size_t bytes) {
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (where != nullptr ? MAP_FIXED : 0);
   void* first = mmap(where, bytes, PROT_NONE, flags, -1, 0);
   if (first == MAP_FAILED) fault(concat("cannot map ", bytes, " bytes: ", std::strerror(errno)));
   return {static_cast<std::byte*>(first), bytes};
-}
-
-bool is_junk(std::span<std::byte> memory) {
-  return memory.empty() ||
-         (memory[0] == junk && std::memcmp(&memory[0], &memory[0] + 1, memory.size() - 1) == 0);
 }
 
 }  // namespace
@@ -94,19 +80,17 @@ GuardedMemory::GuardedMemory(const char* kind, std::size_t bytes, std::size_t al
     fill_with_junk(margin);
     HT_TELL_ASAN(__asan_poison_memory_region(margin.data(), margin.size()));
   }
-  mappings().live.insert(this);
+  live.insert(this);
 }
 
 GuardedMemory::~GuardedMemory() {
   const DeviceAccess access(device_);
   for (const std::span<std::byte> margin : margins()) {
     HT_TELL_ASAN(__asan_unpoison_memory_region(margin.data(), margin.size()));
-    if (is_junk(margin)) continue;
-    fault("there was a write " +
-          describe(&*std::ranges::find_if(margin, [](std::byte b) { return b != junk; })));
+    const auto written = std::ranges::find_if(margin, [](std::byte value) { return value != junk; });
+    if (written != margin.end()) fault("there was a write " + describe(&*written));
   }
-  mappings().live.erase(this);
-  std::deque<std::span<std::byte>>& quarantined = mappings().quarantined;
+  live.erase(this);
   quarantined.push_back(reserve(mapping_.data(), mapping_.size()));
   if (quarantined.size() <= quarantine_length) return;
   munmap(quarantined.front().data(), quarantined.front().size());

@@ -20,6 +20,7 @@ using Tasks = std::vector<Task>;
 
 struct Queue {
   std::size_t submitted() const { return started + waiting.size(); }
+  void finish() { run_until(submitted()); }
 
   void run_until(std::size_t count) {
     while (started < count) {
@@ -72,18 +73,12 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace {
 
 /// First comes each device's default stream.
-std::vector<cudaStream_t>& streams() {
-  static auto* const all = [] {
-    auto* defaults = new std::vector<cudaStream_t>;
-    for (int device = 0; device < device_count; ++device) defaults->push_back(new CUstream_st{{}, device});
-    return defaults;
-  }();
-  return *all;
-}
+std::vector<cudaStream_t>& streams = *new std::vector{new CUstream_st{{}, 0}, new CUstream_st{{}, 1}};
+static_assert(device_count == 2);
 
 CUstream_st& stream_of(cudaStream_t handle) {
-  if (handle == nullptr || handle == cudaStreamLegacy) return *streams()[current_device];
-  require(std::ranges::count(streams(), handle) == 1, cudaErrorInvalidResourceHandle);
+  if (handle == nullptr || handle == cudaStreamLegacy) return *streams[current_device];
+  require(std::ranges::count(streams, handle) == 1, cudaErrorInvalidResourceHandle);
   return *handle;
 }
 
@@ -106,13 +101,13 @@ void halftape::emulator::submit(cudaStream_t stream, Task task) {
 void halftape::emulator::finish_stream(cudaStream_t stream) {
   const CUstream_st& target = stream_of(stream);
   refuse_in_capture(target);
-  target.queue->run_until(target.queue->submitted());
+  target.queue->finish();
 }
 
 /// The newest stream goes first, against the order in which work was most likely submitted.
 void halftape::emulator::finish_device(int device) {
-  std::for_each(streams().rbegin(), streams().rend(), [&](cudaStream_t stream) {
-    if (stream->device == device) stream->queue->run_until(stream->queue->submitted());
+  std::for_each(streams.rbegin(), streams.rend(), [&](cudaStream_t stream) {
+    if (stream->device == device) stream->queue->finish();
   });
 }
 
@@ -120,14 +115,14 @@ void halftape::emulator::finish_device(int device) {
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return runtime_call([&] {
     require(flags == cudaStreamNonBlocking, cudaErrorNotSupported);
-    *stream = streams().emplace_back(new CUstream_st);
+    *stream = streams.emplace_back(new CUstream_st);
   });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_call([&] {
     finish_stream(stream);
-    std::erase(streams(), stream);
+    std::erase(streams, stream);
     delete stream;
   });
 }
@@ -138,7 +133,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 
 cudaError_t cudaDeviceSynchronize() {
   return runtime_call([] {
-    for (cudaStream_t stream : streams()) {
+    for (cudaStream_t stream : streams) {
       if (stream->device == current_device) refuse_in_capture(*stream);
     }
     finish_device(current_device);
@@ -211,7 +206,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
     require(capture && capture->origin == stream, cudaErrorStreamCaptureUnmatched);
     const bool joined = stream->follows.size() == capture->tasks.size();
     capture->origin = nullptr;
-    for (cudaStream_t member : streams()) {
+    for (cudaStream_t member : streams) {
       if (member->capture == capture) static_cast<Progress&>(*member) = {member->queue};
     }
     require(!capture->invalidated, cudaErrorStreamCaptureInvalidated);

@@ -22,25 +22,16 @@ Operands execute_as_warp(Site site, unsigned mask, Operands own) {
   return own;
 }
 
-struct Shuffle {
+struct Exchange {
   static void execute(const auto& of) {
-    for (int lane = 0; lane < lanes_per_warp; ++lane) of(lane).result = of(of(lane).source).offered;
+    unsigned votes = 0;
+    for (int lane = 0; lane < lanes_per_warp; ++lane) votes |= unsigned{of(lane).offered != 0} << lane;
+    for (int lane = 0; lane < lanes_per_warp; ++lane) of(lane).result = {of(of(lane).source).offered, votes};
   }
 
   std::uint64_t offered;
   unsigned source;
-  std::uint64_t result = 0;
-};
-
-struct Ballot {
-  static void execute(const auto& of) {
-    unsigned votes = 0;
-    for (int lane = 0; lane < lanes_per_warp; ++lane) votes |= unsigned{of(lane).vote} << lane;
-    for (int lane = 0; lane < lanes_per_warp; ++lane) of(lane).result = votes;
-  }
-
-  bool vote;
-  unsigned result = 0;
+  Exchanged result = {};
 };
 
 struct LoadMatrices {
@@ -94,12 +85,8 @@ struct MultiplyAdd {
 
 }  // namespace
 
-std::uint64_t shuffle(Site site, unsigned mask, std::uint64_t bits, unsigned source_lane) {
-  return execute_as_warp(site, mask, Shuffle{bits, source_lane % lanes_per_warp}).result;
-}
-
-unsigned ballot(Site site, unsigned mask, bool vote) {
-  return execute_as_warp(site, mask, Ballot{vote}).result;
+Exchanged exchange(Site site, unsigned mask, std::uint64_t bits, unsigned source_lane) {
+  return execute_as_warp(site, mask, Exchange{bits, source_lane % lanes_per_warp}).result;
 }
 
 std::array<std::uint32_t, 4> load_matrices(Site site, std::array<std::uint16_t, 8> row, bool transposed) {

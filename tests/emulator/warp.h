@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "emulator/grid.h"
@@ -9,8 +8,12 @@
 
 namespace halftape::emulator {
 
-std::uint64_t shuffle(Site site, unsigned mask, std::uint64_t bits, unsigned source_lane);
-unsigned ballot(Site site, unsigned mask, bool vote);
+/// A shuffle and a ballot at once: the source lane's bits, and which lanes' bits are not 0.
+struct Exchanged {
+  std::uint64_t bits;
+  unsigned votes;
+};
+Exchanged exchange(Site site, unsigned mask, std::uint64_t bits, unsigned source_lane = 0);
 
 /// ldmatrix.m8n8.x4: lanes 8 m to 8 m + 7 bring the rows of matrix m.
 std::array<std::uint32_t, 4> load_matrices(Site site, std::array<std::uint16_t, 8> row, bool transposed);
