@@ -314,6 +314,25 @@ TEST_P(Sizes, AttentionWithTheLargestHeads) {
   EXPECT_ERROR(scaled_dot_product_attention(wide, wide, wide), "head size is at most");
 }
 
+// An emulated GPU starts 64 blocks. Here some take a second task while their other warps are still on the
+// first.
+TEST_P(Sizes, BlocksOfSeveralWarpsReuseTheirSharedMemory) {
+  const auto expect_as_on_the_cpu = [](const Formula& formula, const std::vector<Shape>& shapes,
+                                       DType dtype) {
+    expect_same(formula, formula, shapes, dtype, device());
+  };
+  const Tensor targets = (rand({75}) * 647).to(DType::i64);
+  expect_as_on_the_cpu([](const Tensors& x) { return sum(x[0], 1); }, {{75, 520}}, DType::f32);
+  expect_as_on_the_cpu([](const Tensors& x) { return sum(x[0], 1); }, {{75, 9, 3}}, DType::f32);
+  expect_as_on_the_cpu([](const Tensors& x) { return layer_norm(x[0], x[1].shape(), x[1], x[2]); },
+                       {{65, 1160}, {1160}, {1160}}, DType::f32);
+  expect_as_on_the_cpu(
+      [&](const Tensors& x) { return linear_cross_entropy(x[0], x[1], targets.to(x[0].device())); },
+      {{75, 3}, {647, 3}}, DType::f32);
+  expect_as_on_the_cpu([](const Tensors& x) { return scaled_dot_product_attention(x[0], x[1], x[2]); },
+                       {{69, 17, 32}, {69, 5, 32}, {69, 5, 32}}, DType::f16);
+}
+
 TEST_P(Sizes, DropoutDrawsTheSameMaskOnEveryBackEnd) {
   const Formula elementwise = [](const Tensors& x) { return dropout(x[0], 0.3); };
   const Formula attention = [](const Tensors& x) {
