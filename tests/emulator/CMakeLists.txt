@@ -4,7 +4,7 @@ function(halftape_emulator_target target)
   halftape_set_options(${target})
   halftape_use_internals(${target})
   # This folder comes first, for its kernels/ptx.cuh.
-  target_include_directories(${target} BEFORE PRIVATE . ..)
+  target_include_directories(${target} BEFORE PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/tests)
   target_include_directories(${target} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   target_compile_definitions(${target} PRIVATE HALFTAPE_SANITIZE=$<BOOL:${HALFTAPE_SANITIZE}>)
   target_compile_options(${target} PRIVATE -fno-strict-aliasing -Wno-unknown-pragmas)
