@@ -25,7 +25,7 @@ target_link_libraries(halftape_emulator_kernels PRIVATE Boost::headers)
 target_compile_options(halftape_emulator_kernels PRIVATE -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/builtins.h)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX UNITY_GROUP plain)
 # The two kinds of attention use the same names.
-list(FILTER kernels INCLUDE REGEX /flash_[a-z_]+.cu$)
+list(FILTER kernels INCLUDE REGEX /flash_[^/]+$)
 set_source_files_properties(${kernels} PROPERTIES UNITY_GROUP flash)
 set_target_properties(halftape_emulator_kernels PROPERTIES UNITY_BUILD_MODE GROUP)
 
@@ -56,7 +56,8 @@ else()
 endif()
 
 function(halftape_emulate_cases name filter environment)
-  set(properties LABELS emulator TIMEOUT 1200 ENVIRONMENT ${environment})
+  set(properties LABELS emulator TIMEOUT 1200 ENVIRONMENT ${environment}
+    ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
   if(HALFTAPE_EMULATE)
     # In one process, since a sanitized one is slow to start.
     add_test(NAME ${name} COMMAND halftape_tests --gtest_brief=1 --gtest_filter=${filter})

@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <map>
 
 #include "emulator/builtins.h"
@@ -25,8 +24,7 @@ void require_device(int device) { require(device >= 0 && device < device_count, 
 
 cudaError_t halftape::emulator::queue_kernel(const cudaLaunchConfig_t& config, Kernel kernel) {
   return runtime_call([&] {
-    const dim3 grid = config.gridDim;
-    const dim3 block = config.blockDim;
+    const auto [grid, block] = std::pair(config.gridDim, config.blockDim);
     require(grid.y * grid.z * block.y * block.z == 1 && config.numAttrs == 0, cudaErrorNotSupported);
     require(grid.x > 0 && block.x > 0 && block.x <= most_block_threads, cudaErrorInvalidConfiguration);
     const auto limit = shared_limits.try_emplace({current_device, kernel.entry}, default_shared_bytes).first;

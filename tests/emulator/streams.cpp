@@ -8,8 +8,7 @@
 #include "emulator/guarded_memory.h"
 #include "emulator/runtime.h"
 
-// Streams, events and graphs. Work runs as late as CUDA allows, so a missing wait gives wrong data every
-// time.
+// Streams, events and graphs. Work runs as late as CUDA allows, so that a missing wait gives wrong data.
 
 using namespace halftape::emulator;
 
@@ -73,7 +72,7 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace {
 
 /// First comes each device's default stream.
-std::vector<cudaStream_t>& streams = *new std::vector{new CUstream_st{{}, 0}, new CUstream_st{{}, 1}};
+auto& streams = *new std::vector{new CUstream_st{{}, 0}, new CUstream_st{{}, 1}};
 static_assert(device_count == 2);
 
 CUstream_st& stream_of(cudaStream_t handle) {
@@ -106,9 +105,9 @@ void halftape::emulator::finish_stream(cudaStream_t stream) {
 
 /// The newest stream goes first, against the order in which work was most likely submitted.
 void halftape::emulator::finish_device(int device) {
-  std::for_each(streams.rbegin(), streams.rend(), [&](cudaStream_t stream) {
-    if (stream->device == device) stream->queue->finish();
-  });
+  for (auto stream = streams.rbegin(); stream != streams.rend(); ++stream) {
+    if ((*stream)->device == device) (*stream)->queue->finish();
+  }
 }
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
