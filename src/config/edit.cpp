@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "config/refuse.h"
 #include "config/resolver.h"
 #include "config/yaml.h"
 #include "core/text.h"
@@ -35,6 +36,7 @@ NodePointer edit(const NodePointer& node, const Keys& path, std::size_t depth, b
   const NodePointer old = copy.child(path[depth]);
   check(old || copy.kind == Node::Kind::map, join_path(here),
         copy.kind == Node::Kind::list ? ": the list has no such item" : ": what should hold it is not a map");
+  check(path[depth] != merge_key, join_path(here), ": YAML keeps the key ", merge_key, " for merging maps");
   if (!old && copy.strict && !may_add) refuse_unknown_key(copy, nullptr, here);
   const NodePointer changed = edit(old, path, depth + 1, may_add, change);
   copy.put(path[depth], old && old->has_children() ? changed : adopted_by(copy, changed));
@@ -58,6 +60,11 @@ NodePointer merged(const NodePointer& base, const NodePointer& other, Keys path)
   return share(std::move(copy));
 }
 
+bool has_comment(std::string_view text) {
+  return text.starts_with('#') || text.find(" #") != std::string_view::npos ||
+         text.find("\t#") != std::string_view::npos;
+}
+
 }  // namespace
 
 Config::Path Config::place_of(std::string_view path) const {
@@ -71,9 +78,12 @@ Config::Path Config::place_of(std::string_view path) const {
 }
 
 void Config::replace(NodePointer root) {
+  const std::string limit = limit_passed(*root);
+  if (!limit.empty()) refuse_at(*this, "after this change, ", root->depth > max_depth ? "it " : "", limit);
   root_ = std::move(root);
   node_ = root_;
-  for (const std::string& key : path_) node_ = node_->child(key);
+  // Through an interpolation, a part can remove what holds it.
+  for (const std::string& key : path_) node_ = node_ ? node_->child(key) : nullptr;
 }
 
 void Config::set_struct(bool strict, std::string_view path) & {
@@ -114,8 +124,7 @@ void Config::apply_override(std::string_view assignment) & {
   const std::string_view text = assigns ? assignment.substr(equals + 1) : "";
   // An empty shell variable, and text that YAML would cut at a comment, are unlikely to be meant.
   check(!assigns || !text.empty(), name, ": it has no value; for none, write null");
-  check(text.find(" #") == std::string_view::npos || text.find_first_of("'\"") == 0, name,
-        ": put a value with # in quotes");
+  check(!has_comment(text) || text.find_first_of("'\"") == 0, name, ": put a value with # in quotes");
   const NodePointer value = assigns ? parse_yaml(text, name) : nullptr;
   const auto change = [&](const NodePointer& old) {
     if (!value || !old) return NodePointer(value);

@@ -25,6 +25,24 @@ void Node::put(const std::string& key, NodePointer value) {
   }
 }
 
+NodePointer share(Node node) {
+  node.depth = node.has_children() ? 1 : 0;
+  node.path_bytes = 0;
+  for (const auto& [key, child] : node.children) {
+    node.depth = std::max(node.depth, child->depth + 1);
+    node.path_bytes =
+        std::max(node.path_bytes, child->path_bytes + (node.kind == Node::Kind::map ? key.size() : 0));
+  }
+  return std::make_shared<const Node>(std::move(node));
+}
+
+std::string limit_passed(const Node& node, std::size_t depth_above, std::size_t path_bytes_above) {
+  if (depth_above + node.depth > max_depth) return concat("nests more than ", max_depth, " deep");
+  if (path_bytes_above + node.path_bytes > max_path_bytes)
+    return concat("a path is longer than ", max_path_bytes, " bytes");
+  return {};
+}
+
 Keys split_path(std::string_view path) {
   Keys keys;
   for (std::size_t start = 0; start < path.size();) {

@@ -43,9 +43,14 @@ struct Node {
   /// In order. A list's are "0", "1" and so on.
   Keys keys = {};
   std::map<std::string, NodePointer> children = {};
+  /// The most levels, and the most bytes of maps' keys, on any way down from here. `share` measures them.
+  std::size_t depth = 0;
+  std::size_t path_bytes = 0;
 };
 
-inline NodePointer share(Node node) { return std::make_shared<const Node>(std::move(node)); }
+NodePointer share(Node node);
+/// The limit that `node` would pass if it stood that far below the root. Empty if there is none.
+std::string limit_passed(const Node& node, std::size_t depth_above = 0, std::size_t path_bytes_above = 0);
 
 Keys split_path(std::string_view path);
 std::string join_path(const Keys& keys);

@@ -147,7 +147,10 @@ NodePointer Resolver::expand(const Config& part, bool allow_missing) {
   if (!part.node_->has_children()) return part.node_;
   const Visit visit(expanding_, part.path_, part);
   Node copy = *part.node_;
-  for (auto& [key, child] : copy.children) child = expand(descend(part, {key}), allow_missing);
+  for (auto& [key, child] : copy.children) {
+    spend(part, key.size() / 64);
+    child = expand(descend(part, {key}), allow_missing);
+  }
   return share(std::move(copy));
 }
 

@@ -7,6 +7,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <sstream>
 
@@ -33,6 +34,7 @@ class Builder final : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
+    check_tag_length(mark, tag);
     if (tag.size() > 1 && !tag.starts_with("tag:yaml.org"))
       refuse(mark, concat("the tag ", tag, " is not supported"));
     const bool quoted = tag == "!" || tag.ends_with(":str");
@@ -45,13 +47,13 @@ class Builder final : public YAML::EventHandler {
     add(mark, YAML::NullAnchor, anchors_[anchor]);
   }
 
-  void OnSequenceStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value) override {
-    open(mark, anchor, Node::Kind::list);
+    open(mark, tag, anchor, Node::Kind::list);
   }
-  void OnMapStart(const YAML::Mark& mark, const std::string&, YAML::anchor_t anchor,
+  void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value) override {
-    open(mark, anchor, Node::Kind::map);
+    open(mark, tag, anchor, Node::Kind::map);
   }
   void OnSequenceEnd() override { close(); }
   void OnMapEnd() override { close(); }
@@ -61,7 +63,6 @@ class Builder final : public YAML::EventHandler {
   struct Built {
     NodePointer node;
     std::size_t nodes = 1;
-    std::size_t depth = 0;
   };
 
   struct Open {
@@ -69,7 +70,6 @@ class Builder final : public YAML::EventHandler {
     YAML::Mark mark;
     YAML::anchor_t anchor;
     std::size_t nodes_before;
-    std::size_t depth = 0;
     /// The key whose value comes next.
     std::optional<std::string> key = {};
   };
@@ -84,23 +84,36 @@ class Builder final : public YAML::EventHandler {
         concat(describe_place(root().get(), path), ": ", problem, " (line ", mark.line + 1, ')'));
   }
 
-  void open(const YAML::Mark& mark, YAML::anchor_t anchor, Node::Kind kind) {
-    if (open_.size() >= max_depth) refuse(mark, concat("nests more than ", max_depth, " deep"));
+  void check_room_for(const YAML::Mark& mark, const Node& node) const {
+    std::size_t path_bytes = 0;
+    for (const Open& outer : open_) path_bytes += outer.key ? outer.key->size() : 0;
+    if (const std::string limit = limit_passed(node, open_.size(), path_bytes); !limit.empty())
+      refuse(mark, limit);
+  }
+
+  /// With a %TAG line, the parser would copy one long prefix for every value.
+  void check_tag_length(const YAML::Mark& mark, const std::string& tag) const {
+    if (tag.size() > max_path_bytes) refuse(mark, concat("a tag is longer than ", max_path_bytes, " bytes"));
+  }
+
+  void open(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor, Node::Kind kind) {
+    check_tag_length(mark, tag);
+    check_room_for(mark, {.depth = 1});
     open_.push_back({{.kind = kind, .source = source_}, mark, anchor, nodes_});
   }
 
   void close() {
     Open done = std::move(open_.back());
     open_.pop_back();
-    if (const NodePointer merged = done.node.child("<<")) {
-      done.node.put("<<", nullptr);
+    if (const NodePointer merged = done.node.child(merge_key)) {
+      done.node.put(merge_key, nullptr);
       if (merged->kind != Node::Kind::list) inherit(done, *merged);
       for (const std::string& key : merged->kind == Node::Kind::list ? merged->keys : Keys())
         inherit(done, *merged->child(key));
     }
     const std::size_t inside = nodes_ - done.nodes_before;
     nodes_ = done.nodes_before;
-    add(done.mark, done.anchor, {share(std::move(done.node)), inside + 1, done.depth + 1});
+    add(done.mark, done.anchor, {share(std::move(done.node)), inside + 1});
   }
 
   /// YAML's merge key: the map's own keys win.
@@ -114,27 +127,21 @@ class Builder final : public YAML::EventHandler {
   void add(const YAML::Mark& mark, YAML::anchor_t anchor, const Built& built) {
     nodes_ += built.nodes;
     if (nodes_ > max_nodes) refuse(mark, concat("expands to more than ", max_nodes, " values"));
-    if (open_.size() + built.depth > max_depth) refuse(mark, concat("nests more than ", max_depth, " deep"));
+    check_room_for(mark, *built.node);
     if (anchor != YAML::NullAnchor) anchors_[anchor] = built;
     if (open_.empty()) {
       root_ = built.node;
       return;
     }
     Open& parent = open_.back();
-    parent.depth = std::max(parent.depth, built.depth);
     if (parent.node.kind == Node::Kind::list) {
       parent.node.put(std::to_string(parent.node.keys.size()), built.node);
     } else if (parent.key) {
       parent.node.put(*std::exchange(parent.key, {}), built.node);
     } else {
       if (built.node->kind != Node::Kind::scalar) refuse(mark, "expected a key to be a name");
+      check_room_for(mark, {.path_bytes = built.node->text.size()});
       parent.key = built.node->text;
-      std::size_t path_bytes = 0;
-      for (const Open& outer : open_) path_bytes += outer.key ? outer.key->size() : 0;
-      if (path_bytes > max_path_bytes) {
-        parent.key.reset();
-        refuse(mark, concat("a path is longer than ", max_path_bytes, " bytes"));
-      }
       if (parent.node.child(*parent.key)) refuse(mark, "the key is given twice");
     }
   }
@@ -146,17 +153,33 @@ class Builder final : public YAML::EventHandler {
   NodePointer root_;
 };
 
+/// yaml-cpp would leave these bare, and read them back as a line end, a document's marker or a byte-order
+/// mark.
+void emit_text(YAML::Emitter& out, const std::string& text, bool quoted) {
+  const auto starts = [&](const char* marker) { return text.starts_with(marker); };
+  if (quoted || text.find('\r') != std::string::npos ||
+      std::ranges::any_of(std::array{"---", "...", "\xFE", "\xFF"}, starts))
+    out << YAML::DoubleQuoted;
+  out << text;
+}
+
+void emit_key(YAML::Emitter& out, const std::string& key) {
+  // Without a `?` before it a key may take 1,024 characters, and an escaped byte can take four.
+  if (key.size() > 250) out << YAML::LongKey;
+  emit_text(out << YAML::Key, key, false);
+  out << YAML::Value;
+}
+
 void emit(YAML::Emitter& out, const Node& node) {
   if (node.kind == Node::Kind::null) {
     out << YAML::Null;
   } else if (node.kind == Node::Kind::scalar) {
-    if (node.quoted) out << YAML::DoubleQuoted;
-    out << (node.literal ? escape_interpolations(node.text) : node.text);
+    emit_text(out, node.literal ? escape_interpolations(node.text) : node.text, node.quoted);
   } else {
     const bool is_map = node.kind == Node::Kind::map;
     out << (node.keys.empty() ? YAML::Flow : YAML::Block) << (is_map ? YAML::BeginMap : YAML::BeginSeq);
     for (const std::string& key : node.keys) {
-      if (is_map) out << YAML::Key << key << YAML::Value;
+      if (is_map) emit_key(out, key);
       emit(out, *node.child(key));
     }
     out << (is_map ? YAML::EndMap : YAML::EndSeq);

@@ -15,8 +15,19 @@
 
 namespace halftape::io {
 
+namespace {
+
+/// The system would stop at a NUL, and so use another file than the one named.
+const Path& without_nul(const Path& path) {
+  if (path.native().find('\0') != std::string::npos)
+    fail("a path has a NUL character after ", Path(path.c_str()));
+  return path;
+}
+
+}  // namespace
+
 File::File(Path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)), descriptor_(::open(without_nul(path_).c_str(), flags | O_CLOEXEC, 0666)) {
   require(descriptor_ >= 0, (flags & O_WRONLY) != 0 ? "write" : "read");
 }
 
@@ -104,7 +115,7 @@ bool is_present(const Path& path) {
 
 void make_folders(const Path& folder) {
   std::error_code error;
-  if (!folder.empty()) create_directories(folder, error);
+  if (!folder.empty()) create_directories(without_nul(folder), error);
   check(!error, "cannot create the folder ", folder, ": ", error.message());
 }
 
@@ -115,7 +126,7 @@ void move_file(const Path& from, const Path& to) {
 }
 
 void replace_file(const Path& path, const std::function<void(const File&)>& write) {
-  const Path draft = concat(path.string(), ".partial-", gettid());
+  const Path draft = concat(without_nul(path).string(), ".partial-", gettid());
   try {
     const File file = File::create(draft);
     write(file);

@@ -1,8 +1,9 @@
 #include <halftape/io/plan_file.h>
 
 #include <array>
+#include <limits>
 
-#include "core/text.h"
+#include "core/check.h"
 #include "io/json.h"
 
 namespace halftape::io {
@@ -10,6 +11,8 @@ namespace {
 
 /// Version 2 has the same keys as 1. It rises whenever the same schedule comes to take other bytes.
 constexpr int plan_version = 2;
+/// A peak becomes the size of a slab, in which offsets are signed.
+constexpr std::size_t max_peak_bytes = std::numeric_limits<std::int64_t>::max();
 
 constexpr std::array<std::pair<const char*, bool SavePolicy::*>, 4> policy_switches{
     {{"recompute_activations", &SavePolicy::recompute_activations},
@@ -40,23 +43,32 @@ nn::SaveOption option_from(Json json) {
   return option;
 }
 
-std::size_t count_in(const Json& json) {
-  check(json.is_number_unsigned(), "expected a whole number of 0 or more, got ", json.dump().substr(0, 40));
-  return json;
+template <class T = std::size_t>
+T count_at(const Json& json, const char* key, std::size_t most = std::numeric_limits<T>::max()) {
+  const Json& count = json.at(key);
+  if (!count.is_number_unsigned())
+    fail(key, ": expected a whole number of 0 or more, got ", count.dump().substr(0, 40));
+  check(count.get<std::size_t>() <= most, key, ": expected at most ", most, ", got ", count);
+  return count;
+}
+
+const Json& list_at(const Json& json, const char* key) {
+  check(json.at(key).is_array(), key, ": expected a list, got ", json.at(key).type_name());
+  return json.at(key);
 }
 
 Plan plan_from(const Json& json) {
   Plan plan{.chain = json.at("chain"),
             .device = Device::parse(json.at("device").get<std::string>()),
-            .threads = static_cast<int>(count_in(json.at("threads"))),
-            .peak_bytes = count_in(json.at("peak_bytes")),
-            .peak_reserved_bytes = count_in(json.at("peak_reserved_bytes")),
+            .threads = count_at<int>(json, "threads"),
+            .peak_bytes = count_at(json, "peak_bytes", max_peak_bytes),
+            .peak_reserved_bytes = count_at(json, "peak_reserved_bytes", max_peak_bytes),
             .extra_matmul_flops = json.at("extra_matmul_flops"),
             .extra_cost = json.at("extra_cost")};
-  if (!json.at("budget_bytes").is_null()) plan.budget_bytes = count_in(json.at("budget_bytes"));
-  for (const Json& block : json.at("blocks").get<Json::array_t>()) plan.blocks.push_back(option_from(block));
-  for (const Json& run : json.at("runs").get<Json::array_t>())
-    plan.runs.push_back({count_in(run.at("begin")), count_in(run.at("end"))});
+  if (!json.at("budget_bytes").is_null()) plan.budget_bytes = count_at(json, "budget_bytes");
+  for (const Json& block : list_at(json, "blocks")) plan.blocks.push_back(option_from(block));
+  for (const Json& run : list_at(json, "runs"))
+    plan.runs.push_back({count_at(run, "begin"), count_at(run, "end")});
   return plan;
 }
 

@@ -18,6 +18,8 @@ using config::Config;
 
 constexpr int config_version = 1;
 constexpr double fine_tuning_lr = 1e-4;
+/// Dropping a key copies its section.
+constexpr std::size_t max_dropped_keys = 1000;
 
 constexpr std::string_view defaults_yaml = R"(
 format_version: 1
@@ -102,7 +104,10 @@ Config saved_config(const std::filesystem::path& folder) {
 void retarget(Config& layer, const std::string& section, const std::string& chosen) {
   if (layer.get(section + "._target_", chosen) == chosen) return;
   const std::set<std::string> shared{"_target_", "lr", "weight_decay", "max_grad_norm", "state_dtype"};
-  for (const std::string& key : layer[section].keys()) {
+  const std::vector<std::string> keys = layer[section].keys();
+  if (keys.size() > max_dropped_keys)
+    refuse_at(layer[section], "expected at most ", max_dropped_keys, " keys, got ", keys.size());
+  for (const std::string& key : keys) {
     if (!shared.contains(key)) layer.apply_override(concat('~', section, '.', key));
   }
 }

@@ -50,8 +50,9 @@ std::size_t parse_bytes(std::string_view text) {
   const std::string ending = unit.substr(power > 0 ? 1 : 0);
   const bool known = ending.empty() || ending == "b" || (power > 0 && (ending == "i" || ending == "ib"));
   const double bytes = count * std::pow(ending == "b" ? 1000 : 1024, power);
-  check(known && bytes >= 0 && bytes < 0x1p60, "expected a size such as 2GiB, 2.5 GB or 800m, got '", text,
-        "'");
+  check(known && !std::signbit(bytes) && std::isfinite(count),
+        "expected a size such as 2GiB, 2.5 GB or 800m, got '", text, "'");
+  check(bytes < 0x1p60, "expected a size below the limit of 2^60 bytes, got '", text, "'");
   return std::llround(bytes);
 }
 

@@ -86,9 +86,16 @@ void apply_plan(nn::Module& model, const Plan& plan) {
         " CPU threads, not ", threads, "; plan again, or call apply_schedule");
   check(plan.peak_reserved_bytes <= plan.budget_bytes.value_or(plan.peak_reserved_bytes),
         "apply_plan: the plan is over its own budget");
-  apply_schedule(model, plan);
+  const PlannedChain chain = PlannedChain::find(model, plan.chain);
+  const Plan before = chain.schedule();
+  chain.set_schedule(plan);
   if (!plan.budget_bytes) return;
-  set_memory_budget(device, plan.peak_reserved_bytes);
+  try {
+    set_memory_budget(device, plan.peak_reserved_bytes);
+  } catch (const Error&) {
+    chain.set_schedule(before);
+    throw;
+  }
   set_memory_limit(device, plan.stale ? std::nullopt : plan.budget_bytes);
   if (plan.stale)
     write_log(LogLevel::warning,
