@@ -1,0 +1,58 @@
+# The suite replays the seeds through each target. One of them calls internals that a shared library hides.
+if(BUILD_SHARED_LIBS)
+  return()
+endif()
+target_sources(halftape_tests PRIVATE finds_test.cpp replay_test.cpp
+  config_target.cpp plan_target.cpp safetensors_target.cpp sizes_target.cpp tokens_target.cpp)
+
+# The fuzzers, which `run` builds. Clang compiles the parsers again with coverage and sanitizers, and the rest comes
+# from the ordinary core library. A parser that is in that too takes the place of its copy, so it must hold no state.
+set(HALFTAPE_FUZZ_COMPILER clang++ CACHE STRING "The Clang that builds the fuzzers")
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests
+  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
+set(libraries $<TARGET_FILE:halftape> ${OpenMP_CXX_LIBRARIES} -lyaml-cpp)
+if(HALFTAPE_ONEDNN)
+  list(APPEND libraries ${ONEDNN_LIBRARY})
+endif()
+if(HALFTAPE_CUDA)
+  list(APPEND libraries $<TARGET_FILE:CUDA::cudart> -Wl,-rpath,$<TARGET_FILE_DIR:CUDA::cudart>)
+endif()
+
+# The arguments after `source` are flags.
+function(halftape_fuzz_object object source)
+  add_custom_command(OUTPUT ${object}
+    COMMAND ${HALFTAPE_FUZZ_COMPILER} -std=c++20 -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers} ${ARGN}
+      "-I$<JOIN:${includes},;-I>" -MD -MF ${object}.d -c ${source} -o ${object}
+    DEPENDS ${source} DEPFILE ${object}.d COMMAND_EXPAND_LISTS VERBATIM)
+endfunction()
+
+set(config_parsers config/config config/edit config/node config/resolver config/yaml io/file)
+set(plan_parsers io/plan_file plan/plan plan/chain nn/sequential core/device io/json io/file)
+set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
+set(sizes_parsers memory/messages)
+set(tokens_parsers io/token_file train/dataset core/shape io/crc32c io/file)
+
+set(here ${CMAKE_CURRENT_BINARY_DIR})
+set(compiled "")
+foreach(name config plan safetensors sizes tokens)
+  set(objects ${here}/${name}_entry.o ${here}/${name}_target.o)
+  halftape_fuzz_object(${here}/${name}_entry.o ${CMAKE_CURRENT_SOURCE_DIR}/entry.cpp -DHALFTAPE_FUZZ_TARGET=try_${name})
+  halftape_fuzz_object(${here}/${name}_target.o ${CMAKE_CURRENT_SOURCE_DIR}/${name}_target.cpp
+    -DHALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  set(parser_objects "")
+  foreach(parser ${${name}_parsers})
+    string(REPLACE / _ object ${parser}.o)
+    if(NOT parser IN_LIST compiled)
+      list(APPEND compiled ${parser})
+      halftape_fuzz_object(${here}/${object} ${PROJECT_SOURCE_DIR}/src/${parser}.cpp -fsanitize=fuzzer-no-link)
+    endif()
+    list(APPEND parser_objects ${here}/${object})
+  endforeach()
+  # The linker keeps the first copy of an inline function, so those with coverage come first.
+  add_custom_command(OUTPUT ${here}/fuzz_${name}
+    COMMAND ${HALFTAPE_FUZZ_COMPILER} -fsanitize=fuzzer ${sanitizers} -Wl,--allow-multiple-definition
+      ${parser_objects} ${objects} ${libraries} -o ${here}/fuzz_${name}
+    DEPENDS ${parser_objects} ${objects} halftape VERBATIM)
+  add_custom_target(halftape_fuzz_${name} DEPENDS ${here}/fuzz_${name})
+endforeach()
