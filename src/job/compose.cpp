@@ -60,6 +60,8 @@ const std::map<std::string, std::string_view> target_defaults{
 
 constexpr std::array sections{"model", "optimizer", "schedule", "scaler"};
 
+std::vector<std::string> known_keys() { return Config::parse(defaults_yaml).keys(); }
+
 GptPreset preset_at(const Config& part) try {
   return gpt_preset(lower_case(part.as<std::string>()));
 } catch (const Error&) {
@@ -79,7 +81,7 @@ Config defaults_for(const Config& choices) {
   config.set("model.max_length", model.max_length);
   config.set("model.vocab", model.vocab);
   config.set("model.dropout", model.dropout);
-  config.set("model.inner_width", model.inner_width ? Config(*model.inner_width) : Config(std::nullopt));
+  config.set("model.inner_width", model.inner_width);
   config.set("model.layer_norm_eps", model.layer_norm_eps);
   config.set("model.activation", std::string(to_string(model.activation)));
   config.set("optimizer.lr", preset.lr);
@@ -148,7 +150,7 @@ void check_keys(const Config& config, const Config& base, const Config& file) {
   for (const Config* layer : {&config, &file}) {
     for (const std::string& path : layer->interpolated_paths()) read.insert(path.substr(0, path.find('.')));
   }
-  const std::vector<std::string> known = Config::parse(defaults_yaml).keys();
+  const std::vector<std::string> known = known_keys();
   for (const std::string& key : config.keys()) {
     if (!base.contains(key) && !read.contains(key))
       throw config::ConfigError(concat(config.where(key),
@@ -171,7 +173,7 @@ void check_same_preset(const Config& config, const Config& earlier, const std::f
 Config resolve_job_config(const Config& config, const JobSettings& settings) {
   const Config whole = pinned(config, settings).resolved();
   Config resolved;
-  for (const std::string& key : Config::parse(defaults_yaml).keys()) resolved.set(key, whole[key]);
+  for (const std::string& key : known_keys()) resolved.set(key, whole[key]);
   return resolved;
 }
 

@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/shape.h"
 #include "core/text.h"
+#include "io/json.h"
 #include "job/budget.h"
 #include "job/out_folder.h"
 #include "job/parts.h"
@@ -60,7 +61,8 @@ struct Job::State {
         parts(recipe, settings) {
     if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
     files[resolved_config_name] = resolved.to_yaml();
-    if (!settings.plan_file.empty()) files[saved_plan_name] = io::read_file(settings.plan_file, 16 * MiB);
+    if (!settings.plan_file.empty())
+      files[saved_plan_name] = io::read_file(settings.plan_file, io::max_json_bytes);
     settings.batches.vocab = parts.model->config().vocab;
     data.check_fits(settings.batches, *settings.batches.vocab);
     if (val_data) val_data->check_fits({.length = settings.batches.length}, *settings.batches.vocab);

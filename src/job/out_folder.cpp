@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "io/folder_update.h"
+#include "train/hugging_face.h"
 
 namespace halftape::train {
 namespace {
@@ -13,7 +14,7 @@ bool is_same_folder(const io::Path& a, const io::Path& b) {
 
 /// Null if it has none.
 const char* model_file_in(const io::Path& folder) {
-  for (const char* name : {"model.safetensors", "config.json"}) {
+  for (const char* name : {weights_name, model_config_name}) {
     if (io::is_present(io::latest(folder, name))) return name;
   }
   return nullptr;

@@ -65,7 +65,7 @@ StateDict in_gpt2_layout(const Gpt& model, std::string_view prefix) {
 }
 
 /// JSON is YAML too, and read as that it also takes what people type, such as `True` or a trailing comma.
-Config read_config_json(const Path& folder) { return Config::load(io::latest(folder, "config.json")); }
+Config read_config_json(const Path& folder) { return Config::load(io::latest(folder, model_config_name)); }
 
 nn::Activation activation_of(const Config& json) {
   const auto name = json.get<std::string>("activation_function", "gelu_new");
@@ -131,7 +131,7 @@ CheckedLoad match_weights(const Gpt& model, const StoredStateDict& stored, const
 GptConfig read_gpt2_config(const Path& folder) {
   const Config json = read_config_json(folder);
   if (!json.is_map() || json.keys().empty())
-    refuse_at(json, "expected a model's settings in ", folder / "config.json");
+    refuse_at(json, "expected a model's settings in ", folder / model_config_name);
   check_supported(json);
   // What is left out has the default of transformers, which also takes the second names.
   const GptConfig defaults = gpt_preset("gpt2").config;
@@ -189,8 +189,8 @@ TokenizerFiles read_tokenizer_files(const Path& folder) {
 void write_gpt2_files(const Gpt& model, const Path& drafts, const TokenizerFiles& tokenizer) {
   for (const auto& [name, contents] : tokenizer.files)
     io::replace_file(drafts / Path(name).filename(), contents);
-  io::replace_file(drafts / "config.json", io::pretty(config_json(model.config(), tokenizer)));
-  io::save_safetensors(drafts / "model.safetensors", in_gpt2_layout(model, body_prefix));
+  io::replace_file(drafts / model_config_name, io::pretty(config_json(model.config(), tokenizer)));
+  io::save_safetensors(drafts / weights_name, in_gpt2_layout(model, body_prefix));
 }
 
 void save_gpt2(const Gpt& model, const Path& folder, const TokenizerFiles& tokenizer) {

@@ -18,7 +18,6 @@ using io::Path;
 
 constexpr int state_version = 1;
 constexpr const char* manifest_name = "training_state.json";
-constexpr const char* weights_name = "model.safetensors";
 constexpr const char* state_name = "training_state.safetensors";
 
 std::uint32_t checksum_of(const Path& path) {
