@@ -98,9 +98,9 @@ TEST(FuzzFinds, RepeatedKeysAndTagsCountTowardsTheLimits) {
                              repeated("'${b}',", 100) + ']')
                    .resolved(),
                "more than 100000 values");
-  for (const char* value : {"!x 1", "!x []"})
-    EXPECT_ERROR(Config::parse("%TAG ! tag:yaml.org" + key + key + "\n---\na: " + value),
-                 "a tag is longer than 1024 bytes");
+  const std::string long_tag = "%TAG ! tag:yaml.org" + key + key + "\n---\na: !x ";
+  for (const char* value : {"1", "[]"})
+    EXPECT_ERROR(Config::parse(long_tag + value), "a tag is longer than 1024 bytes");
 }
 
 TEST(FuzzFinds, ASectionThatChangesItsTargetHasALimit) {
