@@ -124,6 +124,12 @@ void check_override(Config& part, std::string_view line) {
     require(part.get<std::string>(key) == *scalar, "the key has the value");
 }
 
+/// They are not UTF-8, and yaml-cpp writes them as other characters. It also makes them from damaged UTF-32.
+bool may_hold_overlong_forms(std::string_view input) {
+  return input.find_first_of("\xC0\xC1\xE0\xF0") != std::string_view::npos ||
+         input.find('\0') != std::string_view::npos;
+}
+
 }  // namespace
 
 bool try_config(std::string_view input) {
@@ -141,8 +147,7 @@ bool try_config(std::string_view input) {
     else
       check_override(*part, line);
   }
-  // These bytes can start an overlong form, which is not UTF-8 and which yaml-cpp writes as the short one.
-  if (is_root) return check_config(*part, input.find_first_of("\xC0\xC1\xE0\xF0") == std::string_view::npos);
+  if (is_root) return check_config(*part, !may_hold_overlong_forms(input));
   read_as_each_type(*part);
   return is_accepted([&] { part->resolved(); });
 }
