@@ -19,7 +19,7 @@ struct Sum {
   }
   template <class T>
   __device__ T operator()(T a, T b) const {
-    return a + b;
+    return fn::Add::apply(a, b);
   }
 };
 

@@ -128,5 +128,16 @@ TEST_P(Casts, IntegersAndBooleans) {
   EXPECT_EQ(full({}, 16777217.0, on(DType::i64)).item<std::int64_t>(), 16777217);
 }
 
+TEST_P(Casts, IntegersWrapOnOverflow) {
+  constexpr std::int64_t highest = std::numeric_limits<std::int64_t>::max();
+  constexpr std::int64_t lowest = std::numeric_limits<std::int64_t>::min();
+  EXPECT_EQ(pow(indices({3}), 39).item<std::int64_t>(), 4052555153018976267);
+  EXPECT_EQ((indices({highest}) + 1).item<std::int64_t>(), lowest);
+  EXPECT_EQ((indices({lowest}) - 1).item<std::int64_t>(), highest);
+  EXPECT_EQ((indices({highest}) * 2).item<std::int64_t>(), -2);
+  EXPECT_EQ(abs(indices({lowest})).item<std::int64_t>(), lowest);
+  EXPECT_EQ(sum(indices({highest, 1})).item<std::int64_t>(), lowest);
+}
+
 }  // namespace
 }  // namespace halftape

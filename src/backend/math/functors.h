@@ -22,6 +22,10 @@ struct AnyNumbers : Reals<Arity> {
   static constexpr bool takes_integers = true;
 };
 
+/// Integers wrap on overflow, which C++ defines only for unsigned ones.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
 /// With a change of type between load and store, this is every cast.
 struct Identity : AnyNumbers<1> {
   template <class T>
@@ -33,21 +37,21 @@ struct Identity : AnyNumbers<1> {
 struct Add : AnyNumbers<2> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
-    return a + b;
+    return Wrapping<T>(a) + b;
   }
 };
 
 struct Sub : AnyNumbers<2> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
-    return a - b;
+    return Wrapping<T>(a) - b;
   }
 };
 
 struct Mul : AnyNumbers<2> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
-    return a * b;
+    return Wrapping<T>(a) * b;
   }
 };
 
@@ -72,8 +76,9 @@ struct Pow : AnyNumbers<2> {
       return exponent == 2 ? base * base : std::pow(base, exponent);
     } else {
       if (exponent < 0 && base != 1 && base != -1) return 0;
-      T result = 1;
-      for (; exponent != 0; exponent /= 2, base *= base) result *= exponent % 2 != 0 ? base : 1;
+      Wrapping<T> result = 1;
+      for (Wrapping<T> power = base; exponent != 0; exponent /= 2, power *= power)
+        result *= exponent % 2 != 0 ? power : 1;
       return result;
     }
   }
@@ -159,7 +164,10 @@ struct LessEqual : AnyNumbers<2> {
 struct Abs : AnyNumbers<1> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
-    return std::abs(x);
+    if constexpr (std::is_floating_point_v<T>)
+      return std::abs(x);
+    else
+      return x < 0 ? Sub::apply(T(0), x) : x;
   }
 };
 
