@@ -5,7 +5,7 @@ include(GoogleTest)
 function(halftape_test_target target)
   halftape_set_options(${target})
   halftape_use_internals(${target})
-  target_include_directories(${target} PRIVATE .)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${target} PRIVATE
     HALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" HALFTAPE_PROGRAM="$<TARGET_FILE:halftape_program>")
   # Optimising the tests themselves would double the build and gain nothing.
