@@ -8,6 +8,15 @@ namespace halftape::gpu {
 /// Throws for a failure, and clears it so that the host program's next check does not meet it again.
 void check_cuda(cudaError_t status, const char* what);
 
+/// Whether it succeeded. Any failure but a lack of memory is an error.
+inline bool got_memory(cudaError_t status, const char* what) {
+  if (status == cudaErrorMemoryAllocation)
+    cudaGetLastError();
+  else
+    check_cuda(status, what);
+  return status == cudaSuccess;
+}
+
 /// Makes a device current, then leaves the host program's choice as it was.
 class CurrentDevice {
  public:

@@ -44,15 +44,6 @@ void* require_pinned(Device device, std::size_t bytes) {
   return memory;
 }
 
-/// Whether it succeeded. Any failure but a lack of memory is an error.
-bool got_memory(cudaError_t status, const char* what) {
-  if (status == cudaErrorMemoryAllocation)
-    cudaGetLastError();
-  else
-    check_cuda(status, what);
-  return status == cudaSuccess;
-}
-
 /// What a `Marker` points to.
 struct Mark {
   Event event{cudaEventDisableTiming};

@@ -1,28 +1,21 @@
 #include "dist/nccl.h"
 
 #include <cuda_runtime_api.h>
-#include <dlfcn.h>
 #include <halftape/factories.h>
 #include <halftape/tuning.h>
 #include <nccl.h>
 
 #include "core/check.h"
+#include "core/shared_library.h"
 
 namespace halftape::dist {
 namespace {
 
 /// Loaded at first use: it is hundreds of megabytes that a run on one GPU should not need.
 struct NcclLibrary {
-  static void* find(const char* name) {
-    void* library = dlopen("libnccl.so.2", RTLD_LAZY);
-    void* function = library != nullptr ? dlsym(library, name) : nullptr;
-    if (function == nullptr) fail("cannot load NCCL: ", dlerror());
-    return function;
-  }
-
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define HT_NCCL_FUNCTION(member, name) \
-  decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(find(#name))
+  decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(function_from("libnccl.so.2", #name))
   HT_NCCL_FUNCTION(error_text, ncclGetErrorString);
   HT_NCCL_FUNCTION(make_id, ncclGetUniqueId);
   HT_NCCL_FUNCTION(join, ncclCommInitRank);

@@ -34,12 +34,7 @@ class CudaAsyncResource final : public MemoryResource {
     const gpu::CurrentDevice current(device_);
     void* pointer = nullptr;
     const cudaError_t status = cudaMallocFromPoolAsync(&pointer, bytes, pool_, gpu::native(stream));
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
-      return nullptr;
-    }
-    gpu::check_cuda(status, "cudaMallocAsync");
-    return pointer;
+    return gpu::got_memory(status, "cudaMallocAsync") ? pointer : nullptr;
   }
 
   void deallocate(void* pointer, std::size_t, const Stream& stream) noexcept override {

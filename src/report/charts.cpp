@@ -17,7 +17,6 @@ constexpr std::array palette{"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#99999
 constexpr const char* ink = "#455a64";
 
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / static_cast<double>(MiB); }
-std::string precision_of(const SweepRow& row) { return row.predicted.config.get<std::string>("precision"); }
 
 /// Reserved memory, and milliseconds or else modelled cost.
 Spot spot_of(const SweepRow& row) {

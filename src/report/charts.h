@@ -6,6 +6,9 @@
 
 namespace halftape::report {
 
+inline std::string precision_of(const train::SweepRow& row) {
+  return row.predicted.config.get<std::string>("precision");
+}
 /// Such as "bf16 within 200.0 MiB".
 std::string label_of(const train::SweepRow& row);
 /// Whether the row fits, and no other is both as small and as fast.

@@ -95,10 +95,7 @@ void halftape::train::save_sweep_report(const std::filesystem::path& folder,
     return std::pair(!row.predicted.fits, row.predicted.plan.peak_reserved_bytes);
   });
   // A precision's first row is the one with no budget.
-  const auto precision = [](const SweepRow& row) {
-    return row.predicted.config.get<std::string>("precision");
-  };
-  const SweepRow& unplanned = *std::ranges::find(rows, precision(smallest), precision);
+  const SweepRow& unplanned = *std::ranges::find(rows, report::precision_of(smallest), report::precision_of);
   const std::size_t most_bytes =
       std::max(unplanned.predicted.plan.peak_bytes, smallest.predicted.plan.peak_bytes);
 

@@ -1,8 +1,6 @@
 #include "backend/cuda/lt_library.h"
 
-#include <dlfcn.h>
-
-#include "core/check.h"
+#include "core/shared_library.h"
 
 namespace halftape::cuda {
 
@@ -12,10 +10,7 @@ const LtLibrary& LtLibrary::get() {
 }
 
 void* LtLibrary::find(const char* name) {
-  void* library = dlopen(concat("libcublasLt.so.", CUBLAS_VER_MAJOR).c_str(), RTLD_LAZY);
-  void* function = library != nullptr ? dlsym(library, name) : nullptr;
-  if (function == nullptr) fail("cannot load cuBLASLt: ", dlerror());
-  return function;
+  return function_from(concat("libcublasLt.so.", CUBLAS_VER_MAJOR), name);
 }
 
 }  // namespace halftape::cuda
