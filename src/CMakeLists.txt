@@ -19,8 +19,8 @@ endif()
 add_library(halftape
   core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp
   core/tuning.cpp
-  memory/claim.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp memory/pool.cpp
-  memory/pools.cpp memory/resources.cpp
+  memory/bytes.cpp memory/claim.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp
+  memory/pool.cpp memory/pools.cpp memory/resources.cpp
   array/array.cpp array/storage.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/assumptions.cpp autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp
@@ -28,16 +28,16 @@ add_library(halftape
   autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp autograd/saving.cpp
   autograd/step_graph.cpp autograd/tensor.cpp
   ops/attention.cpp ops/autocast_tensors.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp
-  ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp ops/losses.cpp
-  ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp ops/softmax.cpp ops/unary.cpp ops/views.cpp
-  ops/window.cpp
+  ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp
+  ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp
+  ops/softmax.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp
   nn/transformer.cpp
   optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
-  plan/block_times.cpp plan/chain.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp
-  plan/recorder.cpp plan/solver.cpp
+  plan/block_times.cpp plan/chain.cpp plan/describe.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp
+  plan/profile.cpp plan/recorder.cpp plan/solver.cpp
   dist/data_parallel.cpp dist/group.cpp
   interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
@@ -81,7 +81,8 @@ add_library(halftape_train
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
   train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
-  job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/settings.cpp job/sweep.cpp
+  job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
+  job/rehearsal.cpp job/settings.cpp job/sweep.cpp
   report/charts.cpp report/svg.cpp report/sweep_report.cpp)
 halftape_library(halftape_train train)
 # yaml-cpp renamed its target in 0.8.

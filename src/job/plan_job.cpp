@@ -1,0 +1,43 @@
+#include <halftape/train/job_plan.h>
+
+#include <algorithm>
+
+#include "job/budget.h"
+#include "job/rehearsal.h"
+
+namespace halftape::train {
+namespace {
+
+void plan_with_no_budget(const config::Config& config, const JobSettings& settings, JobPlan& result) {
+  const Rehearsal rehearsal(config, settings, false);
+  result.plan = rehearsal.planner(settings.batches.batch).as_is();
+  result.report = rehearsal.report(result.plan);
+  const Device device = settings.batches.device;
+  result.fits =
+      device.index() >= cuda_device_count() || result.plan.peak_reserved_bytes <= auto_budget(device);
+}
+
+}  // namespace
+
+JobPlan plan_job(const JobOptions& options) {
+  const config::Config config = compose_job_config(options);
+  const DryRun any_device;
+  JobSettings settings(config, options);
+  refit_old_budget(config, options, settings);
+  JobPlan result{.config = resolve_job_config(config, settings), .budget_bytes = settings.budget};
+  if (!settings.budget) plan_with_no_budget(config, settings, result);
+
+  const Rehearsal rehearsal(config, settings, true);
+  for (const Tensor& parameter : rehearsal.model().parameters()) result.parameters += parameter.numel();
+  Planner planner = rehearsal.planner(settings.batches.batch);
+  result.min_budget_bytes = rehearsal.min_budget(planner);
+  if (!settings.budget) return result;
+
+  result.fits = *settings.budget >= result.min_budget_bytes;
+  if (!result.fits) result.refusal = rehearsal.refusal(planner, *settings.budget);
+  result.plan = rehearsal.plan_within(planner, std::max(*settings.budget, result.min_budget_bytes)).value();
+  result.report = rehearsal.report(result.plan);
+  return result;
+}
+
+}  // namespace halftape::train

@@ -1,0 +1,60 @@
+#include "job/rehearsal.h"
+
+#include <halftape/factories.h>
+
+#include <utility>
+
+#include "plan/largest_batch.h"
+#include "plan/solver.h"
+
+namespace halftape::train {
+
+Rehearsal::Rehearsal(const config::Config& config, const JobSettings& settings, bool under_budget)
+    : settings_(settings), under_budget_(under_budget) {
+  if (under_budget) set_memory_budget(settings.batches.device, as_needed);
+  parts_.emplace(config, settings);
+  if (settings.saved_plan) apply_schedule(*parts_->model, *settings.saved_plan);
+  empty_cache(settings.batches.device);
+}
+
+std::optional<Plan> Rehearsal::plan_within(Planner& planner, std::size_t budget) const {
+  if (!is_by_hand()) return planner.try_plan(budget);
+  const Plan plan = planner.as_is(budget);
+  return plan.peak_reserved_bytes <= budget ? std::optional(plan) : std::nullopt;
+}
+
+std::size_t Rehearsal::min_budget(Planner& planner) const {
+  const bool as_it_is = !can_plan() || (is_by_hand() && settings_.budget);
+  return as_it_is ? planner.as_is(0).peak_reserved_bytes : planner.min_budget();
+}
+
+BudgetTooSmall::Details Rehearsal::refusal(Planner& whole_batch, std::size_t budget) const {
+  const auto fits = [&](std::int64_t batch) {
+    Planner smaller = planner(batch);
+    return plan_within(smaller, budget).has_value();
+  };
+  return {budget, min_budget(whole_batch), largest_batch(settings_.batches.batch, fits),
+          is_by_hand() && can_plan() ? std::optional(whole_batch.min_budget()) : std::nullopt};
+}
+
+DryRunReport Rehearsal::report(const Plan& plan) const {
+  apply_schedule(model(), plan);
+  return dry_run(step(settings_.batches.batch), {.model = &model(), .under_budget = under_budget_});
+}
+
+bool Rehearsal::can_plan() const { return std::cmp_less_equal(model().config().layers, max_chain_blocks); }
+
+Step Rehearsal::step(std::int64_t batch) const {
+  return [this, shape = Shape{batch, settings_.batches.length}] {
+    const std::int64_t never_read = 0;
+    const auto tokens = [&] {
+      return detail::from_host(&never_read, shape.numel(), DType::i64, shape,
+                               {.device = settings_.batches.device});
+    };
+    std::vector<Batch> batches;
+    while (std::ssize(batches) < settings_.accumulate) batches.push_back({tokens(), tokens()});
+    parts_->trainer->step(batches);
+  };
+}
+
+}  // namespace halftape::train
