@@ -47,4 +47,12 @@ Array Backward::accumulator(int input, DType dtype) {
   return total;
 }
 
+void Backward::add_into(int input, DType dtype, const std::function<void(const Array& total)>& add) {
+  if (const Array total = accumulator(input, dtype); total.defined()) return add(total);
+  const TensorMeta& meta = this->input(input);
+  Array total = arrays::full(meta.shape, 0, dtype, meta.device, category(input));
+  add(total);
+  give(input, std::move(total));
+}
+
 }  // namespace halftape

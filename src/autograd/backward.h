@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "autograd/node.h"
@@ -40,6 +41,8 @@ class Backward {
   Array gradient_so_far(int input) const;
   /// The gradient that a leaf input already has, if it has one in `dtype`. Adding to it replaces `give`.
   Array accumulator(int input, DType dtype);
+  /// Has `add` add to the accumulator, or else to zeros, which it then gives.
+  void add_into(int input, DType dtype, const std::function<void(const Array& total)>& add);
 
  private:
   Engine& engine_;

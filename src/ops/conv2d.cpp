@@ -135,14 +135,8 @@ enum ConvInput { conv_x, conv_weight, conv_bias };
 void conv2d_backward(Backward& pass, const Convolution& convolution) {
   const Array& grad = pass.grad();
   if (pass.needs(conv_weight)) {
-    const DType dtype = compute_dtype(grad.dtype());
-    Array total = pass.accumulator(conv_weight, dtype);
-    const bool is_new = !total.defined();
-    if (is_new)
-      total =
-          arrays::full(pass.input(conv_weight).shape, 0, dtype, grad.device(), pass.category(conv_weight));
-    convolution.add_filter_gradient(total, grad, pass.saved(0));
-    if (is_new) pass.give(conv_weight, std::move(total));
+    pass.add_into(conv_weight, compute_dtype(grad.dtype()),
+                  [&](const Array& total) { convolution.add_filter_gradient(total, grad, pass.saved(0)); });
   }
   if (pass.needs(conv_bias)) {
     const Array by_image = arrays::reduce(ReduceJob::Kind::sum, grad, {2, 3}, compute_dtype(grad.dtype()));

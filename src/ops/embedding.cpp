@@ -29,14 +29,10 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
   run_over<EmbeddingJob>(arrays::contiguous(array_of(weight)), ids, out);
 
   return op.finish(std::move(out), [](Backward& pass) {
-    const TensorMeta& meta = pass.input(0);
-    const DType dtype = compute_dtype(meta.dtype);
     // A tied head has already made this gradient, and a second table of that size would set the peak.
-    Array table = pass.accumulator(0, dtype);
-    const bool is_new = !table.defined();
-    if (is_new) table = arrays::full(meta.shape, 0, dtype, meta.device, pass.category(0));
-    run_over<EmbeddingGradJob>(table, pass.saved(0), arrays::contiguous(pass.grad()));
-    if (is_new) pass.give(0, std::move(table));
+    pass.add_into(0, compute_dtype(pass.input(0).dtype), [&](const Array& table) {
+      run_over<EmbeddingGradJob>(table, pass.saved(0), arrays::contiguous(pass.grad()));
+    });
   });
 }
 
