@@ -49,8 +49,7 @@ void print_plan(const train::JobPlan& job) {
   const auto row = [](std::string_view name, const std::string& value) {
     fmt::print("{:<20}{:>14}\n", name, value);
   };
-  fmt::print("{} ({} parameters) in {} on {}, batch {} x {}\n",
-             config.get("pretrained", config.get<std::string>("preset")), job.parameters,
+  fmt::print("{} ({} parameters) in {} on {}, batch {} x {}\n", train::model_name(config), job.parameters,
              config.get<std::string>("precision"), to_string(job.plan.device),
              config.get<std::string>("batch"), config.get<std::string>("seq"));
   print_verdict(job);

@@ -29,9 +29,9 @@ std::string heading(const train::Job& job, const TrainSummary& summary) {
   if (summary.ranks > 1) hardware += fmt::format("; the first of {} ranks", summary.ranks);
   const std::int64_t done = job.trainer().steps();
   return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} {}\n{}{}",
-                     job.config().get("pretrained", job.config().get<std::string>("preset")),
-                     summary.parameters, summary.precision, to_string(summary.device), hardware,
-                     job.data().name(), job.data().size(), job.data().is_text() ? "bytes" : "tokens",
+                     train::model_name(job.config()), summary.parameters, summary.precision,
+                     to_string(summary.device), hardware, job.data().name(), job.data().size(),
+                     job.data().is_text() ? "bytes" : "tokens",
                      done > 0 ? fmt::format("Resuming after step {}\n", done) : "",
                      job.plan() ? concat("Following the ", *job.plan(), '\n') : "");
 }

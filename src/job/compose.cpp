@@ -223,4 +223,8 @@ Config compose_job_config(const JobOptions& options) {
   return config;
 }
 
+std::string model_name(const Config& job_config) {
+  return job_config.get("pretrained", job_config.get<std::string>("preset"));
+}
+
 }  // namespace halftape::train

@@ -67,7 +67,7 @@ std::string table_of(const std::vector<SweepRow>& rows) {
 
 std::string title_of(const train::JobPlan& job) {
   const config::Config& config = job.config;
-  std::filesystem::path model = config.get("pretrained", config.get<std::string>("preset"));
+  std::filesystem::path model = train::model_name(config);
   if (!model.has_filename()) model = model.parent_path();
   return concat(model.filename().string(), ", batch ", config.get<std::string>("batch"), " × ",
                 config.get<std::string>("seq"), ", on ", job.plan.device);

@@ -95,6 +95,8 @@ TEST_F(Instantiate, Y4_AFaultGivesItsWholePath) {
   EXPECT_ERROR(build("_target_: test.Parent, child: '${a}'"), "back to here");
   EXPECT_ERROR(register_target("test.Leaf", [](Arguments&) { return 1; }), "registered already");
   EXPECT_ERROR(register_target("Leaf", [](Arguments&) { return 1; }), "a name with a dot");
+  EXPECT_THAT(registered_targets(), testing::IsSupersetOf({"halftape.nn.Linear", "test.Leaf"}));
+  EXPECT_THAT(registered_targets(), testing::Not(testing::Contains("Leaf")));
 }
 
 TEST_F(Instantiate, BuiltInLayersAreTheOnesThatCodeMakes) {

@@ -42,6 +42,8 @@ struct JobOptions {
 
 /// The whole config, with its interpolations unresolved. An unknown key is an error.
 config::Config compose_job_config(const JobOptions& options);
+/// The folder of a job's pretrained model, or else its preset.
+std::string model_name(const config::Config& job_config);
 
 struct JobReport {
   /// How many steps had been taken before this run.
