@@ -6,12 +6,12 @@
 namespace halftape {
 namespace {
 
-HT_DEVICE_SUITE(Saving);
+HT_DEVICE_SUITE(SavePolicies);
 
 constexpr SavePolicy offloading{.offload = true};
 constexpr SavePolicy every_policy{true, true, true, true};
 
-TEST_P(Saving, NoOptionChangesABit) {
+TEST_P(SavePolicies, NoOptionChangesABit) {
   for (const bool norm_first : {true, false}) {
     const nn::TransformerEncoderLayerOptions block{
         .dim_feedforward = 10, .activation = nn::Activation::gelu, .norm_first = norm_first};
@@ -42,7 +42,7 @@ TEST_P(Saving, NoOptionChangesABit) {
   }
 }
 
-TEST_P(Saving, EachSwitchFreesItsOwnTensor) {
+TEST_P(SavePolicies, EachSwitchFreesItsOwnTensor) {
   nn::Sequential model{nn::LayerNorm(8), nn::Linear(8, 32, {.bias = false}), nn::GELU(), nn::Dropout(),
                        nn::Linear(32, 4, {.bias = false})};
   model.to(device());
@@ -59,7 +59,7 @@ TEST_P(Saving, EachSwitchFreesItsOwnTensor) {
   EXPECT_EQ(all - held(offloading), device().is_cpu() ? 0U : 16 * (2 * 4 + 8 * 2 + 2 * 32 * 2));
 }
 
-TEST_P(Saving, AWriteInPlaceNeverGivesAWrongGradient) {
+TEST_P(SavePolicies, AWriteInPlaceNeverGivesAWrongGradient) {
   const Tensor weight = parameter({1, 2});
   const Tensor x = parameter({1, -1});
   const SaveScope scope(every_policy);

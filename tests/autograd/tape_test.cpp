@@ -3,9 +3,9 @@
 namespace halftape {
 namespace {
 
-HT_DEVICE_SUITE(Tape);
+HT_DEVICE_SUITE(BackwardPasses);
 
-TEST_P(Tape, AccumulatesOverUsesAndPasses) {
+TEST_P(BackwardPasses, AccumulatesOverUsesAndPasses) {
   const Tensor x = parameter({1, 2});
   const Tensor y = x * x;
   const Tensor seed = data({1, 10});
@@ -19,14 +19,14 @@ TEST_P(Tape, AccumulatesOverUsesAndPasses) {
   EXPECT_THAT(values_of(x.grad()), ElementsAre(10, 320));
 }
 
-TEST_P(Tape, AViewCanServeManyPasses) {
+TEST_P(BackwardPasses, AViewCanServeManyPasses) {
   const Tensor w = parameter({1, 2});
   const Tensor first = slice(w, 0, 0, 1);
   for (int pass = 0; pass < 2; ++pass) (first * first).backward();
   EXPECT_THAT(values_of(w.grad()), ElementsAre(4, 0));
 }
 
-TEST_P(Tape, LeavesNeverShareAGradient) {
+TEST_P(BackwardPasses, LeavesNeverShareAGradient) {
   const Tensor a = parameter({1});
   const Tensor b = parameter({1});
   const Tensor seed = data({1});
@@ -35,7 +35,7 @@ TEST_P(Tape, LeavesNeverShareAGradient) {
   EXPECT_THAT(values_of(cat({a.grad(), b.grad(), seed})), ElementsAre(3, 1, 1));
 }
 
-TEST_P(Tape, GradReturnsWithoutTouchingLeaves) {
+TEST_P(BackwardPasses, GradReturnsWithoutTouchingLeaves) {
   const Tensor x = parameter({3});
   const Tensor unused = parameter({1});
   const Tensor square = x * x;
@@ -48,7 +48,7 @@ TEST_P(Tape, GradReturnsWithoutTouchingLeaves) {
   EXPECT_ERROR(grad({square}, {unused}), "allow_unused");
 }
 
-TEST_P(Tape, NoGradAndDetachRecordNothing) {
+TEST_P(BackwardPasses, NoGradAndDetachRecordNothing) {
   const Tensor x = parameter({2});
   EXPECT_FALSE(no_grad([](const Tensor& t) { return t * t; })(x).requires_grad());
   (x * x.detach()).backward();
@@ -59,14 +59,14 @@ TEST_P(Tape, NoGradAndDetachRecordNothing) {
   EXPECT_ERROR((x * 2).backward(data({1, 2})), "expected a seed of shape [1]");
 }
 
-TEST_P(Tape, DoubleBackwardIsAClearError) {
+TEST_P(BackwardPasses, DoubleBackwardIsAClearError) {
   const Tensor x = parameter({2});
   EXPECT_ERROR((x * x).backward({.create_graph = true}), "double backward");
   EXPECT_ERROR(grad({x * x}, {x}, {.create_graph = true}), "double backward");
   EXPECT_ERROR(grad({x * x}, {x})[0].backward(), "double backward");
 }
 
-TEST_P(Tape, AWriteToASavedTensorIsAnError) {
+TEST_P(BackwardPasses, AWriteToASavedTensorIsAnError) {
   const Tensor x = parameter({1, 2});
   const Tensor factor = data({3, 4});
   const Tensor product = sum(x * factor);
@@ -77,7 +77,7 @@ TEST_P(Tape, AWriteToASavedTensorIsAnError) {
   EXPECT_THAT(values_of(x.grad()), Each(1));
 }
 
-TEST_P(Tape, KeepsOnlyWhatBackwardNeedsAndFreesAsItGoes) {
+TEST_P(BackwardPasses, KeepsOnlyWhatBackwardNeedsAndFreesAsItGoes) {
   constexpr std::size_t bytes = 1000 * sizeof(float);
   const Tensor x = ones({1000}, trainable());
   const std::size_t start = live_bytes();
@@ -90,7 +90,7 @@ TEST_P(Tape, KeepsOnlyWhatBackwardNeedsAndFreesAsItGoes) {
   EXPECT_EQ(live_bytes() - start, 2 * bytes);
 }
 
-TEST_P(Tape, N9_AMillionOpsNeitherOverflowNorLeak) {
+TEST_P(BackwardPasses, N9_AMillionOpsNeitherOverflowNorLeak) {
   const Tensor x = parameter({1});
   const std::size_t start = live_bytes();
   for (const bool backward : {false, true}) {

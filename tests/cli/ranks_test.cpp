@@ -35,7 +35,7 @@ TEST(TwoRanks, MatchOneWithTwiceTheBatch) {
 }
 
 TEST(TwoRanks, ResumeAsOneAndBackAgain) {
-  for (const std::string order : {"", "--no-shuffle"}) {
+  for (const char* order : {"", "--no-shuffle"}) {
     const ScratchFolder folder;
     Floats expected = ProgramRun(shared_job + order + " --steps 12 --batch 4").json().at("losses");
     const std::string resume = "train --json --resume " + folder / "run";

@@ -105,9 +105,9 @@ void halftape::emulator::finish_stream(cudaStream_t stream) {
 
 /// The newest stream goes first, against the order in which work was most likely submitted.
 void halftape::emulator::finish_device(int device) {
-  for (auto stream = streams.rbegin(); stream != streams.rend(); ++stream) {
-    if ((*stream)->device == device) (*stream)->queue->finish();
-  }
+  std::for_each(streams.rbegin(), streams.rend(), [&](const auto& stream) {
+    if (stream->device == device) stream->queue->finish();
+  });
 }
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
