@@ -34,6 +34,12 @@ struct Held {
         [&](int r) { return source && has(r) ? load_bits<Width>(source + at(r)) : uint4{}; });
   }
 
+  /// Lane r gets the first element of row r, for the warp to share.
+  __device__ __forceinline__ float fetch_origins(Buffer source) const {
+    return source && lane() < rows && first + lane() < end ? load_one<float>(source, (first + lane()) * width)
+                                                           : 0;
+  }
+
   __device__ __forceinline__ static Values decode(const Bits& bits, DType dtype) {
     return make_pack<rows>([&](int r) { return unpack<Width>(bits[r], dtype); });
   }
@@ -74,20 +80,28 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
     for (Rows rows{group * forward_group_rows, end, job.width}; rows.first < end; rows.first += Rows::rows) {
       const auto x_bits = rows.fetch(job.x);
       const auto residual_bits = rows.fetch(job.residual);
+      float origins = rows.fetch_origins(job.x) + rows.fetch_origins(job.residual);
       auto x = Rows::decode(x_bits, job.x.dtype);
       if (job.residual) {
+        const auto as_stored = [&](const Pack<Width>& sum) {  // As backward will see it.
+          return unpack<Width>(pack_bits(sum, job.sum.dtype), job.sum.dtype);
+        };
+        origins = as_stored({origins})[0];
         const auto residual = Rows::decode(residual_bits, job.residual.dtype);
 #pragma unroll
         for (int r = 0; r < Rows::rows; ++r) {
           const auto sum = make_pack<Width>([&](int i) { return x[r][i] + residual[r][i]; });
           rows.write(r, sum, job.sum);
-          x[r] = unpack<Width>(pack_bits(sum, job.sum.dtype), job.sum.dtype);  // As backward will see it.
+          x[r] = as_stored(sum);
         }
       }
 
-      // Centring first keeps the variance of large values that lie close together.
-      const auto means =
-          block_means(make_pack<Rows::rows>([&](int r) { return fold(x[r], Sum{}); }), job.width);
+      const auto sums = make_pack<Rows::rows>([&](int r) {
+        const float origin = __shfl_sync(all_lanes, origins, r);
+        x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - origin : 0; });
+        return fold(x[r], Sum{});
+      });
+      const auto means = block_means(sums, job.width);
       const auto squares = make_pack<Rows::rows>([&](int r) {
         x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - means[r] : 0; });
         return fold(make_pack<Width>([&](int i) { return x[r][i] * x[r][i]; }), Sum{});
@@ -96,7 +110,7 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
         const float inverse_std = 1 / sqrtf(variances[r] + static_cast<float>(job.eps));
-        if (thread_in_block() == 0 && rows.has(r))
+        if (job.statistics && thread_in_block() == 0 && rows.has(r))
           job.statistics.as<float2>()[rows.first + r] = {means[r], inverse_std};
         rows.write(r, make_pack<Width>([&](int i) { return x[r][i] * inverse_std * weight[i] + bias[i]; }),
                    job.out);
@@ -121,16 +135,18 @@ __global__ void __launch_bounds__(most_threads)
       const float2 mine = lane() < Rows::rows && rows.first + lane() < end
                               ? job.statistics.as<float2>()[rows.first + lane()]
                               : float2{};
+      const float origins = rows.fetch_origins(job.x);
       auto normalized = Rows::decode(x_bits, job.x.dtype);
       auto grad = Rows::decode(grad_bits, job.grad.dtype);
       Pack<2 * Rows::rows> sums{};
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
+        const float origin = __shfl_sync(all_lanes, origins, r);
         const float mean = __shfl_sync(all_lanes, mine.x, r);
         const float inverse_std = __shfl_sync(all_lanes, mine.y, r);
 #pragma unroll
         for (int i = 0; i < Width; ++i) {
-          normalized[r][i] = rows.has(r) ? (normalized[r][i] - mean) * inverse_std : 0;
+          normalized[r][i] = rows.has(r) ? (normalized[r][i] - origin - mean) * inverse_std : 0;
           grad_weight[i] += grad[r][i] * normalized[r][i];
           grad_bias[i] += grad[r][i];
           grad[r][i] *= weight[i];

@@ -24,13 +24,19 @@ __device__ __forceinline__ float row_mean(float lane_sum, std::int64_t width) {
 }
 
 struct Statistics {
+  float origin;
   float mean;
   float inverse_std;
 
+  __device__ __forceinline__ static Statistics of(const LayerNormGradJob& job, std::int64_t row) {
+    const float2 saved = job.statistics.as<float2>()[row];
+    return {load_one<float>(job.x, row * job.width), saved.x, saved.y};
+  }
+
   /// The padding comes out as 0.
   __device__ __forceinline__ Pack<4> normalized(Buffer x, std::int64_t at, std::int64_t count) const {
-    const Pack<4> values = load<4>(x, at, count, mean);
-    return make_pack<4>([&](int i) { return (values[i] - mean) * inverse_std; });
+    const Pack<4> values = load<4>(x, at, count);
+    return make_pack<4>([&](int i) { return i < count ? (values[i] - origin - mean) * inverse_std : 0; });
   }
 };
 
@@ -39,25 +45,27 @@ __global__ void layer_norm_walked(const LayerNormJob job) {
   const Buffer source = job.residual ? job.sum : job.x;
   for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
     const std::int64_t first = row * job.width;
-    float sum = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
-      if (job.residual) {
-        const Pack<4> x = load<4>(job.x, first + column, count);
-        const Pack<4> residual = load<4>(job.residual, first + column, count);
-        store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), job.sum, first + column, count);
-      }
-      sum += fold(load<4>(source, first + column, count), Sum{});
+    for_each_pack(job.residual ? job.width : 0, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> x = load<4>(job.x, first + column, count);
+      const Pack<4> residual = load<4>(job.residual, first + column, count);
+      store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), job.sum, first + column, count);
     });
 
-    // Centring first keeps the variance of large values that lie close together.
-    Statistics statistics{row_mean(sum, job.width), 1};
+    Statistics statistics{__shfl_sync(all_lanes, lane() == 0 ? load_one<float>(source, first) : 0.0f, 0), 0,
+                          1};
+    float sum = 0;
+    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+      sum += fold(statistics.normalized(source, first + column, count), Sum{});
+    });
+    statistics.mean = row_mean(sum, job.width);
     float squares = 0;
     for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> centred = statistics.normalized(source, first + column, count);
       squares += fold(make_pack<4>([&](int i) { return centred[i] * centred[i]; }), Sum{});
     });
     statistics.inverse_std = 1 / sqrtf(row_mean(squares, job.width) + static_cast<float>(job.eps));
-    if (lane() == 0) job.statistics.as<Statistics>()[row] = statistics;
+    if (job.statistics && lane() == 0)
+      job.statistics.as<float2>()[row] = {statistics.mean, statistics.inverse_std};
 
     for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> normalized = statistics.normalized(source, first + column, count);
@@ -72,7 +80,7 @@ __global__ void layer_norm_walked(const LayerNormJob job) {
 __global__ void layer_norm_input_gradient(const LayerNormGradJob job) {
   for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
     const std::int64_t first = row * job.width;
-    const Statistics statistics = job.statistics.as<Statistics>()[row];
+    const Statistics statistics = Statistics::of(job, row);
     const auto weighted_grad = [&](std::int64_t column, std::int64_t count) {
       const Pack<4> grad = load<4>(job.grad, first + column, count);
       const Pack<4> weight = load_or(job.weight, column, count, 1);
@@ -115,7 +123,7 @@ __global__ void layer_norm_parameter_partials(const LayerNormGradJob job, std::i
     for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
       const std::int64_t at = row * job.width + column;
       const Pack<4> grad = load<4>(job.grad, at, count);
-      const Pack<4> normalized = job.statistics.as<Statistics>()[row].normalized(job.x, at, count);
+      const Pack<4> normalized = Statistics::of(job, row).normalized(job.x, at, count);
       weight = make_pack<4>([&](int i) { return weight[i] + grad[i] * normalized[i]; });
       bias = make_pack<4>([&](int i) { return bias[i] + grad[i]; });
     }

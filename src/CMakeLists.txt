@@ -33,12 +33,12 @@ add_library(halftape
   ops/softmax.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp
   nn/transformer.cpp
-  optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
+  optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
-  plan/block_times.cpp plan/chain.cpp plan/describe.cpp plan/dry_run.cpp plan/plan.cpp plan/planner.cpp
-  plan/profile.cpp plan/recorder.cpp plan/solver.cpp
-  dist/data_parallel.cpp dist/group.cpp
+  plan/block_times.cpp plan/chain.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/plan.cpp
+  plan/planner.cpp plan/profile.cpp plan/recorder.cpp plan/solver.cpp
+  dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp
   interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
@@ -75,11 +75,13 @@ find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_library(halftape_train
-  io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/perfetto.cpp io/plan_file.cpp
-  io/safetensors.cpp io/token_file.cpp
-  config/config.cpp config/edit.cpp config/node.cpp config/resolver.cpp config/yaml.cpp
+  io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/npy.cpp io/perfetto.cpp
+  io/plan_file.cpp io/safetensors.cpp io/token_file.cpp
+  config/config.cpp config/edit.cpp config/json_events.cpp config/nearest.cpp config/node.cpp
+  config/resolver.cpp config/yaml.cpp
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
-  train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp train/training_state.cpp
+  train/companions.cpp train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp
+  train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
   job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
   job/rehearsal.cpp job/settings.cpp job/sweep.cpp

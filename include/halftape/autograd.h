@@ -51,7 +51,8 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
 class ForwardContext {
  public:
   virtual bool needs_input_grad(std::size_t input) const = 0;
-  /// Hands tensors to the tape, which checks their versions and lets a checkpoint drop them.
+  /// Hands tensors to the tape, which checks their versions and lets a checkpoint drop them. It takes them
+  /// when `forward` returns, so one that `forward` made may be filled after this call.
   virtual void save_for_backward(const Tensors& tensors) = 0;
   /// Integer and boolean outputs need no marking.
   virtual void mark_non_differentiable(std::size_t output) = 0;

@@ -50,7 +50,8 @@ inline constexpr std::size_t as_needed = SIZE_MAX;
 using Step = std::function<void()>;
 
 struct DryRunOptions {
-  /// Whose memory to report. By default that of the model's parameters, else `default_device()`.
+  /// Whose memory to report. By default that of the model's parameters, a GPU if any is on one, else
+  /// `default_device()`.
   std::optional<Device> device = {};
   /// With a model, the report also has `modules` and a `timeline`.
   const nn::Module* model = nullptr;
@@ -89,6 +90,8 @@ struct DryRunReport {
   std::vector<ModuleUse> modules = {};
   /// The last step, at each allocation and release.
   std::vector<TimelinePoint> timeline = {};
+  /// If the step has several backward passes: the peak of reserved bytes when the very first had ended.
+  std::optional<std::size_t> first_backward_reserved_bytes = {};
 };
 
 /// Runs `step` inside a `DryRun` three times, and again until its layout in memory repeats. The peaks are

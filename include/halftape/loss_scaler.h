@@ -34,6 +34,7 @@ class LossScaler {
   /// Unscales, clips and updates; or, if any gradient is infinite or NaN, changes nothing.
   optim::StepResult step(optim::Optimizer& optimizer);
   /// Ends the iteration: backs off if any optimiser overflowed, grows after `growth_interval` clean ones.
+  /// It knows only what `step` and `unscale` saw, and warns once if neither was called.
   void update();
 
   const LossScalerOptions& options() const;
@@ -42,7 +43,9 @@ class LossScaler {
   std::int64_t growth_tracker() const;
 
   /// PyTorch's five: `scale`, `growth_tracker`, `growth_factor`, `backoff_factor` and `growth_interval`.
+  /// A scaler that is off adds `disabled`.
   StateDict state_dict() const;
+  /// The state of a scaler that was off changes nothing, with a warning.
   void load_state_dict(const StoredStateDict& stored);
 
   bool is_same(const LossScaler& other) const { return state_ == other.state_; }

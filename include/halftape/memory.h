@@ -108,6 +108,8 @@ class OutOfMemory : public Error {
     std::size_t free_bytes = 0;
     std::optional<std::size_t> limit_bytes;
     MemoryBreakdown live;
+    /// What ran out is the pinned host memory that `device` offloads to, and the figures are of that.
+    bool pinned = false;
   };
 
   explicit OutOfMemory(Details details);

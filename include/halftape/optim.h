@@ -52,7 +52,8 @@ class Optimizer {
 
   /// What training changes: moments, step counts and each group's rate. Parameters go by their positions.
   StateDict state_dict() const;
-  /// For an optimiser of the same kind over the same parameters. It checks everything first.
+  /// For an optimiser of the same kind over the same parameters, of which others may be frozen now. One that
+  /// has no stored state starts afresh. It checks everything first.
   void load_state_dict(const StoredStateDict& stored);
 
   /// For the library's own use.

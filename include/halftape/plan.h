@@ -37,6 +37,8 @@ struct Plan {
   /// From a file whose bytes an earlier halftape measured. Its schedule holds, but tensors may now pack
   /// otherwise.
   bool stale = false;
+  /// Set if the model's weights were mostly on another device than the one planned.
+  std::optional<Device> model_device = {};
 
   bool operator==(const Plan&) const = default;
 };
@@ -56,11 +58,14 @@ class BudgetTooSmall : public Error {
     std::optional<std::size_t> planned_min_budget_bytes = {};
   };
 
-  explicit BudgetTooSmall(const Details& details);
+  explicit BudgetTooSmall(const Details& details, bool due_to_accumulation = false);
   const Details& details() const { return details_; }
+  /// The first micro-batch fits. The later ones, which run beside its gradients, do not.
+  bool is_due_to_accumulation() const { return due_to_accumulation_; }
 
  private:
   Details details_;
+  bool due_to_accumulation_;
 };
 
 struct PlanOptions {
@@ -71,6 +76,8 @@ struct PlanOptions {
   bool offload = true;
   /// Costs each block by running it on the device, rather than by its FLOPs and bytes. It changes no weight.
   bool measure_time = false;
+  /// Whose memory the budget is for. By default the GPU that the step uses, and the CPU if it uses none.
+  std::optional<Device> device = {};
 };
 
 /// Dry-runs a step under each save option once, then answers for any number of budgets. A budget caps
@@ -88,6 +95,8 @@ class Planner {
   Plan plan(std::size_t budget_bytes);
   /// The least budget that has a plan.
   std::size_t min_budget();
+  /// What `plan` would throw for a budget that is too small.
+  BudgetTooSmall refusal(std::size_t budget_bytes);
   /// What the model's own save options give. It may be over the budget.
   Plan as_is(std::optional<std::size_t> budget_bytes = {});
 
@@ -106,6 +115,7 @@ Plan plan_memory(nn::Module& model, const std::function<void(std::int64_t)>& ste
 /// Gives the chain the plan's save options and runs, and nothing more.
 void apply_schedule(nn::Module& model, const Plan& plan);
 /// That, and the budget: the device takes the slab that the plan needs, and is capped at `budget_bytes`.
+/// A budget above what the device has free gets a warning.
 void apply_plan(nn::Module& model, const Plan& plan);
 
 /// What is free once halftape's handles exist, plus what it holds, less 512 MiB or 5%, whichever is more.

@@ -20,7 +20,8 @@ struct StoredTensor {
   std::function<Tensor()> read;
 };
 
-/// Loading one of these checks every description first, then holds one tensor at a time.
+/// Loading one of these checks every description first, then holds one tensor at a time, or from a file a
+/// piece of one.
 struct StoredStateDict : std::map<std::string, StoredTensor> {
   StoredStateDict() = default;
   StoredStateDict(const StateDict& tensors);

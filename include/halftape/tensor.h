@@ -71,7 +71,8 @@ class Tensor {
   [[nodiscard]] Tensor detach() const;
 
   bool requires_grad() const;
-  /// For floating tensors that no recorded op produced. Returns this tensor.
+  /// For floating tensors that no recorded op produced. Returns this tensor. After `false` it is frozen, and
+  /// stays so when a module takes it.
   Tensor set_requires_grad(bool value = true) const;
   bool is_leaf() const;
   /// Undefined until a backward pass reaches this leaf.

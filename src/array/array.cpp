@@ -36,10 +36,12 @@ bool Array::is_contiguous() const {
   return true;
 }
 
-bool Array::is_exclusive() const {
-  return storage_.use_count() == 1 && is_contiguous() && offset_ == 0 &&
-         is_slack(numel() * static_cast<std::int64_t>(size_of(dtype_)),
-                  static_cast<std::int64_t>(storage_->owned_bytes()));
+bool Array::try_reuse() const {
+  const bool exclusive = storage_.use_count() == 1 && is_contiguous() && offset_ == 0 &&
+                         is_slack(numel() * static_cast<std::int64_t>(size_of(dtype_)),
+                                  static_cast<std::int64_t>(storage_->owned_bytes()));
+  if (exclusive) storage_->recycle();
+  return exclusive;
 }
 
 bool Array::overlaps_itself() const {

@@ -43,9 +43,9 @@ class Array {
   Buffer buffer() const;
 
   bool is_contiguous() const;
-  /// Whether this is a pool allocation that nothing else can see, so that it may be overwritten. It may stop
-  /// short of the end by what `is_slack`.
-  bool is_exclusive() const;
+  /// The only way to overwrite an array unasked. If it is a pool allocation that nothing else can see, up to
+  /// what `is_slack`, this recycles its storage and returns true.
+  bool try_reuse() const;
   static bool is_slack(std::int64_t used, std::int64_t size) {
     return used <= size && size - used <= used / 64;
   }

@@ -95,4 +95,15 @@ void Storage::mark_written(std::uint64_t cause) {
   if (const auto copy = std::exchange(host_copy_, {}).lock()) copy->stale = true;
 }
 
+void Storage::recycle() {
+  ++version_;
+  recipe_.reset();
+  host_copy_.reset();
+  if (dry_state != nullptr) return;
+  // Other streams may still be reading, as for a copy to the host.
+  for (const Stream& reader : other_streams_) {
+    if (const Stream writer = current_stream(device_); writer != reader) writer.wait(reader);
+  }
+}
+
 }  // namespace halftape

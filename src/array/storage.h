@@ -21,6 +21,11 @@ struct StandIn {
 };
 
 /// A run of bytes on one device, shared by the arrays that view it.
+///
+/// The rule of ownership: once the op that made a storage has saved or returned it, its bytes change in two
+/// ways only. A write that the user asked for calls `mark_written`, and whatever saved the old contents never
+/// reads the new. A reuse by the only holder calls `recycle`, and is no different from freeing the storage
+/// and allocating another. So a restorer only reads, and trusts a weak pointer only with the version it saw.
 class Storage {
  public:
   /// From the pool, for the current stream.
@@ -57,6 +62,8 @@ class Storage {
   std::uint64_t lineage() const { return lineage_; }
   void extend_lineage(std::uint64_t cause);
   void mark_written(std::uint64_t cause = 0);
+  /// Ends the present contents. Their stand-ins stay good, but no longer stand for this storage.
+  void recycle();
 
   struct History {
     std::uint64_t version;
@@ -66,7 +73,7 @@ class Storage {
   History history() const { return {version_, lineage_}; }
   void set_history(History history);
 
-  /// A write takes both away.
+  /// A write or a reuse takes both away.
   const std::shared_ptr<StandIn>& recipe() const { return recipe_; }
   void set_recipe(std::shared_ptr<StandIn> recipe) { recipe_ = std::move(recipe); }
   const std::weak_ptr<StandIn>& host_copy() const { return host_copy_; }

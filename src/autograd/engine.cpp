@@ -14,12 +14,9 @@
 namespace halftape {
 namespace {
 
-/// About one transformer block: long enough to hide a copy from the host.
-constexpr std::size_t prefetch_nodes = 8;
-
 /// Adds into whichever of the two nothing else can see.
 Array add_gradients(const Array& a, const Array& b) {
-  Array total = a.is_exclusive() ? a : arrays::reuse_or_empty(b, b.dtype());
+  Array total = a.try_reuse() ? a : arrays::reuse_or_empty(b, b.dtype());
   arrays::map_into(total, fn::Add{}, {a, b});
   return total;
 }
@@ -28,7 +25,7 @@ void add_to_leaf(Leaf& leaf, Array gradient) {
   if (leaf.grad.defined()) {
     arrays::map_into(leaf.grad, fn::Add{}, {leaf.grad, gradient});
     leaf.grad.storage().mark_written();
-  } else if (gradient.is_exclusive()) {
+  } else if (gradient.try_reuse()) {
     gradient.storage().set_category(MemoryCategory::gradients);
     leaf.grad = std::move(gradient);
   } else {

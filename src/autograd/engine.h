@@ -11,6 +11,10 @@
 
 namespace halftape {
 
+/// How many nodes ahead backward starts its copies from the host. About one transformer block hides a copy.
+/// No distance changes a result, which the random programs check.
+HT_EXPORT inline thread_local std::size_t prefetch_nodes = 8;
+
 using LeafCallback = std::function<void(const Node& leaf)>;
 
 /// `loss.backward()`, which calls `on_complete` for each leaf as soon as the pass has no more to add to it.

@@ -20,15 +20,35 @@ class ForwardRecorder final : public ForwardContext {
   }
 
   void save_for_backward(const Tensors& tensors) override {
-    for (const Tensor& tensor : tensors) op_.save(array_or_none(tensor));
+    for (const Tensor& tensor : tensors)
+      marked_.push_back({array_or_none(tensor), tensor.defined() ? array_of(tensor).storage().version() : 0});
+  }
+
+  /// Saves only after the forward, which may fill a buffer that it has already named. Returns false if it
+  /// wrote to an older tensor instead, for then nobody can tell which of its values backward expects.
+  bool save_marked() {
+    bool intact = true;
+    for (const auto& [array, version] : std::exchange(marked_, {})) {
+      if (array.defined() && array.storage().id() < first_new_storage_)
+        intact &= array.storage().version() == version;
+      op_.save(array);
+    }
+    return intact;
   }
 
   void mark_non_differentiable(std::size_t output) override { non_differentiable_.insert(output); }
   bool is_differentiable(std::size_t output) const { return !non_differentiable_.contains(output); }
 
  private:
+  struct Marked {
+    Array array;
+    std::uint64_t version;
+  };
+
   Op& op_;
   std::size_t inputs_;
+  std::uint64_t first_new_storage_ = Storage::next_id();
+  std::vector<Marked> marked_;
   std::set<std::size_t> non_differentiable_;
 };
 
@@ -55,7 +75,7 @@ Tensors output_gradients(Backward& pass) {
     Array grad = std::move(pass.grad(static_cast<int>(grads.size())));
     // A kernel of the user's will expect a plain layout, and may write to it.
     if (!grad.defined()) grad = arrays::full(output.shape, 0, output.dtype, output.device);
-    if (!grad.is_exclusive()) grad = arrays::clone(grad, grad.dtype());
+    if (!grad.try_reuse()) grad = arrays::clone(grad, grad.dtype());
     grads.push_back(make_tensor(std::move(grad)));
   }
   return grads;
@@ -83,8 +103,12 @@ Tensors Function::operator()(const Tensors& inputs) const {
   Op op = Op::over(name, inputs);
   ForwardRecorder context(op, inputs.size());
   Tensors outputs = no_grad(std::cref(forward))(context, inputs);
+  const bool intact = context.save_marked();
 
-  op.set_gradient([backward = backward, autocast = execution_state().autocast](Backward& pass) {
+  op.set_gradient([backward = backward, autocast = execution_state().autocast, intact](Backward& pass) {
+    check(
+        intact, "backward: a tensor that ", pass.node().name,
+        " saved has been written in place since, by its own forward; save a clone, or save after the write");
     const AutocastScope scope(autocast);
     const NoGrad guard;
     Tensors grads = backward(Unpacker(pass), output_gradients(pass));

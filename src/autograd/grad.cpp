@@ -76,7 +76,7 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& o
     check(result.defined() || options.allow_unused, "grad: no output depends on input ", results.size(),
           "; pass {.allow_unused = true} if that is expected");
     // It may be a broadcast view, or shared with another result or a seed.
-    if (result.defined() && !result.is_exclusive()) result = arrays::clone(result, result.dtype());
+    if (result.defined() && !result.try_reuse()) result = arrays::clone(result, result.dtype());
     results.push_back(make_tensor(std::move(result)));
   }
   return results;

@@ -48,6 +48,8 @@ struct Leaf {
   std::weak_ptr<void> unscaled;
   /// `Module::to` has given the tensor another leaf.
   bool moved = false;
+  /// `DataParallel` combines its gradients.
+  bool shared_by_ranks = false;
 };
 
 /// What a node knows of the checkpoint that recorded it. It keeps nothing alive.

@@ -22,6 +22,14 @@ Stream copy_stream(Device device) {
   return *stream;
 }
 
+Allocation allocate_pinned(Pool& pool, std::size_t bytes, const Stream& side) try {
+  return pool.allocate(bytes, MemoryCategory::activations, side);
+} catch (const OutOfMemory& error) {
+  OutOfMemory::Details details = error.details();
+  details.pinned = true;
+  throw OutOfMemory(std::move(details));
+}
+
 /// After the work that the current stream has now.
 void copy_on_the_side(void* destination, const void* source, std::size_t bytes, const Stream& side) {
   if (DryObserver* observer = dry_observer())
@@ -55,14 +63,14 @@ struct Arrival {
 };
 
 /// One for each storage, however many views of it are saved.
-class HostCopy final : public StandIn {
+class HostCopy final : public StandIn, public std::enable_shared_from_this<HostCopy> {
  public:
   explicit HostCopy(const std::shared_ptr<Storage>& storage)
       : side_(copy_stream(storage->device())),
         pool_(Pool::pinned_for(storage->device())),
         history_(storage->history()),
         on_device_(storage),
-        bytes_(pool_->allocate(storage->owned_bytes(), MemoryCategory::activations, side_)) {
+        bytes_(allocate_pinned(*pool_, storage->owned_bytes(), side_)) {
     try {
       copy_on_the_side(bytes_.data, storage->use(), bytes_.bytes, side_);
     } catch (...) {
@@ -85,6 +93,7 @@ class HostCopy final : public StandIn {
     if (!storage || storage->version() != history_.version) {
       storage = std::make_shared<Storage>(bytes_.bytes, side_.device(), MemoryCategory::activations);
       storage->set_history(history_);
+      storage->set_host_copy(weak_from_this());
       copy_on_the_side(storage->use(), bytes_.data, bytes_.bytes, side_);
       if (dry_state == nullptr) copied_ = gpu::mark(side_);
       on_device_ = storage;

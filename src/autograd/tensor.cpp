@@ -39,7 +39,9 @@ bool Tensor::requires_grad() const { return impl().edge.requires_grad(); }
 bool Tensor::is_leaf() const { return !impl().edge.node || impl().leaf() != nullptr; }
 
 Tensor Tensor::set_requires_grad(bool value) const {
-  if (value == requires_grad()) return *this;
+  // A tensor that is frozen gets a leaf too, which tells it from one that nobody has decided about.
+  const bool decided = impl().edge.node || !is_floating(dtype());
+  if (value == requires_grad() && decided) return *this;
   check(is_leaf(), "set_requires_grad: this tensor is the result of a recorded op; use detach()");
   check(is_floating(dtype()), "set_requires_grad: expected a floating tensor, got ", dtype());
   Edge& edge = impl().edge;

@@ -64,7 +64,7 @@ Array to_device(const Array& source, Device device, MemoryCategory category) {
 }
 
 Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category) {
-  if (spare.dtype() == dtype && spare.is_exclusive()) return spare;
+  if (spare.dtype() == dtype && spare.try_reuse()) return spare;
   return Array::empty(spare.shape(), dtype, spare.device(), category);
 }
 

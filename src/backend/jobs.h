@@ -151,14 +151,17 @@ struct EmbeddingJob {
 /// The other way: adds `rows` into `table`, which has the compute type.
 struct EmbeddingGradJob : EmbeddingJob {};
 
+/// Each row is measured from its first element. Far from zero that difference is exact where the mean is not,
+/// so a row keeps its digits at any offset, and a constant one gives zeros.
 struct LayerNormJob {
   Buffer x;
-  Buffer residual;  ///< Optional. With it, x + residual is written to `sum`, and that is normalised.
-  Buffer sum;
+  Buffer residual = {};  ///< Optional. With it, x + residual is written to `sum`, and that is normalised.
+  Buffer sum = {};
   Buffer weight;  ///< Optional.
   Buffer bias;    ///< Optional.
   Buffer out;
-  Buffer statistics;  ///< [rows, 2]: the mean, and 1 / standard deviation.
+  /// Optional. [rows, 2]: the mean less the first element, and 1 / standard deviation.
+  Buffer statistics = {};
   std::int64_t rows = 0;
   std::int64_t width = 0;
   double eps = 0;

@@ -82,6 +82,9 @@ struct DecideJob {
   }
 };
 
+/// A setting of zero turns its term off, even where the value is infinite or NaN.
+HT_HOST_DEVICE float times(float setting, float value) { return setting == 0 ? 0 : setting * value; }
+
 struct SgdRule {
   float momentum = 0;
   bool nesterov = false;
@@ -94,13 +97,15 @@ struct SgdRule {
   }
 
   HT_HOST_DEVICE void update(float& value, float grad, float& velocity, float& /*second_moment*/) const {
-    grad += weight_decay * value;
-    velocity = momentum * velocity + grad;
-    value -= lr * (nesterov ? grad + momentum * velocity : velocity);
+    grad += times(weight_decay, value);
+    velocity = times(momentum, velocity) + grad;
+    value -= times(lr, nesterov ? grad + times(momentum, velocity) : velocity);
   }
 };
 
 struct AdamWRule {
+  float beta1 = 0;
+  float beta2 = 0;
   // 1 - beta and log(beta) are rounded from doubles: a float beta near 1 has lost those digits.
   float first_rate = 0;
   float second_rate = 0;
@@ -113,16 +118,19 @@ struct AdamWRule {
 
   HT_HOST_DEVICE AdamWRule at(float lr, float decay, std::int64_t step) const {
     AdamWRule rule = *this;
-    rule.shrink = 1 - lr * decay;
+    rule.shrink = 1 - times(lr, decay);
     rule.step_size = lr / -std::expm1(static_cast<float>(step) * log_beta1);
     rule.second_correction = 1 / std::sqrt(-std::expm1(static_cast<float>(step) * log_beta2));
     return rule;
   }
 
   HT_HOST_DEVICE void update(float& value, float grad, float& first, float& second) const {
-    first += first_rate * (grad - first);
-    second += second_rate * (grad * grad - second);
-    value = value * shrink - step_size * first / (std::sqrt(second) * second_correction + eps);
+    // Sums of two products, since a difference from the old moment can cancel, or be inf - inf.
+    first = times(beta1, first) + first_rate * grad;
+    second = times(beta2, second) + second_rate * grad * grad;
+    // With no eps, an element that has had no gradient would get 0 / 0.
+    const float direction = first == 0 ? 0 : first / (std::sqrt(second) * second_correction + eps);
+    value = times(shrink, value) - times(step_size, direction);
   }
 };
 

@@ -100,8 +100,9 @@ void add_model_flags(const KeyFlags& keys) {
     settings->set(is_preset(name) ? "preset" : "pretrained", is_preset(name) ? lower_case(name) : name);
   };
   keys.command
-      ->add_option_function<std::string>("--model", set_model,
-                                         "tiny (default), small, gpt2, or a Hugging Face GPT-2 folder")
+      ->add_option_function<std::string>(
+          "--model", set_model,
+          "tiny (default), small or gpt2, with random weights; or a Hugging Face GPT-2 folder")
       ->check(check_model);
   keys.count("--layers", "model.layers", "Change the preset's blocks", 1, train::max_gpt_layers);
   keys.count("--width", "model.width", "Change the preset's width");
@@ -114,7 +115,7 @@ void add_model_flags(const KeyFlags& keys) {
 void add_data_flags(const KeyFlags& keys) {
   keys.group("Data");
   keys.path("--data", "data", "FILE",
-            "Text, read as bytes, or tokens in a .bin file (default: halftape's manual)");
+            "Text, read as bytes, or tokens in a .npy or .bin file (default: halftape's manual)");
   keys.count("--batch", "batch", "Rows in a micro-batch (default: the preset's)");
   keys.count("--seq", "seq", "Tokens in a row (default: the model's positions)");
   keys.command->add_flag_callback(
@@ -122,7 +123,8 @@ void add_data_flags(const KeyFlags& keys) {
       "Take the batches in order");
   keys.path("--val-data", "val_data", "FILE", "Data for a validation loss");
   keys.count("--val-every", "val_every", "Steps between validations; 0 is only at the end (default: 100)", 0);
-  keys.count("--val-batches", "val_batches", "The most batches in a validation (default: 20)");
+  keys.count("--val-batches", "val_batches",
+             "The most steps' worth of rows in a validation (default: 20 of the preset's)");
 }
 
 void add_memory_flags(const KeyFlags& keys) {

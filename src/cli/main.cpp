@@ -9,6 +9,7 @@
 #include <new>
 
 #include "cli/commands.h"
+#include "config/nearest.h"
 
 namespace {
 
@@ -23,6 +24,34 @@ int report(std::string message, int status) {
   }
   std::fputs(fmt::format("halftape: {}\n", message).c_str(), stderr);
   return status;
+}
+
+std::string describe_unknown(const char* kind, const std::string& word,
+                             const std::vector<std::string>& known) {
+  const std::string typed = word.substr(0, word.find('='));
+  return fmt::format("unknown {} '{}'; did you mean {}?", kind, typed,
+                     halftape::config::nearest_name(typed, known));
+}
+
+bool is_flag(const std::string& word) {
+  return word.starts_with('-') && word.find_first_not_of("-.0123456789") != std::string::npos;
+}
+
+/// CLI11 takes the value of a flag that it does not know for an argument, and complains of that instead.
+std::string describe_misuse(const CLI::App& app, const CLI::ParseError& error) {
+  std::vector<std::string> known;
+  if (app.get_subcommands().empty()) {
+    const std::vector<std::string> words = app.remaining();
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+    return words.empty() || is_flag(words[0]) ? error.what() : describe_unknown("command", words[0], known);
+  }
+  const CLI::App& command = *app.get_subcommands().back();
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+  }
+  const std::vector<std::string> words = command.remaining();
+  const auto flag = std::ranges::find_if(words, is_flag);
+  return flag == words.end() ? error.what() : describe_unknown("flag", *flag, known);
 }
 
 int run(int argc, char** argv) {
@@ -41,7 +70,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::RuntimeError& ending) {
     return report(ending.what(), ending.get_exit_code());
   } catch (const CLI::ParseError& error) {
-    return report(fmt::format("{} (see --help)", error.what()), usage_error);
+    return report(fmt::format("{} (see --help)", describe_misuse(app, error)), usage_error);
   }
   if (std::fflush(stdout) != 0) return report("cannot write to standard output", input_error);
   return app.get_subcommands().empty()

@@ -32,7 +32,7 @@ void print_verdict(const train::JobPlan& job) {
   const Plan& plan = job.plan;
   if (job.refusal) {
     fmt::print("No: {}.\nThe figures below are for that smallest budget.\n",
-               BudgetTooSmall(*job.refusal).what());
+               BudgetTooSmall(*job.refusal, job.refused_for_accumulation).what());
   } else if (job.budget_bytes) {
     fmt::print("Yes, it fits in {}.\n", in_mebibytes(*job.budget_bytes));
   } else if (plan.device.index() >= cuda_device_count()) {
@@ -92,6 +92,7 @@ Json json_of(const train::JobPlan& job) {
           {"peak_offloaded_bytes", job.report.peak_offloaded_bytes},
           {"min_budget_bytes", job.min_budget_bytes},
           {"largest_batch", job.refusal ? or_null(job.refusal->largest_batch) : Json()},
+          {"refused_for_accumulation", job.refused_for_accumulation},
           {"matmul_flops", job.report.matmul_flops},
           {"extra_matmul_flops", job.plan.extra_matmul_flops},
           {"extra_cost", job.plan.extra_cost},
@@ -118,7 +119,7 @@ void add_plan_command(CLI::App& app) {
   command.callback([flags, files] {
     const train::JobPlan job = train::plan_job(flags->job);
     if (!files->plan.empty()) {
-      if (job.refusal) throw BudgetTooSmall(*job.refusal);
+      if (job.refusal) throw BudgetTooSmall(*job.refusal, job.refused_for_accumulation);
       io::save_plan(files->plan, job.plan);
     }
     if (!files->timeline.empty()) io::save_perfetto_trace(files->timeline, job.report);

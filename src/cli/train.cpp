@@ -2,6 +2,7 @@
 
 #include <halftape/halftape.h>
 #include <halftape/train/job.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -13,7 +14,8 @@
 #include "cli/progress_bar.h"
 #include "cli/ranks.h"
 #include "cli/summary.h"
-#include "core/check.h"
+#include "core/log.h"
+#include "core/text.h"
 
 namespace halftape::cli {
 namespace {
@@ -34,6 +36,31 @@ std::string heading(const train::Job& job, const TrainSummary& summary) {
                      job.data().is_text() ? "bytes" : "tokens",
                      done > 0 ? fmt::format("Resuming after step {}\n", done) : "",
                      job.plan() ? concat("Following the ", *job.plan(), '\n') : "");
+}
+
+/// A preset's name can be taken for a published model, or for a folder.
+void say_if_weights_are_random(const config::Config& config) {
+  if (!config["pretrained"].is_null()) return;
+  const std::string preset = lower_case(config.get<std::string>("preset"));
+  const std::string random = fmt::format("{} is a preset, so it starts from random weights", preset);
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(".", error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (std::error_code ignored; lower_case(name) != preset || !entry->is_directory(ignored)) continue;
+    if (!std::filesystem::exists(entry->path() / "config.json", error) && preset != "gpt2") continue;
+    return write_log(
+        LogLevel::warning,
+        fmt::format("{}; to start from the folder of that name, write --model ./{}", random, name));
+  }
+  if (preset == "gpt2") write_log(LogLevel::info, random + "; to fine-tune, give --model a model's folder");
+}
+
+std::string interrupt_notice(const std::string& out) {
+  // On a terminal the progress bar's line is still open.
+  return fmt::format(
+      "{}halftape: stopping after this step, and saving to \"{}\". A second Ctrl-C quits at once, and loses "
+      "the steps since the last save.\n",
+      isatty(STDERR_FILENO) != 0 ? "\n" : "", out);
 }
 
 train::JobReport run_with_progress(train::Job& job, const TrainSummary& summary) {
@@ -68,7 +95,8 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
                        job.config().get<std::string>("out", ""), place.size};
   for (const Tensor& parameter : job.model().parameters()) summary.parameters += parameter.numel();
 
-  if (!summary.out.empty()) defer_interrupts();
+  if (!summary.out.empty()) defer_interrupts(place.rank == 0 ? interrupt_notice(summary.out) : "");
+  if (place.rank == 0 && options.resume.empty()) say_if_weights_are_random(job.config());
   if (place.rank != 0) {
     job.run([](const train::StepReport&) { return pending_interrupt() == 0; });
     return std::nullopt;

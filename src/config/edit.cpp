@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "config/nearest.h"
 #include "config/refuse.h"
 #include "config/resolver.h"
 #include "config/yaml.h"
@@ -116,8 +117,9 @@ void Config::apply_override(std::string_view assignment) & {
   check(!split_path(key).empty() &&
             (assigns ? action.empty() || action == "+" || action == "++" : action == "~"),
         name, ": expected key=value, +key=value, ++key=value or ~key");
-  check(contains(key) || action.starts_with('+'), name, ": there is no key '", key, '\'',
-        assigns ? concat("; to add it, write +", assignment) : "");
+  if (!contains(key) && !action.starts_with('+'))
+    fail(name, ": there is no key '", key, '\'', node_ ? suggest_path(*node_, key) : "",
+         assigns ? concat("; to add it, write +", assignment) : "");
   check(action != "+" || !contains(key), name, ": '", key, "' is there already; to change it, drop the +");
 
   const Keys path = place_of(key);

@@ -11,6 +11,7 @@
 #include <optional>
 #include <sstream>
 
+#include "config/json_events.h"
 #include "config/resolver.h"
 #include "core/text.h"
 
@@ -207,7 +208,8 @@ NodePointer parse_yaml(std::string_view text, const std::string& name) {
   // yaml-cpp decodes UTF-16 itself.
   if (text.find('\0') != std::string_view::npos) return build_tree(std::string(text), name);
   const std::string lines = with_lf_line_ends(std::string(text));
-  // It lets a quotation that is never closed swallow the rest, unless the text ends in mid-line.
+  if (Builder builder(name); replay_json(lines, builder)) return builder.root();
+  // yaml-cpp lets a quotation that is never closed swallow the rest, unless the text ends in mid-line.
   build_tree(lines.substr(0, lines.find_last_not_of(" \t\n") + 1), name);
   return build_tree(lines, name);
 }

@@ -6,7 +6,7 @@ namespace halftape::config {
 
 inline constexpr const char* merge_key = "<<";
 
-/// One document, within the limits of node.h. `name` is for messages.
+/// One document of JSON or YAML, within the limits of node.h. `name` is for messages.
 NodePointer parse_yaml(std::string_view text, const std::string& name);
 std::string emit_yaml(const Node& node);
 

@@ -2,14 +2,17 @@
 
 #include <halftape/error.h>
 
+#include <locale>
 #include <sstream>
 #include <string>
 
 namespace halftape {
 
+/// Whatever the host's global locale is, since keys and files are written with this too.
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
 }

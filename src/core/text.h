@@ -1,9 +1,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <iomanip>
+#include <locale>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,7 +14,8 @@ namespace halftape {
 
 inline std::string lower_case(std::string_view text) {
   std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  std::ranges::transform(lower, lower.begin(),
+                         [](char c) { return std::tolower(c, std::locale::classic()); });
   return lower;
 }
 

@@ -12,6 +12,7 @@
 #include "backend/arrays.h"
 #include "core/capture.h"
 #include "core/check.h"
+#include "dist/roll_call.h"
 
 namespace halftape::dist {
 namespace {
@@ -62,8 +63,14 @@ class Exchange {
       bucket.elements += parameter.numel();
       ++bucket.waiting;
       bucket_of_[parameter.impl().edge.node.get()] = buckets_.size() - 1;
+      layout_ = hash_all(layout_, &parameter - parameters.data(), buckets_.size(), parameter.shape(),
+                         parameter.dtype());
+      if (group.place().size > 1 && !is_dry_run()) parameter.impl().leaf()->shared_by_ranks = true;
     }
   }
+
+  /// Ranks that have frozen other parameters differ in it.
+  std::uint64_t layout() const { return layout_; }
 
   void on_complete(const Node& leaf) {
     if (const auto found = bucket_of_.find(&leaf); found != bucket_of_.end())
@@ -72,8 +79,11 @@ class Exchange {
     if (!is_dry_run()) group_.progress();
   }
 
-  void finish(double factor) {
+  void send_the_rest() {
     while (sent_ < buckets_.size()) send_next();
+  }
+
+  void finish(double factor) {
     if (buckets_.empty()) return;
     const Tensor holders = count_holders();
     for (const Bucket& bucket : buckets_) {
@@ -101,11 +111,14 @@ class Exchange {
 
   /// How many ranks had each gradient. This also waits for the buckets.
   Tensor count_holders() const {
-    const Tensor mine = ones({std::ssize(had_gradient_)}, {.device = buckets_[0].flat.device()});
+    Tensor mine = ones({std::ssize(had_gradient_)}, {.device = buckets_[0].flat.device()});
     for (std::int64_t i = 0; i < mine.numel(); ++i) {
       if (!had_gradient_[i].second) arrays::fill(array_of(mine).selected(0, i), 0);
     }
-    return all_sum(group_, mine);
+    if (is_dry_run()) return mine;
+    group_.start_sum(mine);
+    group_.wait();
+    return mine;
   }
 
   /// Only a rank that lacked one has to read the counts, and so wait for its GPU.
@@ -120,59 +133,85 @@ class Exchange {
   Group& group_;
   std::vector<Bucket> buckets_;
   std::map<const Node*, std::size_t> bucket_of_;
+  std::uint64_t layout_ = 0;
   std::size_t sent_ = 0;
   std::vector<std::pair<Tensor, bool>> had_gradient_;
 };
+
+/// Backward tends to finish them newest first. Every rank takes rank 0's order.
+Tensors in_order_of_completion(Group& group, const Tensors& parameters) {
+  std::vector<std::int64_t> order(parameters.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::int64_t i) { return array_of(parameters[i]).storage().id(); });
+  if (!is_dry_run()) {
+    const Tensor shared = from_vector(order, {std::ssize(order)}, {.device = parameters[0].device()});
+    broadcast(group, {shared}, "DataParallel's order");
+    order = shared.to_vector<std::int64_t>();
+  }
+  Tensors sorted;
+  for (const std::int64_t i : order) sorted.push_back(parameters[i]);
+  return sorted;
+}
 
 }  // namespace
 
 DataParallel::DataParallel(std::shared_ptr<Group> group, Tensors parameters,
                            const DataParallelOptions& options)
-    : group_(std::move(group)), parameters_(std::move(parameters)), options_(options) {
+    : group_(std::move(group)), options_(options) {
   check(group_ != nullptr, "DataParallel: expected a group");
-  std::set<const TensorImpl*> seen;
-  std::erase_if(parameters_, [&](const Tensor& parameter) { return !seen.insert(&parameter.impl()).second; });
-  for (const Tensor& parameter : parameters_) {
-    check(parameter.is_leaf(), "DataParallel: the ", parameter.shape(),
-          " parameter is the result of a recorded op");
-    check(!parameter.requires_grad() || !is_half(parameter.dtype()),
-          "DataParallel: expected FP32 master weights, got a ", parameter.dtype(), ' ', parameter.shape(),
-          " parameter");
-    check(parameter.device() == parameters_[0].device(),
-          "DataParallel: expected all parameters on one device, got ", parameters_[0].device(), " and ",
-          parameter.device());
-  }
-  broadcast(*group_, parameters_);
-
-  // Backward tends to finish them newest first. Every rank takes rank 0's order.
-  std::vector<std::int64_t> order(parameters_.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::int64_t i) { return array_of(parameters_[i]).storage().id(); });
-  if (!is_dry_run() && !order.empty()) {
-    const Tensor shared = from_vector(order, {std::ssize(order)}, {.device = parameters_[0].device()});
-    broadcast(*group_, {shared});
-    order = shared.to_vector<std::int64_t>();
-  }
-  const Tensors given = parameters_;
-  std::ranges::transform(order, parameters_.begin(), [&](std::int64_t i) { return given[i]; });
+  add(std::move(parameters));
 }
 
 DataParallel::DataParallel(std::shared_ptr<Group> group, const nn::Module& model,
                            const DataParallelOptions& options)
     : DataParallel(std::move(group), model.parameters(), options) {
-  broadcast(*group_, model.buffers());
+  broadcast(*group_, model.buffers(), "DataParallel's buffers");
+}
+
+void DataParallel::add(Tensors parameters) {
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& known : parameters_) seen.insert(&known.impl());
+  std::erase_if(parameters, [&](const Tensor& parameter) { return !seen.insert(&parameter.impl()).second; });
+  if (parameters.empty()) return;
+  Tensors all = parameters_;
+  all.insert(all.end(), parameters.begin(), parameters.end());
+  for (const Tensor& parameter : parameters) {
+    check(parameter.is_leaf(), "DataParallel: the ", parameter.shape(),
+          " parameter is the result of a recorded op");
+    check(!parameter.requires_grad() || !is_half(parameter.dtype()),
+          "DataParallel: expected FP32 master weights, got a ", parameter.dtype(), ' ', parameter.shape(),
+          " parameter");
+    check(parameter.device() == all[0].device(), "DataParallel: expected all parameters on one device, got ",
+          all[0].device(), " and ", parameter.device());
+  }
+  broadcast(*group_, parameters, "DataParallel's parameters");
+  parameters_ = in_order_of_completion(*group_, all);
 }
 
 void DataParallel::backward(const Tensor& loss) {
-  check(!out_of_step_,
-        "DataParallel: an earlier backward failed on this rank, so it is out of step with the others");
   interrupt_capture("talks to other ranks");
-  Exchange exchange(*group_, parameters_, options_.bucket_bytes);
-  out_of_step_ = !is_dry_run();
-  backward_and_tell(loss, [&](const Node& leaf) { exchange.on_complete(leaf); });
-  exchange.finish(options_.average ? 1.0 / group_->place().size : 1);
-  out_of_step_ = false;
+  const Device device = parameters_.empty() ? Device::cpu() : parameters_[0].device();
+  try {
+    check(!out_of_step_,
+          "DataParallel: an earlier backward failed on this rank, so it is out of step with the others");
+    Exchange exchange(*group_, parameters_, options_.bucket_bytes);
+    roll_call(*group_, {"DataParallel::backward", "", exchange.layout(), device});
+    out_of_step_ = !is_dry_run();
+    try {
+      backward_and_tell(loss, [&](const Node& leaf) { exchange.on_complete(leaf); });
+    } catch (...) {
+      exchange.send_the_rest();  // The others hear of the failure only after their last bucket.
+      throw;
+    }
+    exchange.send_the_rest();
+    roll_call(*group_, {"DataParallel::backward", "the gradients", 0, device});
+    exchange.finish(options_.average ? 1.0 / group_->place().size : 1);
+    out_of_step_ = false;
+  } catch (...) {
+    report_failure(*group_, device);
+    throw;
+  }
 }
 
 }  // namespace halftape::dist

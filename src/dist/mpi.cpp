@@ -2,26 +2,27 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <exception>
+#include <list>
+#include <map>
 #include <thread>
 
-#include "core/check.h"
+#include "core/log.h"
+#include "dist/mpi_check.h"
+#include "dist/mpi_operation.h"
 #include "dist/nccl.h"
+#include "dist/roll_call.h"
 
 namespace halftape::dist {
 namespace {
 
-/// MPI counts in 32 bits.
-constexpr std::int64_t most_in_one_call = 1 << 30;
-
-void check_mpi(int status, const char* what) {
-  if (status == MPI_SUCCESS) return;
-  std::array<char, MPI_MAX_ERROR_STRING> text{};
-  int length = 0;
-  MPI_Error_string(status, text.data(), &length);
-  fail("MPI failed in ", what, ": ", text.data());
+/// A communicator of our own keeps our messages and our handling of errors apart from the host's.
+MPI_Comm own_communicator() {
+  MPI_Comm own = MPI_COMM_NULL;
+  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &own), "MPI_Comm_dup");
+  check_mpi(MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
+  return own;
 }
 
 Place place_in(MPI_Comm world) {
@@ -37,28 +38,35 @@ Place place_in(MPI_Comm world) {
   return place;
 }
 
-/// Never freed: MPI and NCCL may still be writing to what a failed group leaves.
-auto& abandoned() {
-  static auto* const all = new std::vector<std::pair<Tensors, std::unique_ptr<Group>>>;
-  return *all;
+/// What a rank tells the others as it leaves: how many operations it saw through, and how many it began.
+struct Farewell {
+  std::int64_t finished = 0;
+  std::int64_t started = 0;
+};
+
+/// What MPI and NCCL may still be using after a group has ended.
+struct Remains {
+  Farewell farewell;
+  std::list<MpiOperation> operations;
+  std::unique_ptr<Group> gpus;
+};
+
+Remains& keep_for_ever(Remains remains) {
+  static auto* const all = new std::list<Remains>;
+  return all->emplace_back(std::move(remains));
 }
 
 class MpiGroup final : public Group {
  public:
-  MpiGroup(MPI_Comm world, bool ends_mpi, const MpiOptions& options)
-      : Group(place_in(world)), world_(world), ends_mpi_(ends_mpi), timeout_(options.timeout_seconds) {}
+  MpiGroup(MPI_Comm data, bool ends_mpi, const MpiOptions& options)
+      : Group(place_in(data)), data_(data), ends_mpi_(ends_mpi), timeout_(options.timeout_seconds) {}
 
   ~MpiGroup() override {
-    // Ending cleanly needs the other ranks, which may be waiting for this one somewhere else.
-    if (std::uncaught_exceptions() > exceptions_at_start_ || !requests_.empty()) {
-      abandoned().emplace_back(std::move(in_flight_), std::move(gpus_));
-      return;
+    try {
+      leave();
+    } catch (...) {
+      // MPI has failed, and the launcher will stop the other ranks.
     }
-    gpus_.reset();
-    int ended = 0;
-    MPI_Finalized(&ended);
-    if (ended == 0) MPI_Comm_free(&world_);
-    if (ended == 0 && ends_mpi_) MPI_Finalize();
   }
 
   void start_sum(const Tensor& tensor) override {
@@ -66,43 +74,46 @@ class MpiGroup final : public Group {
     check(dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i64,
           "start_sum: expected f32, f64 or i64, got ", dtype);
     if (Group* gpus = engine_for(tensor)) return gpus->start_sum(tensor);
-    MPI_Datatype type = dtype == DType::f32 ? MPI_FLOAT : dtype == DType::f64 ? MPI_DOUBLE : MPI_INT64_T;
-    in_parts(tensor, static_cast<std::int64_t>(size_of(dtype)),
-             [&](void* part, int count, MPI_Request* request) {
-               check_mpi(MPI_Iallreduce(MPI_IN_PLACE, part, count, type, MPI_SUM, world_, request), "a sum");
-             });
+    operations_.emplace_back(MpiOperation::Kind::sum, tensor, control_);
   }
 
   void start_broadcast(const Tensor& tensor) override {
     if (Group* gpus = engine_for(tensor)) return gpus->start_broadcast(tensor);
-    in_parts(tensor, 1, [&](void* part, int count, MPI_Request* request) {
-      check_mpi(MPI_Ibcast(part, count, MPI_BYTE, 0, world_, request), "a broadcast");
-    });
+    operations_.emplace_back(MpiOperation::Kind::broadcast, tensor, control_);
   }
 
   void progress() override {
-    if (requests_.empty()) return;
-    int done = 0;
-    check_mpi(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE),
-              "an exchange with the other ranks");
-    if (done == 0) return;
-    requests_.clear();
-    in_flight_.clear();
+    require_in_step();
+    for (MpiOperation& operation : operations_) {
+      const MpiOperation::Stage stage = operation.advance(data_);
+      if (stage == MpiOperation::Stage::comparing) break;
+      if (stage == MpiOperation::Stage::mismatched)
+        break_down(concat("rank ", place().rank, " started ", operation.describe(),
+                          ", and another rank something else"));
+    }
+    for (; !operations_.empty() && operations_.front().stage() == MpiOperation::Stage::done; ++finished_)
+      operations_.pop_front();
   }
 
   void wait() override {
     const auto start = std::chrono::steady_clock::now();
-    for (progress(); !requests_.empty(); progress()) {
-      check(std::chrono::steady_clock::now() - start < timeout_, "rank ", place().rank, " has waited ",
-            timeout_.count(), " seconds for the others: one has stopped, or is not taking the same steps");
+    for (progress(); !operations_.empty(); progress()) {
+      require_nobody_left();
+      timed_out_ = std::chrono::steady_clock::now() - start >= timeout_;
+      check(!timed_out_, "rank ", place().rank, " has waited ", timeout_.count(),
+            " seconds for the others: one has stopped, or is not taking the same steps");
       std::this_thread::yield();
     }
+    timed_out_ = false;
     if (gpus_) gpus_->wait();
   }
+
+  bool always_takes_cpu_tensors() const override { return true; }
 
  private:
   /// Null for a tensor on the CPU.
   Group* engine_for(const Tensor& tensor) {
+    require_in_step();
     check(tensor.is_contiguous(), "Group: expected a contiguous tensor, got strides ", tensor.strides(),
           " for ", tensor.shape());
     if (tensor.device().is_cpu()) return nullptr;
@@ -114,23 +125,75 @@ class MpiGroup final : public Group {
     return gpus_.get();
   }
 
-  template <class Start>
-  void in_parts(const Tensor& tensor, std::int64_t unit_bytes, const Start& start) {
-    const auto count = static_cast<std::int64_t>(tensor.nbytes()) / unit_bytes;
-    for (std::int64_t first = 0; first < count; first += most_in_one_call) {
-      in_flight_.push_back(tensor);
-      start(static_cast<char*>(tensor.data_ptr()) + first * unit_bytes,
-            static_cast<int>(std::min(most_in_one_call, count - first)),
-            &requests_.emplace_back(MPI_REQUEST_NULL));
+  std::int64_t started() const { return finished_ + std::ssize(operations_); }
+  bool is_in_step() const { return roll_calls().breakdown.empty(); }
+  void require_in_step() const { check(is_in_step(), "the ranks are out of step: ", roll_calls().breakdown); }
+
+  void break_down(std::string reason) {
+    roll_calls().breakdown = std::move(reason);
+    require_in_step();
+  }
+
+  void receive_farewell() {
+    Farewell farewell;
+    MPI_Status status{};
+    check_mpi(MPI_Recv(&farewell, 2, MPI_INT64_T, MPI_ANY_SOURCE, 0, control_, &status), "MPI_Recv");
+    departed_[status.MPI_SOURCE] = farewell;
+  }
+
+  void require_nobody_left() {
+    int arrived = 0;
+    check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, 0, control_, &arrived, MPI_STATUS_IGNORE), "MPI_Iprobe");
+    if (arrived != 0) receive_farewell();
+    for (const auto& [rank, farewell] : departed_) {
+      if (farewell.finished < started())
+        break_down(
+            concat("rank ", rank, " has left the group, while rank ", place().rank, " still waits for it"));
     }
   }
 
-  MPI_Comm world_;
+  void leave() {
+    const bool sending =
+        std::ranges::count(operations_, MpiOperation::Stage::sending, &MpiOperation::stage) > 0;
+    // Ending cleanly needs the other ranks, which may be waiting for this one somewhere else.
+    const bool cleanly = std::uncaught_exceptions() <= exceptions_at_start_ && !timed_out_ && !sending;
+    Remains& remains = keep_for_ever({{finished_, started()}, std::move(operations_), std::move(gpus_)});
+    int ended = 0;
+    MPI_Finalized(&ended);
+    for (int rank = 0; ended == 0 && rank < place().size; ++rank) {
+      if (rank == place().rank) continue;
+      MPI_Request request = MPI_REQUEST_NULL;
+      check_mpi(MPI_Isend(&remains.farewell, 2, MPI_INT64_T, rank, 0, control_, &request), "MPI_Isend");
+      MPI_Request_free(&request);  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): nobody waits for it
+    }
+    if (cleanly && is_in_step()) remains.gpus.reset();
+    if (!cleanly || ended != 0) return;
+    MPI_Comm_free(&data_);  // Farewells may yet arrive on the other, so it stays.
+    if (ends_mpi_) end_mpi();
+  }
+
+  void end_mpi() {
+    while (std::ssize(departed_) < place().size - 1) receive_farewell();
+    for (const auto& [rank, farewell] : departed_) {
+      if (farewell.started <= finished_ || !is_in_step()) continue;
+      write_log(LogLevel::critical,
+                concat("the ranks were out of step: rank ", place().rank, " left while rank ", rank,
+                       " had more to exchange, so their last results may be wrong"));
+      break;
+    }
+    MPI_Finalize();
+  }
+
+  MPI_Comm data_;
+  /// For comparing operations, and for farewells.
+  MPI_Comm control_ = own_communicator();
   bool ends_mpi_;
   std::chrono::duration<double> timeout_;
+  bool timed_out_ = false;
   int exceptions_at_start_ = std::uncaught_exceptions();
-  std::vector<MPI_Request> requests_;
-  Tensors in_flight_;
+  std::list<MpiOperation> operations_;
+  std::int64_t finished_ = 0;
+  std::map<int, Farewell> departed_;
   std::unique_ptr<Group> gpus_;
 };
 
@@ -147,11 +210,7 @@ std::shared_ptr<Group> join_mpi(const MpiOptions& options) {
   int threading = 0;
   if (started == 0)
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading), "MPI_Init_thread");
-  // A communicator of our own keeps our messages and our handling of errors apart from the host's.
-  MPI_Comm world = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &world), "MPI_Comm_dup");
-  check_mpi(MPI_Comm_set_errhandler(world, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
-  return std::make_shared<MpiGroup>(world, started == 0, options);
+  return std::make_shared<MpiGroup>(own_communicator(), started == 0, options);
 }
 
 }  // namespace halftape::dist

@@ -49,6 +49,7 @@ class DotWriter {
   }
 
   std::string write() {
+    out_.imbue(std::locale::classic());
     out_ << "digraph tape {\n"
          << R"(graph [fontname="Helvetica" fontsize=11 ranksep=0.3 label=")" << labels::totals_of(tape_)
          << "\"]\n"

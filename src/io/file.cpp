@@ -98,6 +98,7 @@ void File::truncate(std::uint64_t bytes) const { require(ftruncate(descriptor_, 
 // Some network file systems can neither sync a folder nor lock one.
 void File::sync() const { require(fsync(descriptor_) == 0 || errno == EINVAL, "write"); }
 void File::lock() const { TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)); }
+void File::lock_shared() const { TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_SH)); }
 
 bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 

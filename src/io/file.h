@@ -42,7 +42,9 @@ class File {
   void sync() const;
   /// Until this object ends, others who ask wait.
   void lock() const;
-  /// The same, but false if another has the lock.
+  /// The same, but for others who only read.
+  void lock_shared() const;
+  /// `lock`, but false if another has the lock.
   bool try_lock() const;
 
  private:

@@ -66,6 +66,8 @@ Plan plan_from(const Json& json) {
             .extra_matmul_flops = json.at("extra_matmul_flops"),
             .extra_cost = json.at("extra_cost")};
   if (!json.at("budget_bytes").is_null()) plan.budget_bytes = count_at(json, "budget_bytes");
+  if (json.contains("model_device"))
+    plan.model_device = Device::parse(json.at("model_device").get<std::string>());
   for (const Json& block : list_at(json, "blocks")) plan.blocks.push_back(option_from(block));
   for (const Json& run : list_at(json, "runs"))
     plan.runs.push_back({count_at(run, "begin"), count_at(run, "end")});
@@ -86,6 +88,7 @@ void save_plan(const Path& file, const Plan& plan) {
             {"peak_reserved_bytes", plan.peak_reserved_bytes},
             {"extra_matmul_flops", plan.extra_matmul_flops},
             {"extra_cost", plan.extra_cost}};
+  if (plan.model_device) json["model_device"] = to_string(*plan.model_device);
   for (const nn::SaveOption& option : plan.blocks) json["blocks"].push_back(to_json(option));
   for (const auto [begin, end] : plan.runs) json["runs"].push_back({{"begin", begin}, {"end", end}});
   replace_file(file, pretty(json));

@@ -12,6 +12,7 @@
 #include "core/check.h"
 #include "io/folder_update.h"
 #include "io/json.h"
+#include "nn/state_dict.h"
 
 // A file is the header's length in 8 bytes, a JSON header, and the tensors' row-major bytes with no gaps.
 
@@ -106,19 +107,29 @@ Header read_header(const File& file) {
   return header;
 }
 
+StoredTensor stored_at(const std::shared_ptr<const File>& file, const Entry& entry, std::uint64_t offset) {
+  const auto read = [file, offset, dtype = entry.dtype](const Shape& shape, std::int64_t skipped) {
+    Tensor tensor = empty(shape, {.dtype = dtype});
+    file->read(tensor.data_ptr(), tensor.nbytes(), offset + skipped * size_of(dtype));
+    return tensor;
+  };
+  const Shape shape = entry.shape;
+  if (shape.empty() || shape.numel() == 0)
+    return {shape, entry.dtype, [read, shape] { return read(shape, 0); }};
+  const auto rows = [read, shape](std::int64_t begin, std::int64_t end) {
+    Shape piece = shape;
+    piece[0] = end - begin;
+    return read(piece, shape.numel() / shape[0] * begin);
+  };
+  return {shape, entry.dtype, RowReader{shape, rows}};
+}
+
 StoredStateDict open_file(const Path& path) {
   const auto file = std::make_shared<const File>(File::open(path));
   const Header header = read_header(*file);
   StoredStateDict stored;
-  for (const Entry& entry : header.entries) {
-    const auto read = [file, shape = entry.shape, dtype = entry.dtype,
-                       offset = header.data_start + entry.begin] {
-      Tensor tensor = empty(shape, {.dtype = dtype});
-      file->read(tensor.data_ptr(), tensor.nbytes(), offset);
-      return tensor;
-    };
-    stored.emplace(entry.name, StoredTensor{entry.shape, entry.dtype, read});
-  }
+  for (const Entry& entry : header.entries)
+    stored.emplace(entry.name, stored_at(file, entry, header.data_start + entry.begin));
   return stored;
 }
 
@@ -154,6 +165,7 @@ std::string header_text(const Json& header) try {
 StoredStateDict open_safetensors(const Path& path) {
   if (std::error_code error; !is_directory(path, error))
     return path.extension() == ".json" ? open_shards(path) : open_file(path);
+  const FolderReading reading(path);
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
     if (is_present(latest(path, name))) return open_safetensors(latest(path, name));
   }

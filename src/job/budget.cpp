@@ -7,6 +7,7 @@
 #include "core/check.h"
 #include "core/log.h"
 #include "job/rehearsal.h"
+#include "plan/device.h"
 
 namespace halftape::train {
 namespace {
@@ -15,7 +16,7 @@ Plan plan_or_refuse(const config::Config& config, const JobSettings& settings) {
   const Rehearsal rehearsal(config, settings, true);
   Planner planner = rehearsal.planner(settings.batches.batch);
   if (std::optional<Plan> plan = rehearsal.plan_within(planner, *settings.budget)) return *std::move(plan);
-  throw BudgetTooSmall(rehearsal.refusal(planner, *settings.budget));
+  throw rehearsal.refusal(planner, *settings.budget);
 }
 
 bool has_an_old_runs_budget(const config::Config& config, const JobOptions& options) {
@@ -58,6 +59,7 @@ void refit_old_budget(const config::Config& config, const JobOptions& options, J
 JobBudget::JobBudget(const config::Config& config, const JobSettings& settings) : plan_(settings.saved_plan) {
   if (!settings.budget) return;
   plan_ = plan_or_refuse(config, settings);
+  warn_if_not_free(plan_->device, *settings.budget);
   set_memory_budget(plan_->device, plan_->peak_reserved_bytes);
   set_memory_limit(plan_->device, settings.budget);
 }

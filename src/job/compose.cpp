@@ -5,7 +5,9 @@
 #include <map>
 #include <set>
 
+#include "config/nearest.h"
 #include "config/refuse.h"
+#include "config/yaml.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "io/folder_update.h"
@@ -16,13 +18,15 @@ namespace {
 
 using config::Config;
 
-constexpr int config_version = 1;
+constexpr int config_version = 2;
+/// In batches of the preset's size, so that no flag changes the rows.
+constexpr std::int64_t default_val_batches = 20;
 constexpr double fine_tuning_lr = 1e-4;
 /// Dropping a key copies its section.
 constexpr std::size_t max_dropped_keys = 1000;
 
 constexpr std::string_view defaults_yaml = R"(
-format_version: 1
+format_version: 2
 preset: tiny
 pretrained: null
 model: {_target_: halftape.train.Gpt}
@@ -35,6 +39,7 @@ batch: null
 seq: ${model.max_length}
 accumulate: 1
 shuffle: true
+draw_by: step
 steps: 300
 seed: 1337
 device: auto
@@ -45,7 +50,7 @@ plan: null
 offload: true
 cuda_graph: null
 val_every: 100
-val_batches: 20
+val_batches: null
 out: null
 save_every: 0
 sample: 200
@@ -89,13 +94,23 @@ Config defaults_for(const Config& choices) {
   return config;
 }
 
+/// Version 1 drew the rows of each micro-batch on its own. With one in a step, that is today's order.
+void migrate(Config& layer) {
+  if (layer.get("format_version", 0) != 1) return;
+  layer.set("format_version", config_version);
+  if (!layer.contains("draw_by") && layer.get<std::string>("accumulate", "1") != "1")
+    layer.set("draw_by", "micro_batch");
+}
+
 /// On top of today's defaults, so that a key which did not exist then has a value.
 Config saved_config(const std::filesystem::path& folder) {
   const io::Metadata metadata = training_state_metadata(folder);
   check(metadata.contains(saved_config_key), "the training state in ", folder, " holds no job's config");
   Config config = Config::parse(defaults_yaml);
   for (const char* section : sections) config.set(section, std::nullopt);
-  config.merge(Config::parse(metadata.at(saved_config_key), concat("the config saved in ", folder)));
+  Config saved = Config::parse(metadata.at(saved_config_key), concat("the config saved in ", folder));
+  migrate(saved);
+  config.merge(saved);
   config.set("out", folder.string());
   if (!config["plan"].is_null()) config.set("plan", io::latest(folder, saved_plan_name).string());
   return config;
@@ -141,6 +156,7 @@ Config load_file(const std::filesystem::path& path) {
   for (const std::string section : sections) {
     if (file.contains(section) && file[section].is_null()) file.apply_override('~' + section);
   }
+  migrate(file);
   return file;
 }
 
@@ -153,12 +169,13 @@ void check_keys(const Config& config, const Config& base, const Config& file) {
   const std::vector<std::string> known = known_keys();
   for (const std::string& key : config.keys()) {
     if (!base.contains(key) && !read.contains(key))
-      throw config::ConfigError(concat(config.where(key),
-                                       ": unknown key, and no ${...} reads it; the known ones are ",
+      throw config::ConfigError(concat(config.where(key), ": unknown key",
+                                       config::suggest_path(*config::parse_yaml(base.to_yaml(), ""), key),
+                                       ", and no ${...} reads it; the known ones are ",
                                        listing(known, known.size())));
   }
-  if (config.get<int>("format_version") != config_version)
-    refuse_at(config["format_version"], "this halftape reads version ", config_version);
+  if (const int version = config.get<int>("format_version"); version != 1 && version != config_version)
+    refuse_at(config["format_version"], "this halftape reads versions 1 and ", config_version);
 }
 
 /// A preset only gives defaults, so it could not change a shape that `earlier` has spelt out.
@@ -170,6 +187,11 @@ void check_same_preset(const Config& config, const Config& earlier, const std::f
 
 }  // namespace
 
+std::int64_t default_val_rows(const Config& config) {
+  return default_val_batches *
+         (config["pretrained"].is_null() ? preset_at(config["preset"]) : gpt_preset("gpt2")).batch;
+}
+
 Config resolve_job_config(const Config& config, const JobSettings& settings) {
   const Config whole = pinned(config, settings).resolved();
   Config resolved;
@@ -179,6 +201,7 @@ Config resolve_job_config(const Config& config, const JobSettings& settings) {
 
 Config compose_job_config(const JobOptions& options) {
   const bool resumes = !options.resume.empty();
+  const io::FolderReading reading(options.resume);
   Config base = resumes ? saved_config(options.resume) : defaults_for({});
   Config file = load_file(options.config_file);
 

@@ -11,6 +11,7 @@
 #include "core/log.h"
 #include "core/shape.h"
 #include "core/text.h"
+#include "io/folder_update.h"
 #include "io/json.h"
 #include "job/budget.h"
 #include "job/out_folder.h"
@@ -70,24 +71,23 @@ struct Job::State {
       resume(options.resume);
     else if (!settings.pretrained.empty())
       load_pretrained();
-    if (settings.group) join_the_others(!options.resume.empty() || !settings.pretrained.empty());
+    if (settings.group && !source_of(options).empty())
+      broadcast(*settings.group, parts.model->parameters(), "the loaded weights");
     empty_cache(settings.batches.device);  // The steps start from what a plan assumes.
-    if (!settings.out.empty()) out.emplace(settings.out, options, resolved);
+    if (!settings.out.empty()) out.emplace(settings.out, source_of(options), options, resolved);
   }
 
-  void join_the_others(bool loaded_weights) const {
-    if (loaded_weights) broadcast(*settings.group, parts.model->parameters());
-    // Rank 0's sequence is the one that is saved. The others' dropout masks must differ from its.
-    const RandomState random = random_state();
-    set_random_state({random.seed + 0x9E3779B97F4A7C15 * settings.batches.rank, random.position});
+  /// Where the weights come from. Empty for random ones.
+  Path source_of(const JobOptions& options) const {
+    return options.resume.empty() ? settings.pretrained : options.resume;
   }
 
-  double sum_over_ranks(double value) const {
-    return settings.group ? all_sum(*settings.group, full({}, value, {DType::f64})).item<double>() : value;
+  double sum_over_ranks(double value, const char* name) const {
+    return settings.group ? all_sum(*settings.group, full({}, value, {DType::f64}), name).item<double>()
+                          : value;
   }
 
   void load_pretrained() {
-    tokenizer = read_tokenizer_files(settings.pretrained);
     load_gpt2_weights(*parts.model, settings.pretrained);
     if (data.is_text() && *settings.batches.vocab > 256) {
       write_log(LogLevel::warning, concat(data.name(), " is read as bytes, which are not the tokens of ",
@@ -98,15 +98,18 @@ struct Job::State {
   void resume(const Path& folder) {
     const StateDict configured = filter_state_dict(parts.trainer->state_dict(), "optimizer.group");
     io::Metadata metadata = load_training_state(folder, *parts.model, *parts.trainer);
-    tokenizer = read_tokenizer_files(folder);
     if (metadata[fingerprint_key] != data.fingerprint())
       write_log(LogLevel::warning, concat(data.name(), " is not the data that the run in ", folder, " had"));
 
     // The config may ask for another rate than was saved, or for batches of another size.
     StateDict state = parts.trainer->state_dict();
     for (const auto& [key, rate] : configured) state["optimizer.group." + key] = rate;
-    if (!settings.batches.shuffle) {
-      const Config saved = Config::parse(metadata[saved_config_key]);
+    const Config saved = Config::parse(metadata[saved_config_key]);
+    if (settings.batches.shuffle) {
+      const std::int64_t draws =
+          ceil_div(parts.trainer->batches(), saved.contains("draw_by") ? drawn_together(saved) : 1);
+      state["batches"].fill_(draws * settings.batches.accumulate);
+    } else {
       const Shape tokens{parts.trainer->batches(),
                          parse_number<std::int64_t>(metadata[ranks_key]).value_or(1),
                          saved.get<std::int64_t>("batch"), saved.get<std::int64_t>("seq")};
@@ -125,23 +128,23 @@ struct Job::State {
   }
 
   /// On the first rows of the data, so always on the same ones. If `shared`, the ranks take batches in turns.
-  double loss_on(const TokenDataset& tokens, std::int64_t batch, std::int64_t most_batches,
-                 bool shared) const {
-    const BatchOptions& own = settings.batches;
-    const std::int64_t rows = (tokens.size() - 1) / own.length;
-    const BatchOptions batches{std::min(batch, rows), own.length, false, own.seed, own.device, own.vocab};
-    const std::int64_t ranks = shared ? own.ranks : 1;
-    const std::int64_t count = std::min(most_batches * ranks, rows / batches.batch);
+  double loss_on(const TokenDataset& tokens, std::int64_t batch, std::int64_t most_rows, bool shared) const {
+    BatchOptions batches = settings.batches;
+    const std::int64_t rows = std::min(most_rows, (tokens.size() - 1) / batches.length);
+    const std::int64_t ranks = shared ? batches.ranks : 1;
     const nn::Evaluating evaluating(*parts.model);
     double total = 0;
-    for (std::int64_t i = own.rank % ranks; i < count; i += ranks)
-      total += parts.trainer->evaluate({tokens.batch(i, batches)});
-    return (shared ? sum_over_ranks(total) : total) / static_cast<double>(count);
+    for (std::int64_t first = batches.rank % ranks * batch; first < rows; first += ranks * batch) {
+      batches.batch = std::min(batch, rows - first);
+      total +=
+          parts.trainer->evaluate({tokens.rows_from(first, batches)}) * static_cast<double>(batches.batch);
+    }
+    return (shared ? sum_over_ranks(total, "the validation loss") : total) / static_cast<double>(rows);
   }
 
   void validate(JobReport& report) const {
     if (!val_data) return;
-    const double loss = loss_on(*val_data, settings.batches.batch, settings.val_batches, true);
+    const double loss = loss_on(*val_data, settings.batches.batch, settings.val_rows, true);
     report.val_losses.emplace_back(parts.trainer->steps(), loss);
     tracking::log(parts.trainer->steps(), {{"val_loss", loss}});
   }
@@ -152,19 +155,18 @@ struct Job::State {
           "training diverged: the weights give no finite loss; try a lower learning rate");
   }
 
-  void save_to(const Path& folder) const {
+  void save_to(const Path& folder) {
     const Timer timer("save");
-    save_training_state(folder, *parts.model, *parts.trainer,
-                        {{{saved_config_key, pinned(recipe, settings).to_yaml()},
-                          {fingerprint_key, data.fingerprint()},
-                          {ranks_key, concat(settings.batches.ranks)},
-                          {budget_version_key, settings.budget_was_raised ? "1" : budget_version}},
-                         files,
-                         tokenizer});
+    out->save(folder, *parts.model, *parts.trainer,
+              {{{saved_config_key, pinned(recipe, settings).to_yaml()},
+                {fingerprint_key, data.fingerprint()},
+                {ranks_key, concat(settings.batches.ranks)},
+                {budget_version_key, settings.budget_was_raised ? "1" : budget_version}},
+               files});
   }
 
   /// A full disk may have room again by the next save, so it does not end the run.
-  void save_on_the_way() const try {
+  void save_on_the_way() try {
     check_worth_saving();
     save_to(out->path());
   } catch (const Error& error) {
@@ -172,7 +174,7 @@ struct Job::State {
   }
 
   /// There will be no next save, so if this one fails it tries the temporary folder.
-  void save_at_the_end() const {
+  void save_at_the_end() {
     check_worth_saving();
     try {
       save_to(out->path());
@@ -199,11 +201,22 @@ struct Job::State {
   JobParts parts;
   /// Saved with the state.
   std::map<std::string, std::string> files;
-  TokenizerFiles tokenizer;
   std::optional<OutFolder> out;
 };
 
-Job::Job(const JobOptions& options) : state_(std::make_unique<State>(options)) {}
+Job::Job(const JobOptions& options) {
+  // A run that was killed as it saved may have nothing left to do, and so no later save to finish the move.
+  try {
+    if (!options.resume.empty()) io::finish_update(options.resume);
+  } catch (const Error& error) {
+    write_log(LogLevel::warning,
+              concat("the last save in ", options.resume,
+                     " cannot be moved into place, so other tools will read the one before: ", error.what()));
+  }
+  const io::FolderReading reading(options.resume);
+  state_ = std::make_unique<State>(options);
+}
+
 Job::Job(Job&& other) noexcept = default;
 Job& Job::operator=(Job&& other) noexcept = default;
 Job::~Job() = default;
@@ -228,7 +241,7 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going) {
     step_ms.push_back(
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
     report.losses.push_back(step.loss);
-    if (state_->sum_over_ranks(keep_going && !keep_going(step) ? 1 : 0) > 0 ||
+    if (state_->sum_over_ranks(keep_going && !keep_going(step) ? 1 : 0, "the wishes to stop") > 0 ||
         trainer().steps() == settings.steps)
       break;
     if (is_due(trainer().steps(), settings.val_every)) state_->validate(report);

@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "io/folder_update.h"
+#include "train/companions.h"
 #include "train/hugging_face.h"
 
 namespace halftape::train {
@@ -34,15 +35,37 @@ void OutFolder::check_free(const io::Path& path, const JobOptions& options) {
          "; use --resume to carry on, --overwrite to replace it, or another folder");
 }
 
-OutFolder::OutFolder(const io::Path& path, const JobOptions& options, const config::Config& resolved)
+OutFolder::OutFolder(const io::Path& path, const io::Path& source, const JobOptions& options,
+                     const config::Config& resolved)
     : path_(path),
       lock_(lock_file_in(path)),
       resumed_(is_same_folder(path, options.resume)),
       has_had_a_job_(io::is_present(path / resolved_config_name)) {
   check(lock_.try_lock(), "another job is saving to ", path);
   check_free(path, options);
+  const bool in_place = is_same_folder(path, source);
+  holds_another_model_ = options.overwrite && !in_place;
+  if (!source.empty()) companions_ = in_place ? read_standard_files(source) : read_tokenizer_files(source);
   // Beside a model, it changes only with that model.
   if (model_file_in(path) == nullptr) io::replace_file(path / resolved_config_name, resolved.to_yaml());
+}
+
+void OutFolder::save(const io::Path& folder, const Gpt& model, const Trainer& trainer,
+                     SaveStateOptions options) {
+  options.tokenizer = companions_;
+  if (folder == path_ && holds_another_model_) {
+    options.remove = remains_of_model(folder);
+    if (has_had_a_job_ && io::is_present(folder / saved_plan_name))
+      options.remove.emplace_back(saved_plan_name);
+  } else {
+    // The user may have put or changed them there.
+    std::erase_if(options.tokenizer.other_files,
+                  [&](const auto& file) { return io::is_present(folder / file.first); });
+  }
+  save_training_state(folder, model, trainer, options);
+  if (folder != path_) return;
+  holds_another_model_ = false;
+  companions_.other_files.clear();
 }
 
 std::optional<tracking::Run> OutFolder::track(std::int64_t steps_taken) const {

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "io/folder_update.h"
 #include "job/budget.h"
 #include "job/rehearsal.h"
+#include "plan/device.h"
 
 namespace halftape::train {
 namespace {
@@ -20,6 +22,7 @@ void plan_with_no_budget(const config::Config& config, const JobSettings& settin
 }  // namespace
 
 JobPlan plan_job(const JobOptions& options) {
+  const io::FolderReading reading(options.resume);
   const config::Config config = compose_job_config(options);
   const DryRun any_device;
   JobSettings settings(config, options);
@@ -32,9 +35,14 @@ JobPlan plan_job(const JobOptions& options) {
   Planner planner = rehearsal.planner(settings.batches.batch);
   result.min_budget_bytes = rehearsal.min_budget(planner);
   if (!settings.budget) return result;
+  warn_if_not_free(settings.batches.device, *settings.budget);
 
   result.fits = *settings.budget >= result.min_budget_bytes;
-  if (!result.fits) result.refusal = rehearsal.refusal(planner, *settings.budget);
+  if (!result.fits) {
+    const BudgetTooSmall refusal = rehearsal.refusal(planner, *settings.budget);
+    result.refusal = refusal.details();
+    result.refused_for_accumulation = refusal.is_due_to_accumulation();
+  }
   result.plan = rehearsal.plan_within(planner, std::max(*settings.budget, result.min_budget_bytes)).value();
   result.report = rehearsal.report(result.plan);
   return result;

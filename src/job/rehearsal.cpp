@@ -28,31 +28,39 @@ std::size_t Rehearsal::min_budget(Planner& planner) const {
   return as_it_is ? planner.as_is(0).peak_reserved_bytes : planner.min_budget();
 }
 
-BudgetTooSmall::Details Rehearsal::refusal(Planner& whole_batch, std::size_t budget) const {
-  const auto fits = [&](std::int64_t batch) {
-    Planner smaller = planner(batch);
-    return plan_within(smaller, budget).has_value();
-  };
-  return {budget, min_budget(whole_batch), largest_batch(settings_.batches.batch, fits),
-          is_by_hand() && can_plan() ? std::optional(whole_batch.min_budget()) : std::nullopt};
+BudgetTooSmall Rehearsal::refusal(Planner& whole_batch, std::size_t budget) const {
+  const auto fits = [&](Planner smaller) { return plan_within(smaller, budget).has_value(); };
+  const std::int64_t batch = settings_.batches.batch;
+  const BudgetTooSmall::Details details{
+      budget, min_budget(whole_batch),
+      largest_batch(batch, [&](std::int64_t rows) { return fits(planner(rows)); }),
+      is_by_hand() && can_plan() ? std::optional(whole_batch.min_budget()) : std::nullopt};
+  return BudgetTooSmall(details, settings_.accumulate > 1 && fits(planner(batch, 1)));
 }
 
 DryRunReport Rehearsal::report(const Plan& plan) const {
   apply_schedule(model(), plan);
-  return dry_run(step(settings_.batches.batch), {.model = &model(), .under_budget = under_budget_});
+  return dry_run(step(settings_.batches.batch, settings_.accumulate),
+                 {.model = &model(), .under_budget = under_budget_});
 }
 
 bool Rehearsal::can_plan() const { return std::cmp_less_equal(model().config().layers, max_chain_blocks); }
 
-Step Rehearsal::step(std::int64_t batch) const {
-  return [this, shape = Shape{batch, settings_.batches.length}] {
+Planner Rehearsal::planner(std::int64_t batch, std::int64_t micro_batches) const {
+  return {model(),
+          step(batch, micro_batches),
+          {.offload = settings_.offload, .device = settings_.batches.device}};
+}
+
+Step Rehearsal::step(std::int64_t batch, std::int64_t micro_batches) const {
+  return [this, micro_batches, shape = Shape{batch, settings_.batches.length}] {
     const std::int64_t never_read = 0;
     const auto tokens = [&] {
       return detail::from_host(&never_read, shape.numel(), DType::i64, shape,
                                {.device = settings_.batches.device});
     };
     std::vector<Batch> batches;
-    while (std::ssize(batches) < settings_.accumulate) batches.push_back({tokens(), tokens()});
+    while (std::ssize(batches) < micro_batches) batches.push_back({tokens(), tokens()});
     parts_->trainer->step(batches);
   };
 }

@@ -12,18 +12,19 @@ class Rehearsal {
   Rehearsal(const config::Config& config, const JobSettings& settings, bool under_budget);
 
   Gpt& model() const { return *parts_->model; }
-  Planner planner(std::int64_t batch) const { return {model(), step(batch), {.offload = settings_.offload}}; }
+  Planner planner(std::int64_t batch) const { return planner(batch, settings_.accumulate); }
 
   /// The planner's choice, unless the user has made one.
   std::optional<Plan> plan_within(Planner& planner, std::size_t budget) const;
   std::size_t min_budget(Planner& planner) const;
-  BudgetTooSmall::Details refusal(Planner& whole_batch, std::size_t budget) const;
+  BudgetTooSmall refusal(Planner& whole_batch, std::size_t budget) const;
   DryRunReport report(const Plan& plan) const;
 
  private:
   bool can_plan() const;
   bool is_by_hand() const { return settings_.recompute || settings_.saved_plan; }
-  Step step(std::int64_t batch) const;
+  Planner planner(std::int64_t batch, std::int64_t micro_batches) const;
+  Step step(std::int64_t batch, std::int64_t micro_batches) const;
 
   DryRun dry_;
   const JobSettings& settings_;

@@ -77,7 +77,21 @@ std::optional<std::size_t> budget_at(const Config& part, Device device) {
   }
 }
 
+std::int64_t val_rows_in(const Config& config, const BatchOptions& batches) {
+  if (config["val_batches"].is_null()) return default_val_rows(config);
+  const double rows = static_cast<double>(count_from(1, config["val_batches"]) * batches.batch) *
+                      static_cast<double>(batches.ranks * batches.accumulate);
+  return static_cast<std::int64_t>(std::min(rows, 0x1p53));
+}
+
 }  // namespace
+
+std::int64_t drawn_together(const Config& config) {
+  const std::string unit = lower_case(config.get<std::string>("draw_by"));
+  if (unit != "step" && unit != "micro_batch")
+    refuse_at(config["draw_by"], "expected step or micro_batch, got '", unit, "'");
+  return unit == "step" ? count_from(1, config["accumulate"], 65536) : 1;
+}
 
 JobSettings::JobSettings(const Config& config, const JobOptions& options)
     : group(place_of(options.group).size > 1 ? options.group : nullptr),
@@ -92,7 +106,8 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
               device_at(config["device"], place_of(group)),
               std::nullopt,
               place_of(group).rank,
-              place_of(group).size},
+              place_of(group).size,
+              drawn_together(config)},
       precision(precision_at(config["precision"], batches.device)),
       recompute(ratio_at(config["recompute"])),
       plan_file(path_at(config["plan"])),
@@ -103,7 +118,7 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
       steps(count_from(1, config["steps"])),
       accumulate(count_from(1, config["accumulate"], 65536)),
       val_every(count_from(0, config["val_every"])),
-      val_batches(count_from(1, config["val_batches"])),
+      val_rows(val_rows_in(config, batches)),
       save_every(count_from(0, config["save_every"])) {
   count_from(0, config["sample"]);
   if (saved_plan && recompute) refuse_at(config["recompute"], "the plan file already says what to recompute");

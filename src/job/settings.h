@@ -6,9 +6,10 @@ namespace halftape::train {
 
 /// The key, in a training state's metadata, of the config that the job had.
 inline constexpr const char* saved_config_key = "config";
-/// The key of the plan format under which its budget was last found to be enough. Version 1 wrote none.
+/// The key of the version under which its budget was last found to be enough. It rises whenever a step comes
+/// to take other bytes. Version 1 wrote none.
 inline constexpr const char* budget_version_key = "budget_version";
-inline constexpr const char* budget_version = "2";
+inline constexpr const char* budget_version = "3";
 /// A run keeps a copy of its plan file.
 inline constexpr const char* saved_plan_name = "plan.json";
 
@@ -43,9 +44,14 @@ struct JobSettings {
   std::int64_t steps;
   std::int64_t accumulate;
   std::int64_t val_every;
-  std::int64_t val_batches;
+  /// The most in a validation, over all ranks.
+  std::int64_t val_rows;
   std::int64_t save_every;
 };
+
+std::int64_t default_val_rows(const config::Config& config);
+/// How many micro-batches draw their rows as one.
+std::int64_t drawn_together(const config::Config& config);
 
 /// With what this machine and working folder decided written out, so that it means the same elsewhere.
 config::Config pinned(config::Config config, const JobSettings& settings);

@@ -23,7 +23,7 @@ std::size_t parse_bytes(std::string_view text) {
   double count = -1;
   const char* end = std::from_chars(word.data(), word.data() + word.size(), count).ptr;
   std::string unit = word.substr(end - word.data());
-  std::erase_if(unit, [](unsigned char c) { return std::isspace(c) != 0; });
+  std::erase_if(unit, [](char c) { return std::isspace(c, std::locale::classic()); });
 
   const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
   const std::string ending = unit.substr(power > 0 ? 1 : 0);

@@ -18,8 +18,15 @@ const char* advice(const OutOfMemory::Details& details) {
 }
 
 std::string describe(const OutOfMemory::Details& details) {
-  return concat("out of memory on ", details.device,
-                details.scope.empty() ? "" : " in '" + details.scope + "'", ": asked for ",
+  const std::string scope = details.scope.empty() ? "" : " in '" + details.scope + "'";
+  if (details.pinned) {
+    return concat(
+        "out of pinned host memory", scope, ": offloading asked for ", format_bytes(details.requested_bytes),
+        " with ", format_bytes(details.live_bytes + details.cached_bytes), " pinned already, and ",
+        format_bytes(details.free_bytes),
+        " free on the host. Turn offload off (--no-offload), or try a larger budget or a smaller batch.");
+  }
+  return concat("out of memory on ", details.device, scope, ": asked for ",
                 format_bytes(details.requested_bytes), " with ", format_bytes(details.live_bytes), " live (",
                 to_string(details.live), "), ", format_bytes(details.cached_bytes), " cached and ",
                 format_bytes(details.free_bytes), " free",

@@ -1,6 +1,5 @@
 #include <halftape/nn/layers.h>
 
-#include "autograd/node.h"
 #include "core/check.h"
 #include "nn/init.h"
 #include "ops/dropout.h"
@@ -27,12 +26,8 @@ Linear::Linear(Lazy, std::int64_t out_features, LinearOptions options) {
 
 Linear::Linear(const Tensor& weight, const Tensor& bias) {
   check(weight.dim() == 2, "Linear: expected a weight [out, in], got ", weight.shape());
-  // A weight that another module has frozen stays frozen.
-  const auto adopt = [&](const std::string& name, const Tensor& tensor) {
-    return register_parameter(name, tensor, tensor.requires_grad() || tensor.impl().leaf() == nullptr);
-  };
-  weight_ = adopt("weight", weight);
-  if (bias.defined()) bias_ = adopt("bias", bias);
+  weight_ = register_parameter("weight", weight);
+  if (bias.defined()) bias_ = register_parameter("bias", bias);
 }
 
 Tensor Linear::forward(const Tensor& x) { return linear(x, weight_, bias_); }

@@ -36,13 +36,15 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
       tensor.grad().defined() ? moved(impl.leaf()->grad, MemoryCategory::gradients) : Array();
   // It gets a new leaf: a graph recorded before the move would deliver gradients of the old kind.
   impl.array = moved(impl.array, MemoryCategory::weights);
-  if (impl.leaf() != nullptr) leaf_to_change(impl.edge.node).moved = true;
-  const auto hooks = impl.leaf() != nullptr ? impl.edge.node->hooks : nullptr;
-  impl.edge = {};
-  if (hooks) tensor.set_requires_grad().impl().edge.node->hooks = hooks;
-  if (gradient.defined()) tensor.set_requires_grad().set_grad(make_tensor(gradient));
-  tensor.set_requires_grad(requires_grad);
+  const std::shared_ptr<Node> old = std::exchange(impl.edge, {}).node;
+  if (!old) return;
+  tensor.set_requires_grad(requires_grad).set_grad(make_tensor(gradient));
+  if (!old->leaf) return;
+  leaf_to_change(old).moved = true;
+  impl.edge.node->hooks = old->hooks;
 }
+
+bool is_frozen(const Tensor& tensor) { return tensor.impl().leaf() != nullptr && !tensor.requires_grad(); }
 
 SavePolicy either(SavePolicy a, SavePolicy b) {
   return {a.recompute_activations || b.recompute_activations, a.recompute_norms || b.recompute_norms,
@@ -136,16 +138,19 @@ Tensor Module::forward(const Tensor&) {
   fail("Module: this module does not override forward(const Tensor&)");
 }
 
-Tensor Module::register_parameter(const std::string& name, const Tensor& tensor, bool requires_grad) {
+Tensor Module::register_parameter(const std::string& name, const Tensor& tensor,
+                                  std::optional<bool> requires_grad) {
   state().check_new_name(name);
   check(tensor.is_leaf(), "Module: the parameter '", name, "' is the result of a recorded op; detach() it");
   array_of(tensor).storage().set_category(MemoryCategory::weights);
-  return state().parameters.emplace_back(name, tensor.set_requires_grad(requires_grad)).second;
+  tensor.set_requires_grad(requires_grad.value_or(!is_frozen(tensor)));
+  return state().parameters.emplace_back(name, tensor).second;
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& tensor) {
   state().check_new_name(name);
   array_of(tensor).storage().set_category(MemoryCategory::weights);
+  if (!tensor.requires_grad()) tensor.set_requires_grad(false);  // Or a layer tied to it would train it.
   return state().buffers.emplace_back(name, tensor).second;
 }
 

@@ -1,10 +1,14 @@
 #include "nn/state_dict.h"
 
+#include <halftape/memory.h>
 #include <halftape/nn/lazy.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/dry.h"
+#include "core/log.h"
+#include "core/shape.h"
 #include "core/text.h"
 #include "nn/lazy.h"
 
@@ -30,12 +34,50 @@ void check_fits(std::string_view context, const std::string& name, const Tensor&
         target.dtype(), ", got ", source.dtype);
 }
 
+/// Null unless it can be read in pieces.
+const RowReader* rows_of(const StoredTensor& stored) {
+  const auto* reader = stored.read.target<RowReader>();
+  return reader != nullptr && reader->shape == stored.shape ? reader : nullptr;
+}
+
+/// Calls `body(begin, end)` for runs of rows that are small beside the tensor. A step has room for those
+/// where its gradients will be, so a load stays within the step's budget.
+template <class Body>
+void for_each_piece(const StoredTensor& stored, const Body& body) {
+  const std::size_t bytes = stored.shape.numel() * size_of(stored.dtype);
+  const auto pieces = static_cast<std::int64_t>(bytes / std::clamp(bytes / 8, 64 * KiB, 16 * MiB)) + 1;
+  const std::int64_t rows = stored.shape[0];
+  const std::int64_t step = ceil_div(rows, pieces);
+  for (std::int64_t begin = 0; begin < rows; begin += step) body(begin, std::min(begin + step, rows));
+}
+
 /// Here NaN equals NaN.
+bool same_values(const Tensor& a, const Tensor& b) {
+  const Tensor x = a.to(Device::cpu());
+  const Tensor y = b.to(Device::cpu());
+  return x.numel() == 0 || !max(ne(x, y) & (eq(x, x) | eq(y, y))).item<bool>();
+}
+
 bool same_values(const StoredTensor& a, const StoredTensor& b) {
   if (a.shape != b.shape) return false;
-  const Tensor x = a.read().to(Device::cpu());
-  const Tensor y = b.read().to(Device::cpu());
-  return x.numel() == 0 || !max(ne(x, y) & (eq(x, x) | eq(y, y))).item<bool>();
+  if (rows_of(a) == nullptr || rows_of(b) == nullptr) return same_values(a.read(), b.read());
+  bool same = true;
+  for_each_piece(a, [&](std::int64_t begin, std::int64_t end) {
+    same = same && same_values(rows_of(a)->rows(begin, end), rows_of(b)->rows(begin, end));
+  });
+  return same;
+}
+
+void copy_stored(const Tensor& target, const StoredTensor& source) {
+  if (nn::is_lazy(target)) {
+    nn::materialize(target, source.read().detach());
+  } else if (const RowReader* reader = rows_of(source)) {
+    for_each_piece(source, [&](std::int64_t begin, std::int64_t end) {
+      slice(target.detach(), 0, begin, end).copy_(reader->rows(begin, end));
+    });
+  } else {
+    target.detach().copy_(source.read().detach());
+  }
 }
 
 }  // namespace
@@ -87,12 +129,11 @@ CheckedLoad::CheckedLoad(const nn::NamedTensors& targets, const StoredStateDict&
 }
 
 LoadResult CheckedLoad::apply() const {
-  for (const Copy& copy : copies_) {
-    const Tensor values = copy.source->read().detach();
-    if (nn::is_lazy(copy.target))
-      nn::materialize(copy.target, values);
-    else
-      copy.target.detach().copy_(values);
+  for (const Copy& copy : copies_) copy_stored(copy.target, *copy.source);
+  if (copies_.empty() && !result_.missing_keys.empty()) {
+    write_log(LogLevel::warning,
+              concat("load_state_dict: no key matched, so nothing was loaded; expected ",
+                     listing(result_.missing_keys), "; got ", listing(result_.unexpected_keys)));
   }
   return result_;
 }

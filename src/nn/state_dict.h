@@ -7,6 +7,16 @@
 
 namespace halftape {
 
+/// A `StoredTensor::read` that can also fetch some of the rows, so that a load need not hold the whole
+/// tensor. It is not a field of its own, or a caller who replaced `read` would have the old values loaded.
+struct HT_EXPORT RowReader {
+  Tensor operator()() const { return rows(0, shape[0]); }
+
+  /// Of at least one dimension.
+  Shape shape;
+  std::function<Tensor(std::int64_t begin, std::int64_t end)> rows;
+};
+
 /// A load that has been checked, and has not yet changed anything. `stored` must outlive it.
 class HT_EXPORT CheckedLoad {
  public:

@@ -79,6 +79,7 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
     check(x.dim() == 3 && x.size(2) == width_, "MultiheadAttention: expected [batch, length, ", width_,
           "], got ", x.shape());
   }
+  warn_of_ambiguous_mask(masks.attn_mask, query.size(0), heads_);
   const AttentionOptions options{merge_masks(masks, key), is_training() ? dropout_ : 0, masks.is_causal};
   if (query.is_same(key) && key.is_same(value)) {
     return (*out_proj_)(

@@ -1,6 +1,7 @@
 #include "ops/attention.h"
 
 #include <array>
+#include <atomic>
 #include <cmath>
 
 #include "autograd/op.h"
@@ -8,6 +9,7 @@
 #include "backend/run.h"
 #include "core/check.h"
 #include "core/gpu.h"
+#include "core/log.h"
 #include "core/state.h"
 #include "ops/dropout.h"
 #include "ops/dtypes.h"
@@ -155,6 +157,18 @@ Shape leading_of(const Tensor& x) { return sub_shape(x.shape(), 0, x.dim() - 2);
 
 }  // namespace
 
+void warn_of_ambiguous_mask(const Tensor& mask, std::int64_t batch, std::int64_t heads) {
+  static std::atomic_flag warned;
+  const bool ambiguous =
+      mask.defined() && mask.dim() == 3 && heads > 1 && batch == heads && mask.size(0) == heads;
+  if (!ambiguous || warned.test_and_set()) return;
+  write_log(
+      LogLevel::warning,
+      concat("attention: the 3-D mask ", mask.shape(), " applies to the ", heads,
+             " heads, not to the batch of ", batch,
+             "; give it as [batch, 1, queries, keys] or [1, heads, queries, keys] to say which you mean"));
+}
+
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   check(query.dim() >= 2 && key.dim() >= 2 && value.dim() >= 2 && query.size(-1) == key.size(-1) &&
@@ -164,6 +178,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Shape leading =
       broadcast_shapes(attention_name, leading_of(query),
                        broadcast_shapes(attention_name, leading_of(key), leading_of(value)));
+  if (leading.size() >= 2)
+    warn_of_ambiguous_mask(options.attn_mask, leading[leading.size() - 2], leading[leading.size() - 1]);
   Op op(attention_name, {query, key, value, options.attn_mask});
   const DType dtype = half_under_autocast(attention_name, {query, key, value});
   const auto prepare = [&](const Tensor& x) {

@@ -17,7 +17,8 @@ namespace {
 /// Inside a checkpoint the replay will make the tensor again, so its lineage is how it was made: `recipe`.
 Tensor new_leaf(Array array, bool requires_grad, std::uint64_t recipe = 0) {
   array.storage().extend_lineage(in_checkpoint() ? recipe : array.storage().id());
-  return make_tensor(std::move(array)).set_requires_grad(requires_grad);
+  const Tensor tensor = make_tensor(std::move(array));
+  return requires_grad ? tensor.set_requires_grad() : tensor;
 }
 
 Tensor draw(std::string_view op, RandomJob::Kind kind, const Shape& shape, const TensorOptions& options) {

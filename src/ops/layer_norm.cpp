@@ -115,17 +115,13 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
     op.offer_recipe(out, [rows, width, dtype, eps = options.eps](const std::vector<Array>& saved) {
       const Array& source = saved[0];
       Array again = Array::empty(source.shape(), dtype, source.device());
-      // The statistics are written again, with the same values.
-      run(source.device(), LayerNormJob{source.buffer(),
-                                        {},
-                                        {},
-                                        saved[1].buffer(),
-                                        saved[3].buffer(),
-                                        again.buffer(),
-                                        saved[2].buffer(),
-                                        rows,
-                                        width,
-                                        eps});
+      run(source.device(), LayerNormJob{.x = source.buffer(),
+                                        .weight = saved[1].buffer(),
+                                        .bias = saved[3].buffer(),
+                                        .out = again.buffer(),
+                                        .rows = rows,
+                                        .width = width,
+                                        .eps = eps});
       return again;
     });
   }

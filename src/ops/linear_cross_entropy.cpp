@@ -14,7 +14,8 @@
 
 // The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
 // is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
-// those.
+// those. But one chunk that is smaller than the weight's gradient is kept in its place: with accumulation
+// that gradient would be a second copy.
 
 namespace halftape {
 namespace {
@@ -71,6 +72,8 @@ Tensor per_row_losses(const Tensor& x, const Tensor& weight, const Tensor& targe
   return reshape(cat(chunks), targets.shape());
 }
 
+enum Saved { x_gradient, weight_gradient, bias_gradient, saved_divisor, saved_grad_logits, saved_rows };
+
 /// The summed loss's gradients times the headroom. Each is undefined if its input needs none.
 struct Gradients {
   Array x;
@@ -93,13 +96,48 @@ struct Gradients {
   }
 };
 
+/// A few classes at a time, so that adding to an earlier gradient takes little room. With nothing to add to
+/// it takes the same slices, and so gives the same bits.
+void give_weight_gradient(Backward& pass, const Array& grad_logits, const Array& factor) {
+  constexpr std::int64_t most_slices = 8;
+  constexpr std::int64_t least_slice_elements = 1 << 18;
+  const Array rows = pass.saved(saved_rows);
+  const TensorMeta& weight = pass.input(1);
+  const std::int64_t classes = weight.shape[0];
+  const std::int64_t padded = grad_logits.size(1);
+  const std::int64_t slices =
+      std::clamp<std::int64_t>(weight.shape.numel() / least_slice_elements, 1, most_slices);
+  const std::int64_t step = round_up(ceil_div(padded, slices), row_alignment);
+
+  const Array total = pass.accumulator(1, factor.dtype());
+  Array room = Array::empty({total.defined() ? std::min(step, padded) : padded, rows.size(1)}, factor.dtype(),
+                            weight.device, total.defined() ? MemoryCategory::workspace : pass.category(1));
+  for (std::int64_t first = 0; first < classes; first += step) {
+    const std::int64_t count = std::min(step, padded - first);
+    const std::int64_t place = total.defined() ? 0 : first;
+    const Array product = room.sliced(0, place, place + count);
+    arrays::gemm(product, grad_logits.sliced(1, first, first + count).transposed(), rows);
+    arrays::map_into(product, fn::Mul{}, {product, factor});
+    if (!total.defined()) continue;
+    const Array sum = total.sliced(0, first, std::min(first + count, classes));
+    arrays::map_into(sum, fn::Add{}, {sum, product.sliced(0, 0, sum.size(0))});
+  }
+  if (total.defined()) return;
+  room = room.sliced(0, 0, classes);
+  pass.give(1, std::move(room));
+}
+
 void scale_gradients(Backward& pass, float lifted_by) {
   const DType dtype = pass.grad().dtype();
-  const Array divisor = arrays::map(fn::Mul{}, dtype, {pass.saved(3), lifted_by});
+  const Array divisor = arrays::map(fn::Mul{}, dtype, {pass.saved(saved_divisor), lifted_by});
   const Array factor = arrays::map(fn::Div{}, dtype, {pass.grad(), divisor});
-  for (int input = 0; input < 3; ++input) {
+  for (const Saved input : {x_gradient, weight_gradient, bias_gradient}) {
     if (!pass.needs(input)) continue;
     Array unscaled = pass.saved(input);
+    if (!unscaled.defined()) {
+      give_weight_gradient(pass, pass.saved(saved_grad_logits), factor);
+      continue;
+    }
     Array gradient = arrays::reuse_or_empty(unscaled, pass.input(input).dtype, pass.category(input));
     arrays::map_into(gradient, fn::Mul{}, {std::exchange(unscaled, {}), factor});
     pass.give(input, std::move(gradient));
@@ -127,17 +165,23 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType wide = compute_dtype(dtype);
   const Array rows = as_rows(op.operand(x, dtype));
   const std::int64_t padded = padded_classes(weight, dtype);
-  const Array matrix = padded_operand(op, weight, dtype, padded);
-  const arrays::GemmOptions with_bias{.bias = padded_operand(op, bias, dtype, padded)};
+  const Shape chunk_shape{chunk_rows, round_up(classes, row_alignment)};
+  // By the shapes alone, so that a replay chooses as the forward did.
+  const bool keeps_chunk =
+      op.needs_grad(1) && count == chunk_rows &&
+      (chunk_shape.numel() + rows.numel()) * size_of(dtype) < weight.numel() * size_of(wide);
   Gradients gradients;
   if (op.needs_grad(0)) gradients.x = Array::empty(x.shape(), wide, device);
-  if (op.needs_grad(1))
-    gradients.weight = Array::empty(matrix.shape(), wide, device, MemoryCategory::gradients);
+  if (op.needs_grad(1) && !keeps_chunk)
+    gradients.weight = Array::empty({padded, weight.size(1)}, wide, device, MemoryCategory::gradients);
   if (op.needs_grad(2)) gradients.bias = Array::empty({padded}, wide, device, MemoryCategory::gradients);
 
   const Array losses = Array::empty({count}, wide, device);
-  const Array chunk =
-      Array::empty({chunk_rows, round_up(classes, row_alignment)}, dtype, device, MemoryCategory::workspace);
+  const Array chunk = Array::empty(chunk_shape, dtype, device,
+                                   keeps_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
+  // Last, so that what is saved does not pin the gap that they leave.
+  const Array matrix = padded_operand(op, weight, dtype, padded);
+  const arrays::GemmOptions with_bias{.bias = padded_operand(op, bias, dtype, padded)};
   // No rows still make one chunk, which zeroes the weights' gradients.
   for (std::int64_t first = 0; first < std::max<std::int64_t>(count, 1); first += chunk_rows) {
     const std::int64_t last = std::min(first + chunk_rows, count);
@@ -146,7 +190,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     run(device, CrossEntropyJob{.logits = logits.buffer(),
                                 .targets = labels.buffer() + first,
                                 .losses = losses.buffer() + first,
-                                .gradient = gradients.any() ? logits.buffer() : Buffer(),
+                                .gradient = gradients.any() || keeps_chunk ? logits.buffer() : Buffer(),
                                 .factor = headroom(dtype),
                                 .rows = last - first,
                                 .classes = classes,
@@ -159,6 +203,10 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const auto unpadded = [&](const Array& sum) { return sum.defined() ? sum.sliced(0, 0, classes) : sum; };
   for (const Array& array : {gradients.x, unpadded(gradients.weight), unpadded(gradients.bias), divisor})
     op.save(array);
+  if (keeps_chunk) {
+    op.save(chunk.sliced(1, 0, padded));
+    op.save(rows);
+  }
   return op.finish(reduce_losses(losses, divisor),
                    [dtype](Backward& pass) { scale_gradients(pass, headroom(dtype)); });
 }

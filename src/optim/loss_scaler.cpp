@@ -12,11 +12,19 @@
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
+#include "core/log.h"
 #include "nn/state_dict.h"
 #include "optim/state.h"
 
 namespace halftape {
 namespace {
+
+constexpr const char* disabled_key = "disabled";
+
+/// As a `Trainer`'s is outside FP16.
+bool is_fixed_at_one(double scale, std::int64_t growth_interval) {
+  return scale == 1 && growth_interval == std::numeric_limits<std::int64_t>::max();
+}
 
 void require_scaled(std::string_view op, const optim::OptimizerState& state) {
   for (const optim::OptimizerState::Parameter& parameter : state.parameters) {
@@ -52,6 +60,7 @@ struct LossScaler::State : std::enable_shared_from_this<State> {
   Array scale;
   Array clean_steps;
   std::map<std::weak_ptr<optim::OptimizerState>, Progress, std::owner_less<>> progress;
+  bool warned_of_idle_update = false;
 };
 
 LossScaler::LossScaler(const LossScalerOptions& options) : state_(std::make_shared<State>()) {
@@ -118,7 +127,14 @@ optim::StepResult LossScaler::step(optim::Optimizer& optimizer) {
 }
 
 void LossScaler::update() {
-  if (state_->progress.empty()) return;
+  if (state_->progress.empty()) {
+    if (options().enabled && dry_state == nullptr && !std::exchange(state_->warned_of_idle_update, true)) {
+      write_log(LogLevel::warning,
+                "LossScaler::update has been shown no gradients since the last update, so the scale cannot "
+                "follow their overflows; call scaler.step(optimizer) or scaler.unscale(optimizer) before it");
+    }
+    return;
+  }
   restore_after_dry_run(state_);
   const Device device = state_->scale.device();
   Array overflow;
@@ -147,26 +163,44 @@ std::int64_t LossScaler::growth_tracker() const {
 
 StateDict LossScaler::state_dict() const {
   const auto number = [](auto value) { return from_vector(std::vector{value}, {}); };
-  return {{"scale", number(get_scale())},
-          {"growth_tracker", number(growth_tracker())},
-          {"growth_factor", number(options().growth_factor)},
-          {"backoff_factor", number(options().backoff_factor)},
-          {"growth_interval", number(options().growth_interval)}};
+  StateDict state{{"scale", number(get_scale())},
+                  {"growth_tracker", number(growth_tracker())},
+                  {"growth_factor", number(options().growth_factor)},
+                  {"backoff_factor", number(options().backoff_factor)},
+                  {"growth_interval", number(options().growth_interval)}};
+  if (!options().enabled) state.emplace(disabled_key, number(std::int64_t{1}));
+  return state;
 }
 
 void LossScaler::load_state_dict(const StoredStateDict& stored) {
-  const StateDict numbers = state_dict();
+  const bool was_enabled = !stored.contains(disabled_key);
+  const StateDict numbers = LossScaler({.enabled = was_enabled}).state_dict();
   CheckedLoad(numbers, stored).apply();
   if (!options().enabled) return;
   const auto scale = numbers.at("scale").item<double>();
+  const auto interval = numbers.at("growth_interval").item<std::int64_t>();
+  const auto tracker = numbers.at("growth_tracker").item<std::int64_t>();
+  check(tracker >= 0, "LossScaler: expected a growth_tracker of 0 or more, got ", tracker);
+  // Such a scale says nothing of the gradients, and in FP16 it would flush the small ones to zero.
+  if (!was_enabled || is_fixed_at_one(scale, interval)) {
+    if (!is_fixed_at_one(get_scale(), options().growth_interval))
+      write_log(
+          LogLevel::warning,
+          concat("LossScaler: the state is of a scaler that was off, so the scale stays at ", get_scale()));
+    return;
+  }
   const LossScaler loaded({.init_scale = scale,
                            .growth_factor = numbers.at("growth_factor").item<double>(),
                            .backoff_factor = numbers.at("backoff_factor").item<double>(),
-                           .growth_interval = numbers.at("growth_interval").item<std::int64_t>(),
+                           .growth_interval = interval,
                            .min_scale = std::min(scale, options().min_scale)});
+  if (scale <= 1 && get_scale() > 1)
+    write_log(LogLevel::warning,
+              concat("LossScaler: the loaded scale is ", scale,
+                     ", which lifts no small gradient; the scaler that saved it may have been off"));
   note_settings_changed();
   state_->options = loaded.options();
-  state_->init_clean_steps = numbers.at("growth_tracker").item<std::int64_t>();
+  state_->init_clean_steps = tracker;
   state_->scale = state_->clean_steps = {};
   state_->progress.clear();
 }

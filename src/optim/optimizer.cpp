@@ -1,4 +1,3 @@
-#include <halftape/factories.h>
 #include <halftape/nn/lazy.h>
 #include <halftape/optim.h>
 
@@ -10,7 +9,7 @@
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
-#include "nn/state_dict.h"
+#include "optim/load.h"
 #include "optim/state.h"
 
 namespace halftape::optim {
@@ -57,7 +56,9 @@ std::shared_ptr<OptimizerState> make_state(const AdamWOptions& options) {
   for (const double beta : {options.beta1, options.beta2}) {
     check(beta >= 0 && beta < 1, "AdamW: expected betas in [0, 1), got ", beta);
   }
-  const AdamWRule rule{.first_rate = static_cast<float>(1 - options.beta1),
+  const AdamWRule rule{.beta1 = static_cast<float>(options.beta1),
+                       .beta2 = static_cast<float>(options.beta2),
+                       .first_rate = static_cast<float>(1 - options.beta1),
                        .second_rate = static_cast<float>(1 - options.beta2),
                        .log_beta1 = static_cast<float>(std::log(options.beta1)),
                        .log_beta2 = static_cast<float>(std::log(options.beta2)),
@@ -82,8 +83,6 @@ void add_group(OptimizerState& state, const ParamGroup& group) {
       {non_negative(state.name, "lr", group.lr.value_or(state.defaults.lr)),
        non_negative(state.name, "weight_decay", group.weight_decay.value_or(state.defaults.weight_decay))});
 }
-
-std::string rate_key(std::size_t group) { return concat("group.", group, ".lr"); }
 
 void check_group(const OptimizerState& state, std::size_t group) {
   check(group < state.groups.size(), state.name, ": group ", group, " is out of range for ",
@@ -157,28 +156,10 @@ std::int64_t Optimizer::step_count() const { return make_tensor(state()->steps).
 
 StateDict Optimizer::state_dict() const {
   state()->prepare();
-  StateDict all{{"steps", make_tensor(state()->steps)}};
-  for (std::size_t i = 0; i < state()->groups.size(); ++i)
-    all.emplace(rate_key(i), from_vector(std::vector{state()->groups[i].lr}, {}));
-  for (std::size_t i = 0; i < state()->parameters.size(); ++i) {
-    const OptimizerState::Parameter& parameter = state()->parameters[i];
-    for (const auto& [name, array] : {std::pair{"steps", parameter.steps},
-                                      {"first_moment", parameter.first_moment},
-                                      {"second_moment", parameter.second_moment}}) {
-      if (array.defined()) all.emplace(concat("parameter.", i, '.', name), make_tensor(array));
-    }
-  }
-  return all;
+  return state_dict_of(*state());
 }
 
-void Optimizer::load_state_dict(const StoredStateDict& stored) {
-  const CheckedLoad load(state_dict(), stored);
-  std::vector<double> rates;
-  for (std::size_t i = 0; i < state()->groups.size(); ++i)
-    rates.push_back(non_negative(state()->name, "lr", stored.at(rate_key(i)).read().item<double>()));
-  load.apply();
-  for (std::size_t i = 0; i < rates.size(); ++i) set_lr(rates[i], i);
-}
+void Optimizer::load_state_dict(const StoredStateDict& stored) { OptimizerLoad(*this, stored).apply(); }
 
 SGD::SGD(const Tensors& params, const SGDOptions& options) : SGD(std::vector{ParamGroup{params}}, options) {}
 SGD::SGD(const std::vector<ParamGroup>& groups, const SGDOptions& options)

@@ -5,6 +5,7 @@
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
+#include "core/log.h"
 
 namespace halftape::optim {
 namespace {
@@ -33,6 +34,24 @@ std::vector<ParameterSlot> slots_with_gradients(const OptimizerState& state) {
                      static_cast<std::uint32_t>(&parameter - state.parameters.data())});
   }
   return slots;
+}
+
+/// If only some gradients were combined with other ranks', the rest make the ranks' models drift apart.
+void warn_of_unshared(OptimizerState& state) {
+  const Tensor* unshared = nullptr;
+  bool any_shared = false;
+  for (const OptimizerState::Parameter& parameter : state.parameters) {
+    const Leaf* leaf = parameter.tensor.impl().leaf();
+    if (leaf == nullptr || !leaf->grad.defined()) continue;
+    any_shared |= leaf->shared_by_ranks;
+    if (!leaf->shared_by_ranks) unshared = &parameter.tensor;
+  }
+  if (!any_shared || unshared == nullptr || std::exchange(state.warned_of_unshared, true)) return;
+  write_log(
+      LogLevel::warning,
+      concat(
+          state.name, ": the gradient of a ", unshared->shape(),
+          " parameter is not combined with the other ranks', as the rest are; give it to DataParallel::add"));
 }
 
 Decision decide(const OptimizerState& state, std::span<const ParameterSlot> slots, const Scaling& scaling,
@@ -85,10 +104,15 @@ void OptimizerState::prepare() {
           " for ", tensor.shape());
     check(tensor.device() == home, name, ": expected all parameters on one device, got ", home, " and ",
           tensor.device());
-    make_or_move(parameter.steps, {}, 0, DType::i64, home);
-    if (moments > 0) make_or_move(parameter.first_moment, tensor.shape(), 0, moment_dtype, home);
-    if (moments > 1) make_or_move(parameter.second_moment, tensor.shape(), 0, moment_dtype, home);
+    make_state_for(parameter);
   }
+}
+
+void OptimizerState::make_state_for(Parameter& parameter) const {
+  const Shape& shape = parameter.tensor.shape();
+  make_or_move(parameter.steps, {}, 0, DType::i64, device());
+  if (moments > 0) make_or_move(parameter.first_moment, shape, 0, moment_dtype, device());
+  if (moments > 1) make_or_move(parameter.second_moment, shape, 0, moment_dtype, device());
 }
 
 Decision OptimizerState::inspect(const Scaling& scaling) {
@@ -100,6 +124,7 @@ Decision OptimizerState::step(const Scaling& scaling) {
   // Everything is allocated before anything is written, so running out of memory leaves no half step.
   prepare();
   const std::vector<ParameterSlot> slots = slots_with_gradients(*this);
+  warn_of_unshared(*this);
   Decision decision = decide(*this, slots, scaling, !slots.empty());
   run(device(), UpdateJob{slots, rule, decision.skipped.buffer().as<bool>(),
                           decision.factors.buffer().as<StepFactors>(), moment_dtype});

@@ -45,6 +45,7 @@ struct OptimizerState {
   Device device() const;
   /// Makes the state that is missing, and follows parameters that have moved.
   void prepare();
+  void make_state_for(Parameter& parameter) const;
   /// The first pass alone: the norm and any overflow. Nothing changes.
   Decision inspect(const Scaling& scaling);
   Decision step(const Scaling& scaling);
@@ -60,6 +61,7 @@ struct OptimizerState {
   std::vector<Group> groups = {};
   std::vector<Parameter> parameters = {};
   Array steps = {};
+  bool warned_of_unshared = false;
 };
 
 }  // namespace halftape::optim

@@ -30,7 +30,7 @@ std::string as_budget(std::size_t bytes) {
   return bytes >= 64 * MiB ? concat(ceil_div(bytes, MiB), "MiB") : concat(ceil_div(bytes, KiB), "KiB");
 }
 
-std::string describe_refusal(const BudgetTooSmall::Details& details) {
+std::string describe_refusal(const BudgetTooSmall::Details& details, bool due_to_accumulation) {
   std::string text = concat("the step does not fit a budget of ", format_bytes(details.budget_bytes),
                             ": the smallest that works is ", as_budget(details.min_budget_bytes));
   if (const auto batch = details.largest_batch)
@@ -39,13 +39,19 @@ std::string describe_refusal(const BudgetTooSmall::Details& details) {
   if (const auto planned = details.planned_min_budget_bytes)
     text +=
         "; that is with the recomputation you chose, and left to the planner it needs " + as_budget(*planned);
+  if (due_to_accumulation)
+    text +=
+        "; accumulation is what does not fit: one micro-batch does, but the later ones run with every "
+        "gradient in memory";
   return text;
 }
 
 }  // namespace
 
-BudgetTooSmall::BudgetTooSmall(const Details& details)
-    : Error(describe_refusal(details)), details_(details) {}
+BudgetTooSmall::BudgetTooSmall(const Details& details, bool due_to_accumulation)
+    : Error(describe_refusal(details, due_to_accumulation)),
+      details_(details),
+      due_to_accumulation_(due_to_accumulation) {}
 
 std::vector<std::string> describe_schedule(const Plan& plan) {
   std::vector<std::string> lines;

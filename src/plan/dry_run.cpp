@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "memory/pool.h"
+#include "plan/device.h"
 #include "plan/recorder.h"
 
 namespace halftape {
@@ -52,13 +53,6 @@ double cost_of(const Work& work, Device device) {
   // kernels.
   constexpr double bus_penalty = 16;
   return work.matmul_flops + flops_per_byte * (work.bytes + bus_penalty * work.offloaded_bytes);
-}
-
-Device device_of(const nn::Module& model) {
-  for (const Tensors& tensors : {model.parameters(), model.buffers()}) {
-    if (!tensors.empty()) return tensors.front().device();
-  }
-  return default_device();
 }
 
 void observe_steps(const Step& step, int steps, Device device, DryObserver& observer) {

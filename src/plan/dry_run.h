@@ -10,9 +10,6 @@ namespace halftape {
 /// them.
 double cost_of(const Work& work, Device device);
 
-/// The device of the model's first parameter or buffer, else the default one.
-Device device_of(const nn::Module& model);
-
 /// Runs `steps` steps in a dry run of its own, and tells `observer` of them.
 void observe_steps(const Step& step, int steps, Device device, DryObserver& observer);
 

@@ -8,7 +8,7 @@
 #include "core/dry.h"
 #include "core/log.h"
 #include "plan/chain.h"
-#include "plan/dry_run.h"
+#include "plan/device.h"
 
 // Putting a plan into effect.
 
@@ -19,9 +19,12 @@ void apply_schedule(nn::Module& model, const Plan& plan) {
 }
 
 void apply_plan(nn::Module& model, const Plan& plan) {
-  const Device device = device_of(model);
-  check(device.is_cuda() == plan.device.is_cuda(), "apply_plan: the plan is for ", plan.device,
-        ", but the model is on ", device);
+  const Device home = device_of(model);
+  check(home.is_cuda() == plan.model_device.value_or(plan.device).is_cuda(), "apply_plan: the plan is for ",
+        plan.model_device ? concat("a model on ", *plan.model_device) : concat(plan.device),
+        ", but the model is on ", home);
+  // A plan for the model's own GPU follows it to another.
+  const Device device = plan.model_device ? plan.device : home;
   const int threads = device.is_cpu() ? device_properties(device).processors : 0;
   check(!plan.budget_bytes || threads == plan.threads, "apply_plan: the plan's bytes are for ", plan.threads,
         " CPU threads, not ", threads, "; plan again, or call apply_schedule");
@@ -31,6 +34,7 @@ void apply_plan(nn::Module& model, const Plan& plan) {
   const Plan before = chain.schedule();
   chain.set_schedule(plan);
   if (!plan.budget_bytes) return;
+  if (dry_state == nullptr) warn_if_not_free(device, *plan.budget_bytes);
   try {
     set_memory_budget(device, plan.peak_reserved_bytes);
   } catch (const Error&) {

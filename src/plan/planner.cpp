@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plan/device.h"
 #include "plan/dry_run.h"
 #include "plan/largest_batch.h"
 #include "plan/profile.h"
@@ -47,7 +48,8 @@ class Planner::State {
       : chain_(PlannedChain::find(model, options.chain)),
         step_(std::move(step)),
         options_(options),
-        device_(device_of(model)) {
+        device_(options.device ? *options.device : device_to_plan(model, step_)),
+        model_device_(device_of(model)) {
     plain_ = predict(keeping_everything(), true);
   }
 
@@ -75,6 +77,16 @@ class Planner::State {
       if (least > 0 && fits(*candidate, least - 1)) least = candidate->at_least;
     }
     return least;
+  }
+
+  BudgetTooSmall refusal(std::size_t budget) {
+    const BudgetTooSmall::Details details{budget, min_budget()};
+    const auto first_fits = [&](const std::optional<DryRunReport>& report) {
+      return report && report->first_backward_reserved_bytes &&
+             *report->first_backward_reserved_bytes <= budget;
+    };
+    return BudgetTooSmall(
+        details, first_fits(plain_) || std::ranges::any_of(candidates_, first_fits, &Candidate::report));
   }
 
   Plan as_is(std::optional<std::size_t> budget) {
@@ -126,6 +138,7 @@ class Planner::State {
 
   Plan with_figures(Plan plan, const DryRunReport& report, std::optional<std::size_t> budget) const {
     plan.device = device_;
+    if (model_device_ != device_) plan.model_device = model_device_;
     plan.threads = device_.is_cpu() ? device_properties(device_).processors : 0;
     plan.budget_bytes = budget;
     plan.peak_bytes = report.peak_bytes;
@@ -140,6 +153,7 @@ class Planner::State {
   Step step_;
   PlanOptions options_;
   Device device_;
+  Device model_device_;
   DryRunReport plain_;
   ChainProfile profile_;
   /// Cheapest first.
@@ -154,11 +168,12 @@ Planner::~Planner() = default;
 
 std::optional<Plan> Planner::try_plan(std::size_t budget_bytes) { return state_->try_plan(budget_bytes); }
 std::size_t Planner::min_budget() { return state_->min_budget(); }
+BudgetTooSmall Planner::refusal(std::size_t budget_bytes) { return state_->refusal(budget_bytes); }
 Plan Planner::as_is(std::optional<std::size_t> budget_bytes) { return state_->as_is(budget_bytes); }
 
 Plan Planner::plan(std::size_t budget_bytes) {
   if (std::optional<Plan> found = try_plan(budget_bytes)) return *std::move(found);
-  throw BudgetTooSmall({budget_bytes, min_budget()});
+  throw refusal(budget_bytes);
 }
 
 Plan plan_memory(nn::Module& model, const Step& step, std::size_t budget_bytes, const PlanOptions& options) {
@@ -174,7 +189,9 @@ Plan plan_memory(nn::Module& model, const std::function<void(std::int64_t)>& ste
   Planner planner = planner_for(batch);
   if (std::optional<Plan> found = planner.try_plan(budget_bytes)) return *std::move(found);
   const auto fits = [&](std::int64_t rows) { return planner_for(rows).try_plan(budget_bytes).has_value(); };
-  throw BudgetTooSmall({budget_bytes, planner.min_budget(), largest_batch(batch, fits)});
+  const BudgetTooSmall refusal = planner.refusal(budget_bytes);
+  throw BudgetTooSmall({budget_bytes, refusal.details().min_budget_bytes, largest_batch(batch, fits)},
+                       refusal.is_due_to_accumulation());
 }
 
 }  // namespace halftape

@@ -38,6 +38,13 @@ void Recorder::on_step() {
   flops_.clear();
   live_at_start_ = memory_stats(device_).live;
   step_start_ = events_.size();
+  backward_passes_ = 0;
+}
+
+void Recorder::on_backward_end() {
+  phase_ = "update";
+  ++backward_passes_;
+  if (!first_backward_reserved_) first_backward_reserved_ = memory_stats(device_).peak_reserved_bytes;
 }
 
 void Recorder::on_memory(Device device, MemoryCategory category, std::int64_t change, const void* module) {
@@ -72,6 +79,7 @@ std::map<const void*, std::int64_t> Recorder::bytes_at_peak() const {
 void Recorder::fill(DryRunReport& report) const {
   report.matmul_flops = work_.matmul_flops;
   report.cost = cost_of(work_, device_);
+  if (backward_passes_ > 1) report.first_backward_reserved_bytes = first_backward_reserved_;
   if (model_ == nullptr) return;
   ModuleTally tally{bytes_at_peak(), flops_};
   tally.add(*model_, "");

@@ -18,7 +18,7 @@ class Recorder final : public DryObserver {
   void on_memory(Device device, MemoryCategory category, std::int64_t change, const void* module) override;
   void on_work(const Work& work) override;
   void on_node(std::uint64_t) override { phase_ = "backward"; }
-  void on_backward_end() override { phase_ = "update"; }
+  void on_backward_end() override;
 
   void fill(DryRunReport& report) const;
 
@@ -43,6 +43,8 @@ class Recorder final : public DryObserver {
   /// Of every step, since one may free what an earlier one allocated.
   std::vector<Event> events_;
   std::size_t step_start_ = 0;
+  int backward_passes_ = 0;
+  std::optional<std::size_t> first_backward_reserved_;
 };
 
 }  // namespace halftape

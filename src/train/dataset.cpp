@@ -3,9 +3,11 @@
 #include <halftape/train/dataset.h>
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "backend/math/philox.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "io/crc32c.h"
 #include "io/token_file.h"
@@ -46,23 +48,38 @@ TokenDataset TokenDataset::from_token_file(const std::filesystem::path& path) {
   data.tokens_ = file.tokens;
   data.size_ = file.count;
   data.token_bytes_ = file.token_bytes;
+  data.is_signed_ = file.is_signed;
+  data.is_text_ = false;
   data.name_ = concat(path);
   return data;
 }
 
 TokenDataset TokenDataset::from_file(const std::filesystem::path& path) {
-  return lower_case(path.extension().string()) == ".bin" ? from_token_file(path) : from_text_file(path);
+  if (io::is_token_file(path)) return from_token_file(path);
+  io::refuse_foreign_format(io::File::open(path));
+  TokenDataset text = from_text_file(path);
+  if (std::memchr(text.tokens_.get(), 0, std::min<std::size_t>(text.size(), 64 * KiB)) != nullptr) {
+    write_log(LogLevel::warning, concat(path,
+                                        " has NUL bytes, so it may not be text, but each of its bytes is "
+                                        "read as a token; tokens go in a .npy or .bin file"));
+  }
+  return text;
 }
 
 std::int64_t TokenDataset::token(std::int64_t index) const {
-  if (token_bytes_ == 4) return reinterpret_cast<const std::uint32_t*>(tokens_.get())[index];
-  if (token_bytes_ == 2) return reinterpret_cast<const std::uint16_t*>(tokens_.get())[index];
-  return std::to_integer<std::int64_t>(tokens_.get()[index]);
+  const auto as = [&]<class T>(T value) -> std::int64_t {
+    std::memcpy(&value, tokens_.get() + index * token_bytes_, sizeof value);
+    return is_signed_ ? static_cast<std::int64_t>(static_cast<std::make_signed_t<T>>(value))
+                      : static_cast<std::int64_t>(value);
+  };
+  if (token_bytes_ == 1) return as(std::uint8_t{});
+  if (token_bytes_ == 2) return as(std::uint16_t{});
+  return token_bytes_ == 4 ? as(std::uint32_t{}) : as(std::uint64_t{});
 }
 
 std::int64_t TokenDataset::known_token(std::int64_t index, std::int64_t vocab) const {
   const std::int64_t id = token(index);
-  if (id >= vocab)
+  if (id < 0 || id >= vocab)
     fail(name_, " has the token ", id, " at offset ", index, ", outside a vocabulary of ", vocab);
   return id;
 }
@@ -103,24 +120,47 @@ void TokenDataset::check_fits(const BatchOptions& options, std::int64_t vocab) c
 Batch TokenDataset::batch(std::int64_t index, const BatchOptions& options) const {
   check_length(options);
   check(index >= 0, "batch: expected an index of 0 or more, got ", index);
-  const std::int64_t tokens = options.ranks * options.batch * options.length;
-  const auto row_start = [&](std::int64_t row) {
-    if (!options.shuffle) return index % ((size() - 1) / tokens) * tokens + row * options.length;
-    const math::RandomBits bits = math::philox({options.seed, data_positions + index}, row);
-    return static_cast<std::int64_t>((std::uint64_t{bits[0]} << 32 | bits[1]) % (size() - options.length));
-  };
+  check(options.accumulate > 0, "batch: expected a positive accumulate, got ", options.accumulate);
+  const std::int64_t rows = options.ranks * options.batch;
+  const std::int64_t own_first = options.rank * options.batch;
+  if (!options.shuffle) {
+    // It wraps round where one batch as large as the step would.
+    const std::int64_t whole = (size() - 1) / (rows * options.length);
+    const std::int64_t cycle = whole < options.accumulate ? whole : whole - whole % options.accumulate;
+    return rows_from(index % cycle * rows + own_first, options);
+  }
+  std::vector<std::int64_t> starts;
+  for (std::int64_t row = own_first; row < own_first + options.batch; ++row) {
+    const math::RandomBits bits = math::philox({options.seed, data_positions + index / options.accumulate},
+                                               index % options.accumulate * rows + row);
+    starts.push_back(
+        static_cast<std::int64_t>((std::uint64_t{bits[0]} << 32 | bits[1]) % (size() - options.length)));
+  }
+  return rows_at(starts, options);
+}
 
+Batch TokenDataset::rows_from(std::int64_t first_row, const BatchOptions& options) const {
+  check_length({options.batch, options.length});
+  const std::int64_t rows = (size() - 1) / options.length;
+  check(first_row >= 0 && first_row <= rows - options.batch, name_, " has ", rows, " rows of ",
+        options.length, " tokens, so not ", options.batch, " from row ", first_row);
+  std::vector<std::int64_t> starts;
+  for (std::int64_t row = first_row; row < first_row + options.batch; ++row)
+    starts.push_back(row * options.length);
+  return rows_at(starts, options);
+}
+
+Batch TokenDataset::rows_at(const std::vector<std::int64_t>& starts, const BatchOptions& options) const {
   const std::int64_t vocab = options.vocab.value_or(std::numeric_limits<std::int64_t>::max());
   std::vector<std::int64_t> inputs;
   std::vector<std::int64_t> targets;
-  for (std::int64_t row = 0; row < options.batch; ++row) {
-    const std::int64_t first = row_start(options.rank * options.batch + row);
+  for (const std::int64_t first : starts) {
     for (std::int64_t i = first; i < first + options.length; ++i) {
       inputs.push_back(known_token(i, vocab));
       targets.push_back(known_token(i + 1, vocab));
     }
   }
-  const Shape shape{options.batch, options.length};
+  const Shape shape{std::ssize(starts), options.length};
   return {from_vector(inputs, shape, {.device = options.device}),
           from_vector(targets, shape, {.device = options.device})};
 }

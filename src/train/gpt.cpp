@@ -14,8 +14,12 @@ namespace {
 /// The Gumbel-max trick: adding this noise to the logits makes their argmax a draw from their softmax.
 std::int64_t draw_token(const Tensor& logits, double temperature) {
   if (temperature == 0) return argmax(logits).item<std::int64_t>();
-  const Tensor noise = -log(-log(rand(logits.shape(), {.device = logits.device()})));
-  return argmax(logits.to(DType::f32) / temperature + noise).item<std::int64_t>();
+  // A uniform draw of 0 would give infinite noise.
+  const Tensor noise = -log(-log(maximum(rand(logits.shape(), {.device = logits.device()}), 0x1p-25)));
+  // Only shrink one of the two: logits over a small temperature would overflow, and all tie.
+  const Tensor scores = logits.to(DType::f32);
+  return argmax(temperature < 1 ? scores + noise * temperature : scores / temperature + noise)
+      .item<std::int64_t>();
 }
 
 }  // namespace

@@ -8,10 +8,13 @@
 #include <array>
 
 #include "config/refuse.h"
+#include "config/yaml.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "io/folder_update.h"
 #include "io/json.h"
 #include "nn/state_dict.h"
+#include "train/companions.h"
 
 namespace halftape::train {
 namespace {
@@ -45,9 +48,6 @@ constexpr std::array<std::pair<std::string_view, nn::Activation>, 7> activations
      {"swish", nn::Activation::silu}}};
 
 constexpr std::array special_id_keys{"bos_token_id", "eos_token_id", "pad_token_id"};
-constexpr std::array tokenizer_files{
-    "tokenizer.json",    "tokenizer_config.json", "vocab.json", "merges.txt", "special_tokens_map.json",
-    "added_tokens.json", "generation_config.json"};
 
 /// The model's own tensors under GPT-2's names, as views in its layout. So copying into them loads the model.
 StateDict in_gpt2_layout(const Gpt& model, std::string_view prefix) {
@@ -64,8 +64,40 @@ StateDict in_gpt2_layout(const Gpt& model, std::string_view prefix) {
   return views;
 }
 
-/// JSON is YAML too, and read as that it also takes what people type, such as `True` or a trailing comma.
-Config read_config_json(const Path& folder) { return Config::load(io::latest(folder, model_config_name)); }
+/// Read as a config, it also takes what people type, such as `True` or a trailing comma.
+Config read_config_json(const Path& folder) {
+  const io::FolderReading reading(folder);
+  return Config::load(io::latest(folder, model_config_name));
+}
+
+io::Json json_of(const config::Node& node) {
+  if (node.kind == config::Node::Kind::null) return nullptr;
+  if (node.kind == config::Node::Kind::scalar) {
+    if (node.quoted) return node.text;
+    if (const std::optional<bool> value = parse_switch(node.text)) return *value;
+    if (io::Json::accept(node.text)) return io::Json::parse(node.text);
+    const std::optional<double> number = parse_number<double>(node.text);
+    return number ? io::Json(*number) : io::Json(node.text);
+  }
+  const bool is_map = node.kind == config::Node::Kind::map;
+  io::Json json = is_map ? io::Json::object() : io::Json::array();
+  for (const std::string& key : node.keys)
+    (is_map ? json[key] : json.emplace_back()) = json_of(*node.child(key));
+  return json;
+}
+
+/// The source's settings, less those that would misdescribe the new weights.
+io::Json inherited_settings(const TokenizerFiles& source) {
+  io::Json json = json_of(*config::parse_yaml(source.config_json, model_config_name));
+  if (!json.is_object()) return io::Json::object();
+  for (const char* second_name :
+       {"num_hidden_layers", "hidden_size", "num_attention_heads", "max_position_embeddings"})
+    json.erase(second_name);
+  for (const char* key : {"torch_dtype", "dtype"}) {
+    if (json.contains(key)) json[key] = "float32";
+  }
+  return json;
+}
 
 nn::Activation activation_of(const Config& json) {
   const auto name = json.get<std::string>("activation_function", "gelu_new");
@@ -88,21 +120,24 @@ void check_supported(const Config& json) {
 }
 
 io::Json config_json(const GptConfig& config, const TokenizerFiles& tokenizer) {
-  io::Json json{
-      {"architectures", {"GPT2LMHeadModel"}},
-      {"model_type", "gpt2"},
-      {"halftape_format_version", format_version},
-      {"n_layer", config.layers},
-      {"n_embd", config.width},
-      {"n_head", config.heads},
-      {"n_inner", config.inner_width ? io::Json(*config.inner_width) : io::Json()},
-      {"n_positions", config.max_length},
-      {"vocab_size", config.vocab},
-      {"layer_norm_epsilon", config.layer_norm_eps},
-      {"activation_function",
-       std::ranges::find(activations, config.activation, &decltype(activations)::value_type::second)->first},
-      {"tie_word_embeddings", true}};
-  for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"}) json[key] = config.dropout;
+  io::Json json = inherited_settings(tokenizer);
+  json.update(
+      {{"architectures", {"GPT2LMHeadModel"}},
+       {"model_type", "gpt2"},
+       {"halftape_format_version", format_version},
+       {"n_layer", config.layers},
+       {"n_embd", config.width},
+       {"n_head", config.heads},
+       {"n_inner", config.inner_width ? io::Json(*config.inner_width) : io::Json()},
+       {"n_positions", config.max_length},
+       {"vocab_size", config.vocab},
+       {"layer_norm_epsilon", config.layer_norm_eps},
+       {"activation_function",
+        std::ranges::find(activations, config.activation, &decltype(activations)::value_type::second)->first},
+       {"tie_word_embeddings", true}});
+  for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"}) {
+    if (config.dropout > 0 || !json.contains(key)) json[key] = config.dropout;
+  }
   for (const char* key : special_id_keys) json[key] = nullptr;
   for (const auto& [key, ids] : tokenizer.special_ids)
     json[key] = ids.size() == 1 ? io::Json(ids[0]) : io::Json(ids);
@@ -149,14 +184,22 @@ GptConfig read_gpt2_config(const Path& folder) {
 }
 
 void load_gpt2_weights(Gpt& model, const Path& folder) {
-  // No shape shows the number of heads.
-  const std::int64_t heads = read_gpt2_config(folder).heads;
-  check(heads == model.config().heads, "the model in ", folder, " has ", heads, " heads, not ",
-        model.config().heads);
+  const io::FolderReading reading(folder);
+  // No shape shows these three.
+  const GptConfig stored = read_gpt2_config(folder);
+  const GptConfig& own = model.config();
+  check(stored.heads == own.heads, "the model in ", folder, " has ", stored.heads, " heads, not ", own.heads);
   match_weights(model, open_weights(folder), folder).apply();
+  if (stored.activation != own.activation || stored.layer_norm_eps != own.layer_norm_eps) {
+    write_log(LogLevel::warning,
+              concat("the weights in ", folder, " were trained with ", to_string(stored.activation),
+                     " and an eps of ", stored.layer_norm_eps, ", but this model has ",
+                     to_string(own.activation), " and ", own.layer_norm_eps));
+  }
 }
 
 void check_gpt2_folder(const Path& folder) {
+  const io::FolderReading reading(folder);
   const GptConfig config = read_gpt2_config(folder);
   const StoredStateDict stored = open_weights(folder);
   const DryRun shapes_only;
@@ -164,19 +207,19 @@ void check_gpt2_folder(const Path& folder) {
 }
 
 Gpt load_gpt2(const Path& folder) {
+  const io::FolderReading reading(folder);
   check_gpt2_folder(folder);
   Gpt model(read_gpt2_config(folder));
   load_gpt2_weights(model, folder);
   return model;
 }
 
-TokenizerFiles read_tokenizer_files(const Path& folder) {
-  TokenizerFiles tokenizer;
-  for (const char* name : tokenizer_files) {
-    const Path file = io::latest(folder, name);
-    if (io::is_present(file)) tokenizer.files[name] = io::read_file(file, 256 * MiB);
-  }
+TokenizerFiles read_standard_files(const Path& folder) {
+  const io::FolderReading reading(folder);
   const Config json = read_config_json(folder);
+  TokenizerFiles tokenizer{
+      .files = read_tokenizer(folder),
+      .config_json = io::read_file(io::latest(folder, model_config_name), config::max_text_bytes)};
   for (const char* key : special_id_keys) {
     const Config id = json[key];
     if (!id.is_null())
@@ -186,7 +229,19 @@ TokenizerFiles read_tokenizer_files(const Path& folder) {
   return tokenizer;
 }
 
+TokenizerFiles read_tokenizer_files(const Path& folder) {
+  const io::FolderReading reading(folder);
+  TokenizerFiles all = read_standard_files(folder);
+  all.other_files = read_other_companions(folder);
+  return all;
+}
+
 void write_gpt2_files(const Gpt& model, const Path& drafts, const TokenizerFiles& tokenizer) {
+  for (const auto& [name, contents] : tokenizer.other_files) {
+    const Path file = drafts / inside_folder(name);
+    io::make_folders(file.parent_path());
+    if (!io::is_present(file)) io::replace_file(file, contents);
+  }
   for (const auto& [name, contents] : tokenizer.files)
     io::replace_file(drafts / Path(name).filename(), contents);
   io::replace_file(drafts / model_config_name, io::pretty(config_json(model.config(), tokenizer)));

@@ -7,6 +7,9 @@ namespace halftape::train {
 inline constexpr const char* weights_name = "model.safetensors";
 inline constexpr const char* model_config_name = "config.json";
 
+/// `read_tokenizer_files`, without the `other_files`.
+TokenizerFiles read_standard_files(const std::filesystem::path& folder);
+
 /// What `save_gpt2` writes, for a caller who has opened the `FolderUpdate`.
 void write_gpt2_files(const Gpt& model, const std::filesystem::path& drafts, const TokenizerFiles& tokenizer);
 

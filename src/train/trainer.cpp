@@ -12,9 +12,10 @@
 #include "autograd/node.h"
 #include "core/check.h"
 #include "core/dry.h"
+#include "dist/roll_call.h"
 #include "memory/scope.h"
 #include "nn/state_dict.h"
-#include "optim/state.h"
+#include "optim/load.h"
 
 namespace halftape::train {
 namespace {
@@ -49,6 +50,41 @@ Tensors tensors_in(const std::vector<Batch>& batches) {
 
 bool are_alike(const Tensor& a, const Tensor& b) {
   return a.defined() == b.defined() && (!a.defined() || (a.shape() == b.shape() && a.dtype() == b.dtype()));
+}
+
+/// This rank's seed less rank 0's.
+std::uint64_t offset_from_first_seed(dist::Group& group, Device device) {
+  if (is_dry_run() || group.place().size == 1) return 0;
+  const std::uint64_t seed = random_state().seed;
+  const Tensor first = from_vector(std::vector{static_cast<std::int64_t>(seed)}, {}, {.device = device});
+  broadcast(group, {first}, "the Trainer's seed");
+  return seed - first.item<std::int64_t>();
+}
+
+/// Adds to this thread's seed while it lives. The position moves on as usual.
+class ShiftedSeed {
+ public:
+  explicit ShiftedSeed(std::uint64_t shift) : shift_(shift) { add(shift); }
+  ~ShiftedSeed() { add(-shift_); }
+  ShiftedSeed(const ShiftedSeed&) = delete;
+  ShiftedSeed& operator=(const ShiftedSeed&) = delete;
+
+ private:
+  static void add(std::uint64_t shift) {
+    if (shift != 0) set_random_state({random_state().seed + shift, random_state().position});
+  }
+
+  std::uint64_t shift_;
+};
+
+template <class Dict>
+Dict without_optimizer(Dict state) {
+  std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("optimizer."); });
+  return state;
+}
+
+std::int64_t number_at(const StoredStateDict& stored, const char* key) {
+  return stored.at(key).read().item<std::int64_t>();
 }
 
 }  // namespace
@@ -101,10 +137,13 @@ Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOpti
       precision_(options.precision.value_or(default_dtype(true, optimizer.parameters().front().device()))),
       scaler_(scaler_for(precision_, options.scaler)) {
   const Device device = optimizer.state()->device();
-  if (options.group)
-    parallel_.emplace(options.group, optimizer.parameters(), dist::DataParallelOptions{.average = false});
-  else if (options.cuda_graph && device.is_cuda())
+  if (options.group) {
+    parallel_ = std::make_shared<dist::DataParallel>(options.group, optimizer.parameters(),
+                                                     dist::DataParallelOptions{.average = false});
+    seed_offset_ = offset_from_first_seed(*options.group, device);
+  } else if (options.cuda_graph && device.is_cuda()) {
     graphed_ = std::make_shared<Graphed>(device);
+  }
 }
 
 StepGraphStats Trainer::graph_stats() const { return graphed_ ? graphed_->graph.stats() : StepGraphStats(); }
@@ -116,7 +155,7 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
     const Tensor counted = count_targets(batch.targets, options_.ignore_index);
     count = count.defined() ? count + counted : counted;
   }
-  count = maximum(parallel_ ? all_sum(*options_.group, count) : count, 1);
+  count = maximum(parallel_ ? all_sum(*options_.group, count, "a Trainer's targets") : count, 1);
 
   Tensor total;
   for (const Batch& batch : micro_batches) {
@@ -133,7 +172,7 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
       scaler_.scale(loss).backward();
     total = total.defined() ? total + loss.detach() : loss.detach();
   }
-  return parallel_ ? all_sum(*options_.group, total) : total;
+  return parallel_ ? all_sum(*options_.group, total, "a Trainer's loss") : total;
 }
 
 void Trainer::update(const Tensor& loss, const Tensor& figures) {
@@ -151,10 +190,18 @@ void Trainer::update(const Tensor& loss, const Tensor& figures) {
 }
 
 void Trainer::queue_step(const std::vector<Batch>& micro_batches, const Tensor& figures) {
+  // Ranks that were seeded alike would drop the same elements of their different rows.
+  const ShiftedSeed own_masks(
+      parallel_ && seed_offset_ == 0 ? 0x9E3779B97F4A7C15 * options_.group->place().rank : 0);
   try {
+    if (parallel_) {
+      restore_after_dry_run(parallel_);
+      parallel_->add(optimizer_->parameters());
+    }
     update(accumulate_gradients(micro_batches), figures);
   } catch (...) {
     optimizer_->zero_grad();  // Or they would leak into the next step.
+    if (parallel_) dist::report_failure(*options_.group, figures.device());
     throw;
   }
   optimizer_->zero_grad();
@@ -227,31 +274,42 @@ StateDict Trainer::state_dict() const {
                   {"skipped_steps", number(skipped_steps_)},
                   {"skipped_in_a_row", number(skipped_in_a_row_)},
                   {"scales_loss", number(scales_loss(precision_, options_.scaler) ? 1 : 0)},
-                  {"random.seed", number(static_cast<std::int64_t>(random_state().seed))},
+                  {"random.seed", number(static_cast<std::int64_t>(random_state().seed - seed_offset_))},
                   {"random.position", number(static_cast<std::int64_t>(random_state().position))}};
   insert_under(state, "optimizer", optimizer_->state_dict());
   insert_under(state, "scaler", scaler_.state_dict());
   return state;
 }
 
-void Trainer::load_state_dict(const StoredStateDict& stored) {
-  const CheckedLoad fits(state_dict(), stored);
-  const auto number = [&](const char* key) { return stored.at(key).read().item<std::int64_t>(); };
-  // After a change of precision the saved scale means nothing.
+void Trainer::check_state_dict(const StoredStateDict& stored) const {
+  const StoredStateDict own_part = without_optimizer(stored);
+  const CheckedLoad counts(without_optimizer(state_dict()), own_part);
+  const optim::OptimizerLoad moments(*optimizer_, filter_state_dict(stored, "optimizer"));
+  for (const char* key : {"steps", "batches", "skipped_steps", "skipped_in_a_row"})
+    check(number_at(stored, key) >= 0, "load_state_dict: '", key, "' is negative");
+  if (const auto scaler = scaler_state_in(stored)) LossScaler({.init_scale = 1}).load_state_dict(*scaler);
+}
+
+std::optional<StateDict> Trainer::scaler_state_in(const StoredStateDict& stored) const {
+  if (number_at(stored, "scales_loss") == 0 || !scales_loss(precision_, options_.scaler)) return std::nullopt;
   StateDict scaler = scaler_.state_dict();
-  if (number("scales_loss") != 0 && scales_loss(precision_, options_.scaler)) {
-    for (const char* key : {"scale", "growth_tracker"})
-      scaler[key] = stored.at(concat("scaler.", key)).read();
-  }
-  LossScaler().load_state_dict(scaler);  // Refuses a bad scale while the optimiser is still as it was.
+  for (const char* key : {"scale", "growth_tracker"}) scaler[key] = stored.at(concat("scaler.", key)).read();
+  return scaler;
+}
+
+void Trainer::load_state_dict(const StoredStateDict& stored) {
+  check_state_dict(stored);
   optimizer_->load_state_dict(filter_state_dict(stored, "optimizer"));
-  scaler_.load_state_dict(scaler);
-  steps_ = number("steps");
-  batches_ = number("batches");
-  skipped_steps_ = number("skipped_steps");
-  skipped_in_a_row_ = number("skipped_in_a_row");
-  set_random_state({static_cast<std::uint64_t>(number("random.seed")),
-                    static_cast<std::uint64_t>(number("random.position"))});
+  if (const auto scaler = scaler_state_in(stored)) scaler_.load_state_dict(*scaler);
+  steps_ = number_at(stored, "steps");
+  batches_ = number_at(stored, "batches");
+  skipped_steps_ = number_at(stored, "skipped_steps");
+  // Overflows under another way of scaling say nothing of this one.
+  const bool scaled_alike =
+      (number_at(stored, "scales_loss") != 0) == scales_loss(precision_, options_.scaler);
+  skipped_in_a_row_ = scaled_alike ? number_at(stored, "skipped_in_a_row") : 0;
+  set_random_state({static_cast<std::uint64_t>(number_at(stored, "random.seed")) + seed_offset_,
+                    static_cast<std::uint64_t>(number_at(stored, "random.position"))});
 }
 
 void Trainer::check_progress(const StepReport& report) {

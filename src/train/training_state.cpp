@@ -7,7 +7,7 @@
 #include "io/crc32c.h"
 #include "io/folder_update.h"
 #include "io/json.h"
-#include "nn/state_dict.h"
+#include "train/companions.h"
 #include "train/hugging_face.h"
 
 namespace halftape::train {
@@ -16,7 +16,8 @@ namespace {
 using io::Json;
 using io::Path;
 
-constexpr int state_version = 1;
+/// Version 2 adds the optimiser's count of parameters.
+constexpr int state_version = 2;
 constexpr const char* manifest_name = "training_state.json";
 constexpr const char* state_name = "training_state.safetensors";
 
@@ -35,13 +36,14 @@ struct Manifest {
 };
 
 Manifest read_manifest(const Path& folder) {
+  const io::FolderReading reading(folder);
   const Path path = io::latest(folder, manifest_name);
   check(io::is_present(path), "there is no training state in ", folder, ": it has no ", manifest_name);
   const Json json = io::read_json(path);
   try {
     const Json& version = json.at("format_version");
-    check(version == state_version, path, " has format version ", version,
-          ", and this halftape reads version ", state_version);
+    check(version == 1 || version == state_version, path, " has format version ", version,
+          ", and this halftape reads versions 1 and ", state_version);
     const Json& checksums = json.at("crc32c");
     return {{{weights_name, checksums.at(weights_name)}, {state_name, checksums.at(state_name)}},
             json.at("metadata")};
@@ -67,10 +69,12 @@ void save_training_state(const Path& folder, const nn::Module& model, const Trai
   for (const char* name : {weights_name, state_name})
     manifest["crc32c"][name] = checksum_of(update.drafts() / name);
   io::replace_file(update.drafts() / manifest_name, io::pretty(manifest));
+  for (const std::string& name : options.remove) update.remove(inside_folder(name));
   update.commit();
 }
 
 io::Metadata load_training_state(const Path& folder, nn::Module& model, Trainer& trainer) {
+  const io::FolderReading reading(folder);
   const Manifest manifest = read_manifest(folder);
   for (const auto& [name, checksum] : manifest.checksums) {
     const Path path = io::latest(folder, name);
@@ -78,9 +82,14 @@ io::Metadata load_training_state(const Path& folder, nn::Module& model, Trainer&
           " is damaged, cut off or replaced: its checksum is not the one in ", manifest_name);
   }
   const StoredStateDict state = io::open_safetensors(io::latest(folder, state_name));
+  try {
+    trainer.check_state_dict(state);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    fail("the state in ", folder, " does not fit the trainer: ", error.what());
+  }
   // The model checks its own keys, and nothing can go wrong after that.
-  const CheckedLoad fits(trainer.state_dict(), state,
-                         concat("the state in ", folder, " does not fit the trainer"));
   if (auto* gpt = dynamic_cast<Gpt*>(&model))
     load_gpt2_weights(*gpt, folder);
   else

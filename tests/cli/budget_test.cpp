@@ -1,3 +1,5 @@
+#include <halftape/io/safetensors.h>
+
 #include <algorithm>
 #include <regex>
 
@@ -174,6 +176,43 @@ TEST(BudgetFlag, WhatVersion1SavedStillRunsWhenItsBytesFallShort) {
     const ProgramRun resumed("train --resume " + folder / "run" + " --steps " + steps);
     EXPECT_EQ(resumed.status, 0);
     EXPECT_THAT(resumed.err, HasSubstr("is raised by 1 B"));
+  }
+}
+
+TEST(BudgetFlag, AccumulationKeepsOneGradientOfTheTiedTableAndIsNamedInARefusal) {
+  const std::string gpt2 = "plan --model gpt2 --device cuda --precision bf16 --batch 1 ";
+  const std::size_t for_one = ProgramRun(gpt2 + "--json").json().at("min_budget_bytes");
+  const auto refused = ProgramRun(gpt2 + "--json --accumulate 8" + budget_of(for_one)).json();
+  EXPECT_LE(refused.at("min_budget_bytes"), 2150 * MiB);
+  EXPECT_EQ(refused.at("refused_for_accumulation"), true);
+
+  const std::string small = deep + "--batch 1 --accumulate 2";
+  const std::size_t least = answer("plan", "--batch 1").at("min_budget_bytes");
+  EXPECT_THAT(ProgramRun("train" + small + budget_of(least)).err,
+              HasSubstr("accumulation is what does not fit"));
+  EXPECT_THAT(ProgramRun("train" + small + budget_of(least / 2)).err, Not(HasSubstr("accumulation")));
+}
+
+TEST(BudgetFlag, LoadingStaysWithinTheLeastBudget) {
+  const ScratchFolder folder;
+  const std::string flags = " --seq 8 --batch 1 --sample 0 ";
+  ASSERT_EQ(ProgramRun("train --layers 1 --width 64 --vocab 20000 --steps 1 --out " + folder / "base" + flags)
+                .status,
+            0);
+  StateDict weights = io::load_safetensors(folder / "base");
+  weights["lm_head.weight"] = weights.at("transformer.wte.weight").to(DType::f64);
+  io::save_safetensors(folder / "base/model.safetensors", weights);
+
+  const std::string tune = flags + "--optimizer-state bf16 --model " + folder / "base";
+  const std::size_t least = ProgramRun("plan --json" + tune).json().at("min_budget_bytes");
+  EXPECT_EQ(ProgramRun("train --steps 1 --out " + folder / "tuned" + tune + budget_of(least)).status, 0);
+  EXPECT_EQ(ProgramRun("train --steps 2 --resume " + folder / "tuned").status, 0);
+}
+
+TEST(BudgetFlag, OneAboveWhatIsFreeGetsAWarning) {
+  for (const std::string command : {"plan", "train"}) {
+    EXPECT_THAT(ProgramRun(command + deep + "--budget 900TB").err, HasSubstr("that cpu has free"));
+    EXPECT_THAT(ProgramRun(command + deep + "--budget 64MiB").err, Not(HasSubstr("warning")));
   }
 }
 

@@ -75,7 +75,9 @@ TEST(ConfigFlag, AMistakeGivesOneLineWithItsPath) {
         {"steps: 0", "steps: expected 1 to"},
         {"precision: fp8", "precision: expected"},
         {"preset: huge", "preset: expected"},
-        {"format_version: 2", "reads version 1"},
+        {"format_version: 99", "reads versions 1 and 2"},
+        {"lr: 1e-4", "lr: unknown key (did you mean optimizer.lr?)"},
+        {"draw_by: row", "draw_by: expected step or micro_batch"},
         {"- a", "expected keys and values"},
         {"seed: ${seed}", "back to here"}}) {
     const ProgramRun run("train --out " + folder / "out --config " + folder.write("a.yaml", yaml));

@@ -50,9 +50,47 @@ TEST(Program, FlagsChangeTheLossesOnlyWhenTheyShould) {
         "--no-shuffle", "--precision fp32", "--vocab 300", "--accumulate 2"}) {
     EXPECT_NE(losses_of(flags), plain) << flags;
   }
-  const std::string ordered = "--no-shuffle --precision fp32 ";
-  EXPECT_THAT(losses_of(ordered + "--batch 2 --accumulate 2"),
-              ::testing::Pointwise(FloatNear(1e-5f), losses_of(ordered)));
+}
+
+TEST(Program, MicroBatchesSeeTheRowsOfTheWholeBatch) {
+  const ScratchFolder folder;
+  // Seven rows, so that the steps wrap round with some left over.
+  const std::string few = "--no-shuffle --data " +
+                          folder.write("few.txt", contents_of(source_dir() / "README.md").substr(0, 113));
+  for (const std::string& order : {std::string(), std::string("--no-shuffle"), few}) {
+    const Floats whole = losses_of(order + " --precision fp32");
+    for (const char* split :
+         {" --precision fp32 --batch 2 --accumulate 2", " --precision fp32 --batch 1 --accumulate 4"})
+      EXPECT_THAT(losses_of(order + split), ::testing::Pointwise(FloatNear(1e-5f), whole)) << order << split;
+  }
+}
+
+TEST(Program, ValidationDoesNotDependOnTheBatch) {
+  const ScratchFolder folder;
+  const auto validated = [&](int rows, const std::string& flags) {
+    const std::string text = contents_of(source_dir() / "docs/api.md").substr(0, 16 * rows + 1);
+    return ProgramRun(short_run + "--json --precision fp32 --steps 1 --lr 0 --val-data " +
+                      folder.write("val.txt", text) + flags)
+        .json()
+        .at("val_loss")
+        .get<double>();
+  };
+  for (const int rows : {7, 50}) {
+    const double as_one_batch = validated(rows, " --batch " + std::to_string(rows));
+    for (const char* batch : {" --batch 1", " --batch 4"})
+      EXPECT_NEAR(validated(rows, batch), as_one_batch, 1e-5) << rows << batch;
+  }
+  EXPECT_NEAR(validated(50, " --val-batches 3 --batch 2 --accumulate 2"), validated(12, ""), 1e-5);
+}
+
+TEST(Program, SaysThatAPresetIsRandomAndPointsToAFolderOfItsName) {
+  const ScratchFolder folder;
+  const std::string gpt2 = short_run + "--model GPT2 --vocab 256 --steps 1";
+  EXPECT_THAT(ProgramRun(gpt2).err,
+              ::testing::StartsWith("halftape: gpt2 is a preset, so it starts from random weights"));
+  copy(fixtures / "gpt2", folder.path() / "gpt2");
+  EXPECT_THAT(ProgramRun(gpt2, "env -C " + folder / "").err, HasSubstr("write --model ./gpt2"));
+  EXPECT_THAT(ProgramRun(short_run, "env -C " + folder / "").err, Not(HasSubstr("random")));
 }
 
 TEST(Program, BadInputGivesOneLineAndAnExitStatus) {
@@ -83,7 +121,16 @@ TEST(Program, BadInputGivesOneLineAndAnExitStatus) {
       {"train --steps 0", 2, "--steps"},
       {"train --batch 2.5", 2, "--batch"},
       {"train --bogus", 2, "--bogus"},
-      {"trian", 2, "trian"},
+      {"train --batch-size 4", 2, "unknown flag '--batch-size'; did you mean --batch?"},
+      {"train --steps 3 --learning_rate=1e-4", 2, "unknown flag '--learning_rate'; did you mean --lr?"},
+      {"plan --gradient-accumulation-steps 2", 2, "did you mean --accumulate?"},
+      {"sweep --precisons bf16", 2, "did you mean --precisions?"},
+      {"train --max-steps -1", 2, "did you mean --steps?"},
+      {"train lr=1e-4", 1, "no key 'lr' (did you mean optimizer.lr?)"},
+      {"train +dropout=0.1", 1, "(did you mean model.dropout?)"},
+      {"train optimizer.learning_rate=1", 1, "(did you mean optimizer.lr?)"},
+      {"train --data " + folder.write("text.gz", "\x1F\x8B\x08 and so on"), 1, "is compressed with gzip"},
+      {"trian", 2, "unknown command 'trian'; did you mean train?"},
       {"", 2, "expected a command"}};
   for (const auto& [arguments, status, part] : cases) {
     const ProgramRun run(arguments);

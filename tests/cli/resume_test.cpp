@@ -63,6 +63,7 @@ TEST(Resume, AnInterruptedOrKilledRunLosesNothingThatItSaved) {
     EXPECT_EQ(std::ranges::count(folder.read("run/metrics.jsonl"), '\n'), saved + 3);
     if (status == 0) continue;
     EXPECT_EQ(stopped.status, status);
+    EXPECT_THAT(stopped.err, HasSubstr("and saving to \"" + folder / "run\". A second Ctrl-C quits at once"));
     EXPECT_THAT(stopped.err, HasSubstr("saved after step " + std::to_string(saved)));
     EXPECT_EQ(joined(losses_of(stopped), resumed), expected);
   }
@@ -112,6 +113,73 @@ TEST(Resume, AnotherBatchSizeCarriesOnFromTheSameToken) {
       losses_of(ProgramRun(flags + "--steps 3")).at(2), 1e-5);
 }
 
+TEST(Resume, AnotherSplitOfTheBatchCarriesOnWithTheSameRows) {
+  const ScratchFolder folder;
+  const std::string flags = small + "--precision fp32 --schedule constant --batch 4 ";
+  const Floats expected = losses_of(ProgramRun(flags + "--steps 6"));
+  Floats losses = losses_of(ProgramRun(flags + "--steps 2 --batch 2 --accumulate 2 --out " + folder / ""));
+  for (const char* next : {"--steps 4 --batch 1 --accumulate 4", "--steps 6 --batch 4 --accumulate 1"})
+    losses = joined(losses, ProgramRun("train --json --resume " + folder / " " + next));
+  EXPECT_THAT(losses, ::testing::Pointwise(FloatNear(1e-5f), expected));
+}
+
+TEST(Resume, ASaveThatWasKilledAfterItsCommitIsMovedIntoPlace) {
+  const ScratchFolder folder;
+  for (const std::string steps : {"2", "3"})
+    ASSERT_EQ(ProgramRun(small + "--steps " + steps + " --out " + folder / steps).status, 0);
+  for (const std::string name : {"model.safetensors", "training_state.safetensors", "training_state.json"})
+    folder.write("2/.saved/" + name, folder.read("3/" + name));
+  EXPECT_THAT(ProgramRun("train --resume " + folder / "2").out, HasSubstr("nothing to do"));
+  EXPECT_TRUE(folder.read("2/model.safetensors") == folder.read("3/model.safetensors"));
+  EXPECT_FALSE(exists(folder.path() / "2/.saved"));
+}
+
+TEST(Resume, ARunThatIsStillSavingCanBeCopied) {
+  const ScratchFolder folder;
+  const std::string script = folder.write(
+      "fork.sh", "cd " + folder /
+                             "\n\"$@\" --steps 100000000 --save-every 1 --out live &\n"
+                             "while [ ! -e live/training_state.json ] && kill -0 $!; do sleep 0.02; done\n"
+                             "for copy in 1 2 3 4 5 6 7 8; do \"$1\" train --steps 1 --resume live --out "
+                             "$copy || status=1; done\n"
+                             "kill $!; wait; exit ${status:-0}\n");
+  const ProgramRun run(small + "--schedule constant", "OMP_NUM_THREADS=1 sh " + script);
+  EXPECT_EQ(run.status, 0) << run.err;
+}
+
+TEST(Resume, AFineTunedFolderKeepsAllButTheOldWeights) {
+  const ScratchFolder folder;
+  copy(fixtures / "gpt2", folder.path() / "source");
+  const std::array kept{"chat_template.jinja", "tokenizer.model", "LICENSE", ".gitattributes",
+                        "additional_chat_templates/tools.jinja"};
+  const std::array left{"pytorch_model.bin", "onnx/model.onnx", "onnx/config.json", ".git/HEAD",
+                        "adapter_config.json"};
+  for (const std::string name : kept) folder.write("source/" + name, name);
+  for (const std::string name : left) folder.write("source/" + name, name);
+  folder.write("source/README.md", "the source's");
+  folder.write("a/README.md", "mine");
+  const std::string tokens =
+      " --batch 1 --data " + folder.write("a.bin", bytes_of(std::vector<std::uint16_t>(13, 4)));
+  ASSERT_EQ(ProgramRun("train --steps 1 --model " + folder / "source --out " + folder / "a" + tokens).status,
+            0);
+  ASSERT_EQ(ProgramRun("train --steps 2 --resume " + folder / "a --out " + folder / "b").status, 0);
+  for (const std::string out : {"a/", "b/"}) {
+    for (const std::string name : kept) EXPECT_EQ(folder.read(out + name), name);
+    for (const std::string name : left) EXPECT_FALSE(exists(folder.path() / out / name)) << name;
+    EXPECT_EQ(folder.read(out + "README.md"), "mine");
+    const auto ours = nlohmann::json::parse(folder.read(out + "config.json"));
+    const auto theirs = nlohmann::json::parse(folder.read("source/config.json"));
+    for (const auto& [key, value] : theirs.items()) EXPECT_EQ(ours.at(key), value) << key;
+  }
+
+  ASSERT_EQ(ProgramRun(small + "--steps 1 --overwrite --out " + folder / "source").status, 0);
+  for (const char* name :
+       {"chat_template.jinja", "tokenizer.model", "generation_config.json",
+        "additional_chat_templates/tools.jinja", "pytorch_model.bin", "adapter_config.json"})
+    EXPECT_FALSE(exists(folder.path() / "source" / name)) << name;
+  EXPECT_EQ(folder.read("source/README.md"), "the source's");
+}
+
 TEST(Resume, AnotherModelIsReplacedOnlyOnRequest) {
   const ScratchFolder folder;
   const std::string flags = small + "--steps 2 --out " + folder / "";
@@ -152,9 +220,8 @@ TEST(Resume, SettingsMayChangeAndThePretrainedFolderMayBeGone) {
 }
 
 // fixtures/README.md says how these were made. They never change.
-TEST(Resume, FormatVersion1StillOpens) {
+void expect_it_still_opens(const std::string& run) {
   const ScratchFolder folder;
-  const std::string run = fixtures / "run_v1";
   const std::string flags = "train --json --steps 6 --data " + run + "/tokens.bin --out ";
   const Floats expected = nlohmann::json::parse(contents_of(run + "/losses.json"));
   const auto near = [](const Floats& values) { return ::testing::Pointwise(FloatNear(1e-4f), values); };
@@ -170,6 +237,12 @@ TEST(Resume, FormatVersion1StillOpens) {
       EXPECT_TRUE(same_bits({written_again.at(key)}, {tensor})) << key;
   }
 }
+
+TEST(Resume, FormatVersion1StillOpens) { expect_it_still_opens(fixtures / "run_v1"); }
+TEST(Resume, FormatVersion1KeepsItsOrderOfMicroBatches) {
+  expect_it_still_opens(fixtures / "run_v1_accumulating");
+}
+TEST(Resume, FormatVersion2StillOpens) { expect_it_still_opens(fixtures / "run_v2"); }
 
 }  // namespace
 }  // namespace halftape

@@ -9,13 +9,13 @@
 namespace halftape {
 namespace {
 
-/// Passes everything on, and notes the length of each sum.
+/// Passes everything on, and notes the length of each sum but the roll calls, which are of integers.
 class WatchedGroup final : public dist::Group {
  public:
   explicit WatchedGroup(std::shared_ptr<Group> engine) : Group(engine->place()), engine_(std::move(engine)) {}
 
   void start_sum(const Tensor& tensor) override {
-    sums.push_back(tensor.numel());
+    if (is_floating(tensor.dtype())) sums.push_back(tensor.numel());
     engine_->start_sum(tensor);
   }
   void start_broadcast(const Tensor& tensor) override { engine_->start_broadcast(tensor); }
@@ -171,6 +171,28 @@ TEST(RanksOnTheCpu, WaitingForOneThatNeverComesIsAnError) {
     EXPECT_ERROR(impatient->wait(), "has waited 0.05 seconds for the others");
   }
   all_sum(*world, value.clone());
+}
+
+TEST(RanksOnTheCpu, OperationsThatDoNotMatchAreAnErrorOnBoth) {
+  for (const bool in_kind : {false, true}) {
+    const std::shared_ptr<dist::Group> group = dist::join_mpi();
+    const int rank = group->place().rank;
+    const Tensor value = ones({in_kind ? 1 : 1 + rank});
+    in_kind&& rank == 1 ? group->start_broadcast(value) : group->start_sum(value);
+    EXPECT_ERROR(group->wait(), "and another rank something else");
+    EXPECT_ERROR(all_sum(*group, value), "out of step");
+    EXPECT_THAT(values_of(value), Each(1));
+  }
+}
+
+TEST(RanksOnTheCpu, WaitingForOneThatHasLeftIsAnError) {
+  std::shared_ptr<dist::Group> group = dist::join_mpi();
+  EXPECT_EQ(all_sum(*group, ones({})).item<float>(), 2);
+  if (group->place().rank == 0) {
+    EXPECT_ERROR(all_sum(*group, ones({})), "rank 1 has left the group");
+  }
+  group.reset();
+  EXPECT_EQ(all_sum(*world, ones({})).item<float>(), 2);
 }
 
 }  // namespace

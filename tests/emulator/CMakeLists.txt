@@ -70,6 +70,6 @@ endfunction()
 
 # Without the pool each tensor has guard pages of its own. But a graph needs the pool, and only with it can whole steps
 # reuse memory too early.
-set(whole_steps Graphs.*/cuda:HostThreads.*/cuda:Offload.*/cuda:PlannerOn.*/cuda:Training*/cuda)
+set(whole_steps Graphs.*/cuda:HostThreads.*/cuda:Offload.*/cuda:PlannerOn*/cuda:Training*/cuda)
 halftape_emulate_cases(Emulated */cuda:TwoGpus*-${whole_steps} HALFTAPE_NO_POOL=1)
 halftape_emulate_cases(EmulatedWithPool ${whole_steps} HALFTAPE_NO_POOL=0)

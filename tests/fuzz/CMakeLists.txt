@@ -30,11 +30,12 @@ function(halftape_fuzz_object object source)
     DEPENDS ${source} DEPFILE ${object}.d COMMAND_EXPAND_LISTS VERBATIM)
 endfunction()
 
-set(config_parsers config/config config/edit config/node config/resolver config/yaml io/file)
+set(config_parsers config/config config/edit config/json_events config/nearest config/node config/resolver config/yaml
+  io/file)
 set(plan_parsers io/plan_file plan/plan plan/describe plan/chain nn/sequential core/device io/json io/file)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
-set(tokens_parsers io/token_file train/dataset core/shape io/crc32c io/file)
+set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/file)
 
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 set(compiled "")

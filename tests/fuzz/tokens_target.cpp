@@ -55,13 +55,40 @@ std::optional<Tokens> tokens_of_text(std::string_view text) {
   return kept;
 }
 
+/// For a NumPy file that was accepted: the elements end it, in the type that its header names.
+Tokens tokens_of_npy(std::string_view file) {
+  const std::size_t length_bytes = file[6] == 1 ? 2 : 4;
+  const std::size_t start =
+      8 + length_bytes + little_endian_words(file.substr(8, length_bytes), length_bytes)[0];
+  std::string header(file.substr(8 + length_bytes, start - 8 - length_bytes));
+  std::erase(header, ' ');
+  std::ranges::replace(header, '"', '\'');
+  const std::string_view type = cut_at(header, "'descr':'").second;
+  const int width = type[2] - '0';
+  Tokens words = little_endian_words(file.substr(start), width);
+  for (std::int64_t& word : words)
+    word = type[1] == 'i' ? word << (64 - 8 * width) >> (64 - 8 * width) : word;
+  return words;
+}
+
+/// Valid bytes may still look like something else. The message then says what.
+bool names_another_format(const std::string& path) try {
+  train::TokenDataset::from_file(path);
+  return false;
+} catch (const Error& error) {
+  const std::string_view message = error.what();
+  return std::ranges::any_of(
+      std::array{"; unpack it", "; save its", "-bit tokens, but"},
+      [&](const char* advice) { return message.find(advice) != std::string_view::npos; });
+}
+
 void check_batch(const train::TokenDataset& data, const Tokens& all, std::int64_t index,
                  const train::BatchOptions& options) {
   const double wanted =
       1.0 * options.ranks * static_cast<double>(options.batch) * static_cast<double>(options.length);
   const bool fills = options.batch > 0 && options.length > 0 && options.rank >= 0 &&
                      options.rank < options.ranks && wanted < static_cast<double>(all.size());
-  const auto is_known = [&](std::int64_t token) { return token < *options.vocab; };
+  const auto is_known = [&](std::int64_t token) { return token >= 0 && token < *options.vocab; };
   const bool fits = fills && std::ranges::all_of(all, is_known);
   require(is_accepted([&] { data.check_fits(options, *options.vocab); }) == fits, "check_fits is right");
 
@@ -93,12 +120,19 @@ bool try_tokens(std::string_view input) {
   if (input.size() < option_bytes) return false;
   std::string file(input.substr(option_bytes));
   if (input[0] == 'h' && file.size() >= 12) file.insert(12, 1012, '\0');
-  const bool is_text = input[0] == 't';
-  const std::optional<Tokens> expected = is_text ? tokens_of_text(file) : tokens_of_file(file);
-
+  const bool named_as_text = input[0] == 't';
   static const ScratchFolder folder;
-  const std::string path = folder.write(is_text ? "data.txt" : "data.bin", file);
+  const CapturedLog warnings;
+  const std::string path = folder.write(named_as_text ? "data.txt" : "data.bin", file);
   const auto data = unless_refused([&] { return train::TokenDataset::from_file(path); });
+  const bool is_npy = file.starts_with("\x93NUMPY");
+  if (!data && (is_npy || names_another_format(path))) return false;
+
+  const bool is_text =
+      named_as_text && !file.starts_with("\x88\xD8\x34\x01") && !file.starts_with("\xA1\xD9\x34\x01");
+  const std::optional<Tokens> expected = is_npy    ? tokens_of_npy(file)
+                                         : is_text ? tokens_of_text(file)
+                                                   : tokens_of_file(file);
   require(data.has_value() == expected.has_value(), "a file is accepted just if it is valid");
   if (!data) return false;
   require(data->size() == std::ssize(*expected), "every token is counted");

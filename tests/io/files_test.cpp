@@ -38,5 +38,19 @@ TEST(Files, AFolderHoldsOneWholeUpdateWhereverItsWriterDied) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 3);
 }
 
+TEST(Files, ARemovalIsPartOfItsUpdate) {
+  const ScratchFolder folder;
+  for (const char* name : {"a", "b", "sub/c"}) folder.write(name, "1");
+  FolderUpdate(folder.path()).remove("b");
+  EXPECT_EQ(both_files(folder), "11");
+
+  folder.write(".saved/.removed/b", "");
+  folder.write(".saved/sub/d", "2");
+  EXPECT_EQ(both_files(folder), "1");
+  EXPECT_THAT(latest_files(folder.path(), 10), ElementsAre("a", "sub/c", "sub/d"));
+  finish_update(folder.path());
+  EXPECT_EQ(folder.read("a") + folder.read("b") + folder.read("sub/c") + folder.read("sub/d"), "112");
+}
+
 }  // namespace
 }  // namespace halftape::io

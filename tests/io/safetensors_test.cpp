@@ -115,14 +115,27 @@ TEST(Safetensors, F5_OnlyTheWeightMapDecides) {
   EXPECT_EQ(model(ones({2})).item<float>(), 4);
 }
 
-TEST(Safetensors, ALoadHoldsOneTensorAtATime) {
+TEST(Safetensors, ALoadHoldsAPieceOfOneTensorAtATime) {
   const ScratchFolder folder;
   nn::Sequential model;
   for (int i = 0; i < 4; ++i) model.push_back(nn::Linear(512, 512));
   save_safetensors(folder / "a", model.state_dict());
+  const StateDict saved = snapshot_of(model.state_dict());
+  for (const Tensor& parameter : model.parameters()) parameter.detach().zero_();
   reset_peak_memory(Device::cpu());
   model.load_state_dict(open_safetensors(folder / "a"));
-  EXPECT_EQ(memory_stats(Device::cpu()).peak_bytes - memory_stats(Device::cpu()).live_bytes, MiB);
+  EXPECT_LE(memory_stats(Device::cpu()).peak_bytes - memory_stats(Device::cpu()).live_bytes, MiB / 8);
+  EXPECT_TRUE(same_state(model.state_dict(), saved));
+}
+
+TEST(Safetensors, ALoadTakesTheValuesOfAReplacedReader) {
+  const ScratchFolder folder;
+  nn::Linear model(ones({300, 300}));
+  save_safetensors(folder / "a", model.state_dict());
+  StoredStateDict stored = open_safetensors(folder / "a");
+  stored.at("weight").read = [read = stored.at("weight").read] { return read() * 2; };
+  model.load_state_dict(stored);
+  EXPECT_THAT(values_of(model.weight()), Each(2));
 }
 
 TEST(Safetensors, AFailedSaveLeavesTheOldFile) {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/resources.h"
 #include "support/tensors.h"
 
 namespace halftape {
@@ -186,6 +187,64 @@ TEST_P(Numerics, FusedOpsNeverHoldTheirLargeIntermediate) {
     return peak_of([&] { return linear_cross_entropy(x, weight, targets, {.chunk_rows = 16}); });
   };
   EXPECT_LT(head_peak(128) - head_peak(32), 1000 * sizeof(float));
+}
+
+TEST_P(Numerics, LayerNormIsTheSameAtAnyOffset) {
+  for (const std::int64_t width : {7, 768, 5001}) {
+    // Multiples of 1/8, which FP32 holds exactly at each of these offsets.
+    const Tensor rows = (wave({2, width}, 1) * 16).to(DType::i64).to(DType::f64) / 8;
+    const Tensor seed = wave({2, width}, 2);
+    const Tensor wide = rows.detach().set_requires_grad();
+    const Tensor centred = wide - mean(wide, -1, true);
+    const Tensor expected = centred / sqrt(mean(centred * centred, -1, true) + 1e-5);
+    expected.backward(seed);
+    for (const double offset : {1e3, -1e6}) {
+      const Tensor x = (rows + offset).to(DType::f32).to(device()).set_requires_grad();
+      const Tensor y = layer_norm(x, {width});
+      y.backward(seed.to(DType::f32).to(device()));
+      EXPECT_TRUE(close_to(y, expected, tolerance_of(DType::f32))) << width << ' ' << offset;
+      EXPECT_TRUE(close_to(x.grad(), wide.grad(), tolerance_of(DType::f32))) << width << ' ' << offset;
+      EXPECT_TRUE(same_bits({add_layer_norm(x - 1, ones_like(x), {width}).normalized}, {y}));
+    }
+    for (const double constant : {0.1, 12345.678, 1e30})
+      EXPECT_THAT(values_of(layer_norm(full({2, width}, constant, on()), {width}, {}, {}, {.eps = 1e-12})),
+                  Each(0));
+  }
+}
+
+TEST_P(Numerics, AHeadWithFewRowsAddsToItsGradientInSlices) {
+  constexpr std::int64_t classes = 4099;
+  const Tensor x = wave({2, 128}, 1).to(DType::f32).to(device());
+  const Tensor weight = (wave({classes, 128}, 2) / 8).to(DType::f32).to(device()).set_requires_grad();
+  const Tensor targets = indices({0, classes - 1});
+  const Tensor expected = grad({cross_entropy(linear(x, weight), targets)}, {weight})[0];
+  linear_cross_entropy(x, weight, targets).backward();
+  EXPECT_TRUE(close_to(weight.grad(), expected, tolerance_of(DType::f32)));
+
+  const Tensor twice = weight.grad() * 2;
+  const std::size_t before = live_bytes();
+  const Tensor loss = linear_cross_entropy(x, weight, targets);
+  EXPECT_LT(live_bytes() - before, weight.nbytes() / 16);
+  loss.backward();
+  EXPECT_TRUE(same_bits({weight.grad()}, {twice}));
+}
+
+/// Exits with the number of warnings, since there is only one in a process.
+[[noreturn]] void attend_with_masks(std::int64_t batch, const Shape& mask) {
+  const CapturedLog log;
+  nn::MultiheadAttention attention(4, 2);
+  const Tensor x = ones({batch, 3, 4});
+  for (int i = 0; i < 2; ++i) attention(x, {zeros(mask), zeros({batch, 3})});
+  const Tensor heads = ones({batch, 2, 3, 4});
+  scaled_dot_product_attention(heads, heads, heads, {zeros(mask)});
+  std::_Exit(static_cast<int>(log.lines.size()));
+}
+
+TEST(AttentionMask, OneThatCouldBeMeantForTheBatchWarnsOnce) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(attend_with_masks(2, {2, 3, 3}), ::testing::ExitedWithCode(1), "");
+  EXPECT_EXIT(attend_with_masks(2, {2, 1, 3, 3}), ::testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(attend_with_masks(5, {2, 3, 3}), ::testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

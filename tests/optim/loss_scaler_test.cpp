@@ -1,3 +1,4 @@
+#include "support/resources.h"
 #include "support/tensors.h"
 
 namespace halftape {
@@ -133,6 +134,20 @@ TEST_P(Scaler, DisabledItIsAPlainStep) {
   EXPECT_EQ(LossScaler().scale(data({2}, DType::f16)).item<float>(), 131072);
   EXPECT_ERROR(LossScaler({.growth_factor = 1}), "growth_factor");
   EXPECT_ERROR(LossScaler({.backoff_factor = 1}), "backoff_factor");
+}
+
+TEST_P(Scaler, AnUpdateThatWasShownNothingWarnsOnce) {
+  LossScaler scaler;
+  optim::SGD optimizer({parameter({1})});
+  const CapturedLog log;
+  iterate(scaler, optimizer, 1);
+  LossScaler({.enabled = false}).update();
+  EXPECT_TRUE(log.lines.empty());
+  for (int i = 0; i < 2; ++i) {
+    add_gradient(scaler, optimizer.parameters()[0], {inf});
+    scaler.update();
+  }
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("call scaler.step(optimizer)")));
 }
 
 }  // namespace

@@ -150,5 +150,39 @@ TEST_P(HalfMoments, FollowFp32MomentsAndRoundAlikeOnBothBackEnds) {
   EXPECT_TRUE(same_bits({half}, {trained(Device::cpu(), DType::bf16)}));
 }
 
+template <class Optimizer, class Options>
+float after_gradients(Device device, float start, const Floats& gradients, const Options& options) {
+  const Tensor w = full({1}, start, {.device = device, .requires_grad = true});
+  Optimizer optimizer({w}, options);
+  for (const float gradient : gradients) {
+    w.set_grad(full({1}, gradient, {.device = device}));
+    optimizer.step();
+  }
+  return w.item<float>();
+}
+
+// The expected values are PyTorch's.
+TEST_P(Optimizers, AdamWsMomentsNeitherOverflowNorCancel) {
+  const auto adamw = after_gradients<optim::AdamW, optim::AdamWOptions>;
+  EXPECT_NEAR(adamw(device(), 1, {2e19f, 1}, {.lr = 0.1, .weight_decay = 0}), 0.83299, 1e-5);
+  EXPECT_NEAR(adamw(device(), 1, {1, 1e-4f}, {.lr = 0.1, .beta1 = 0, .beta2 = 0, .weight_decay = 0}), 0.80001,
+              1e-5);
+  EXPECT_EQ(adamw(device(), 1, {1e30f, 1, 1}, {.lr = 0.1, .weight_decay = 0}), 1);
+}
+
+TEST_P(Optimizers, ASettingOfZeroTurnsItsTermOff) {
+  const auto adamw = after_gradients<optim::AdamW, optim::AdamWOptions>;
+  const auto sgd = after_gradients<optim::SGD, optim::SGDOptions>;
+  EXPECT_EQ(sgd(device(), -inf, {1}, {.lr = 0.1}), -inf);
+  EXPECT_EQ(sgd(device(), 1, {inf}, {.lr = 0}), 1);
+  EXPECT_EQ(sgd(device(), 1, {inf, 1}, {.lr = 0, .momentum = 0.9, .nesterov = true}), 1);
+  EXPECT_EQ(adamw(device(), -inf, {1}, {.weight_decay = 0}), -inf);
+  EXPECT_EQ(adamw(device(), 1, {inf, 1}, {.lr = 0}), 1);
+  EXPECT_EQ(adamw(device(), 1, {0}, {.eps = 0, .weight_decay = 0}), 1);
+  // The first second moment is infinite, and the next step forgets it.
+  EXPECT_NEAR(adamw(device(), 1, {1e30f, 1}, {.lr = 0.1, .beta1 = 0, .beta2 = 0, .weight_decay = 0}), 0.9,
+              1e-6);
+}
+
 }  // namespace
 }  // namespace halftape

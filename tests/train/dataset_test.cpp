@@ -88,6 +88,69 @@ TEST(Dataset, F9_TokenFilesOfLlmCAndNanoGpt) {
   EXPECT_ERROR(open(narrow + "x"), "cut off");
 }
 
+/// As the format's specification lays it out.
+std::string npy_file(const std::string& type, const std::string& shape, const std::string& elements,
+                     const char* by_columns = "False", char version = 1) {
+  std::string header =
+      "{'descr': '" + type + "', 'fortran_order': " + by_columns + ", 'shape': " + shape + ", }";
+  header.resize(version == 1 ? 117 : 115, ' ');
+  const std::string length = bytes_of<std::uint32_t>({static_cast<std::uint32_t>(header.size() + 1)});
+  return "\x93NUMPY" + std::string{version, '\0'} + length.substr(0, version == 1 ? 2 : 4) + header + '\n' +
+         elements;
+}
+
+TEST(Dataset, NumPyFilesOfAnyIntegerTypeAreTokens) {
+  const ScratchFolder folder;
+  const std::string narrow = bytes_of<std::uint16_t>({200, 1, 2, 3});
+  for (const std::string& bytes :
+       {npy_file("<u2", "(4,)", narrow), npy_file("<u2", "(4,)", narrow, "True", 2),
+        npy_file("|u1", "(2, 2)", "\xC8\1\2\3"),
+        npy_file("<i4", "(4,)", bytes_of<std::int32_t>({200, 1, 2, 3})),
+        npy_file("<i8", "(1, 4)", bytes_of<std::int64_t>({200, 1, 2, 3}))}) {
+    for (const char* name : {"tokens.NPY", "tokens.bin", "tokens"}) {
+      const TokenDataset data = TokenDataset::from_file(folder.write(name, bytes));
+      EXPECT_FALSE(data.is_text());
+      ASSERT_EQ(data.size(), 4);
+      EXPECT_THAT((std::array{data[0], data[1], data[2], data[3]}), ElementsAre(200, 1, 2, 3));
+    }
+  }
+  const auto open = [&](const std::string& bytes) {
+    return TokenDataset::from_file(folder.write("a.npy", bytes));
+  };
+  EXPECT_ERROR(open(npy_file("<f2", "(4,)", narrow)), "expected integer tokens");
+  EXPECT_ERROR(open(npy_file(">u2", "(4,)", narrow)), "big-endian");
+  EXPECT_ERROR(open(npy_file("<u2", "(2, 2)", narrow, "True")), "column by column");
+  EXPECT_ERROR(open(npy_file("<u2", "(5,)", narrow)), "cut off");
+  EXPECT_ERROR(open(npy_file("<u2", "(4,)", narrow).substr(0, 40)), "cut off");
+  EXPECT_ERROR(open(narrow), "has no NumPy header");
+  EXPECT_ERROR(open(npy_file("<i2", "(2,)", bytes_of<std::int16_t>({1, -100}))).check_fits({}, 70000),
+               "the token -100 at offset 1");
+}
+
+TEST(Dataset, AFileOfAnotherKindIsNamed) {
+  const ScratchFolder folder;
+  const auto open = [&](const char* name, const std::string& bytes) {
+    TokenDataset::from_file(folder.write(name, bytes));
+  };
+  EXPECT_ERROR(open("a.txt.gz", "\x1F\x8B\x08."), "gzip");
+  EXPECT_ERROR(open("a.bin", "\x28\xB5\x2F\xFD"), "zstd");
+  EXPECT_ERROR(open("a.npz", "PK\3\4"), "zip archive");
+  std::vector<std::uint32_t> ids;
+  for (std::uint32_t i = 0; i < 100; ++i) ids.push_back(i * 1283);
+  EXPECT_ERROR(open("a.bin", bytes_of(ids)), "seems to hold 32-bit tokens");
+  EXPECT_ERROR(open("a.bin", bytes_of(std::vector<std::uint64_t>(ids.begin(), ids.end()))),
+               "seems to hold 64-bit tokens");
+
+  const CapturedLog log;
+  open("a.bin", bytes_of(std::vector<std::uint16_t>(ids.begin(), ids.end())));
+  EXPECT_TRUE(log.lines.empty());
+  open("a.bin", bytes_of<std::uint32_t>({0, 1, 2, 3, 3, 2, 1, 0}));
+  open("a.bin", std::string(200, 'a'));
+  open("a.dat", bytes_of(ids));
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("32-bit tokens"), HasSubstr("seems to hold text"),
+                                     HasSubstr("NUL bytes")));
+}
+
 TEST(Dataset, ATokenFileMayBeLargerThanMemory) {
   const ScratchFolder folder;
   const std::string path = folder.write("large.bin", "");

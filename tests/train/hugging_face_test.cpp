@@ -105,5 +105,14 @@ TEST(HuggingFace, AFolderThatDoesNotFitIsNamedAndChangesNothing) {
   EXPECT_TRUE(same_state(model.state_dict(), before));
 }
 
+TEST(HuggingFace, AnotherActivationThanTheWeightsHadGetsAWarning) {
+  GptConfig config = read_gpt2_config(fixtures / "gpt2");
+  config.activation = nn::Activation::relu;
+  Gpt model(config);
+  const CapturedLog log;
+  load_gpt2_weights(model, fixtures / "gpt2");
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("were trained with gelu_tanh")));
+}
+
 }  // namespace
 }  // namespace halftape::train

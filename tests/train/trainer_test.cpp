@@ -165,5 +165,14 @@ TEST_P(Training, GptIsCausalAndGeneratesFromItsLogits) {
   EXPECT_ERROR(rig.model(cat({inputs, inputs}, 1)), "at most 5");
 }
 
+TEST_P(Training, SamplingApproachesTheArgmax) {
+  Rig rig(device(), DType::f32);
+  const auto drawn = [&](double temperature) {
+    return rig.model.generate({3, 7}, {.count = 2, .temperature = temperature});
+  };
+  for (const double temperature : {1e-9, 1e-40, 1e-300})
+    EXPECT_EQ(drawn(temperature), drawn(0)) << temperature;
+}
+
 }  // namespace
 }  // namespace halftape::train

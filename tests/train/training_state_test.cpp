@@ -84,8 +84,8 @@ TEST(TrainingState, ADamagedStateIsNamedAndChangesNothing) {
   optim::SGD other_kind(fresh.model->parameters());
   Trainer other({}, other_kind);
   EXPECT_ERROR(load_training_state(folder.path(), *fresh.model, other), "does not fit the trainer");
-  folder.write("training_state.json", R"({"format_version": 2})");
-  EXPECT_ERROR(load(), "has format version 2");
+  folder.write("training_state.json", R"({"format_version": 99})");
+  EXPECT_ERROR(load(), "has format version 99");
   EXPECT_TRUE(same_state(fresh.model->state_dict(), weights));
   EXPECT_TRUE(same_state(fresh.trainer->state_dict(), state));
 }

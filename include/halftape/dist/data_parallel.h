@@ -27,9 +27,13 @@ class DataParallel {
   DataParallel(std::shared_ptr<Group> group, const nn::Module& model,
                const DataParallelOptions& options = {});
 
+  /// Broadcasts those that are new to it, such as a group added to the optimiser, and combines their
+  /// gradients from now on.
+  void add(Tensors parameters);
+
   /// `loss.backward()`, which also combines each bucket of gradients as soon as it is complete. Use it for
   /// the last backward before a step, and the plain one for those that accumulate before it. A parameter is
-  /// left with no gradient only if no rank has one.
+  /// left with no gradient only if no rank has one. If it fails on one rank, it throws on all.
   void backward(const Tensor& loss);
 
  private:

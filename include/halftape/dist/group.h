@@ -2,6 +2,10 @@
 
 #include <halftape/tensor.h>
 
+#include <memory>
+#include <string>
+#include <utility>
+
 #pragma GCC visibility push(default)
 namespace halftape::dist {
 
@@ -13,6 +17,20 @@ struct Place {
   int local_size = 1;
 };
 
+/// Which of a program's collectives a call is, so that ranks can tell when they are in different ones. By
+/// default it is the caller's file and line. Calls on several lines that belong together can share a name.
+struct CallSite {
+  CallSite(const char* name) : text(name) {}
+  CallSite(std::string name) : text(std::move(name)) {}
+  CallSite(const char* file, int number) : text(file), line(number) {}
+
+  std::string text;
+  /// 0 for a name.
+  int line = 0;
+};
+
+struct RollCalls;
+
 /// The ranks of one job, as seen from one of them. `join_mpi` gives one; derive from it for an engine of your
 /// own.
 ///
@@ -21,7 +39,7 @@ struct Place {
 class Group {
  public:
   explicit Group(const Place& place);
-  virtual ~Group() = default;
+  virtual ~Group();
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
 
@@ -35,16 +53,27 @@ class Group {
   virtual void progress() {}
   /// Ends all that has been started. On a GPU the current stream waits, and the host does not.
   virtual void wait() = 0;
+  /// Whether a rank that works on a GPU can also exchange tensors on the CPU. The ranks then check that they
+  /// are in the same collective without waiting for their GPUs.
+  virtual bool always_takes_cpu_tensors() const { return false; }
+
+  /// For the library's own use.
+  RollCalls& roll_calls() const { return *roll_calls_; }
 
  private:
   Place place_;
+  std::unique_ptr<RollCalls> roll_calls_;
 };
 
+// It is an error on every rank if the ranks' tensors differ in shape or type, or if they are not all in the
+// same call. After the second, the group refuses all further work.
+
 /// A new tensor: the sum of every rank's `value`.
-Tensor all_sum(Group& group, const Tensor& value);
-/// Gives the tensors rank 0's values. It is an error, on every rank, if their shapes or types differ from
-/// its.
-void broadcast(Group& group, const Tensors& tensors);
+Tensor all_sum(Group& group, const Tensor& value,
+               const CallSite& site = CallSite(__builtin_FILE(), __builtin_LINE()));
+/// Gives the tensors rank 0's values.
+void broadcast(Group& group, const Tensors& tensors,
+               const CallSite& site = CallSite(__builtin_FILE(), __builtin_LINE()));
 
 }  // namespace halftape::dist
 #pragma GCC visibility pop

@@ -19,7 +19,8 @@ bool launched_by_mpi();
 
 /// Every rank of `MPI_COMM_WORLD`, over MPI for tensors on the CPU and NCCL for those on a GPU. It starts MPI
 /// unless the host program has, and then ends it with the group. If an exception ends the group, MPI is left
-/// running, so that the launcher stops the other ranks when this one exits.
+/// running, so that the launcher stops the other ranks when this one exits. Waiting for a rank whose group
+/// has ended is an error at once, and so are operations on the CPU that do not match.
 std::shared_ptr<Group> join_mpi(const MpiOptions& options = {});
 
 }  // namespace halftape::dist

@@ -94,8 +94,10 @@ class Module : public std::enable_shared_from_this<Module> {
   std::function<void()> keep_for_replay() const;
 
  protected:
-  /// Each returns its argument, to be kept in a member. To tie weights, register one tensor twice.
-  Tensor register_parameter(const std::string& name, const Tensor& tensor, bool requires_grad = true);
+  /// Each returns its argument, to be kept in a member. To tie weights, register one tensor twice. By default
+  /// a parameter requires a gradient, unless it has been frozen.
+  Tensor register_parameter(const std::string& name, const Tensor& tensor,
+                            std::optional<bool> requires_grad = {});
   Tensor register_buffer(const std::string& name, const Tensor& tensor);
   /// In `shape`, -1 is a size that is not known yet. `forward` should `materialize` one that `is_lazy`.
   Tensor register_lazy_parameter(const std::string& name, const Shape& shape, bool requires_grad = true);

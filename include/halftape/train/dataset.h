@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace halftape::train {
@@ -30,6 +31,8 @@ struct BatchOptions {
   /// The batch is this rank's share of one that has `ranks` times as many rows.
   int rank = 0;
   int ranks = 1;
+  /// So many batches in turn hold the rows of one that is so many times as large.
+  std::int64_t accumulate = 1;
 };
 
 /// A sequence of tokens from which to cut batches for next-token prediction.
@@ -40,14 +43,15 @@ class TokenDataset {
   static TokenDataset from_text(std::string text, std::string name = "the text");
   static TokenDataset from_text_file(const std::filesystem::path& path);
 
-  /// Maps a token file of llm.c or nanoGPT, which may be larger than memory.
+  /// Maps a token file of NumPy, llm.c or nanoGPT, which may be larger than memory.
   static TokenDataset from_token_file(const std::filesystem::path& path);
-  /// A token file if the name ends in `.bin`, else text.
+  /// A token file if its header says so or its name ends in `.bin` or `.npy`, else text. An archive is an
+  /// error.
   static TokenDataset from_file(const std::filesystem::path& path);
 
   const std::string& name() const { return name_; }
   std::int64_t size() const { return size_; }
-  bool is_text() const { return token_bytes_ == 1; }
+  bool is_text() const { return is_text_; }
   std::int64_t operator[](std::int64_t index) const;
   /// From the size and some tokens spread through it: enough to notice that other data has taken its place.
   std::string fingerprint() const;
@@ -57,16 +61,21 @@ class TokenDataset {
   void check_fits(const BatchOptions& options, std::int64_t vocab) const;
   /// Inputs and targets [batch, length], the targets one token on. It depends on nothing but its arguments.
   Batch batch(std::int64_t index, const BatchOptions& options) const;
+  /// The same for `options.batch` rows that follow one another, with the data cut into rows from its start.
+  Batch rows_from(std::int64_t first_row, const BatchOptions& options) const;
 
  private:
   TokenDataset() = default;
   std::int64_t token(std::int64_t index) const;
   std::int64_t known_token(std::int64_t index, std::int64_t vocab) const;
   void check_length(const BatchOptions& options) const;
+  Batch rows_at(const std::vector<std::int64_t>& starts, const BatchOptions& options) const;
 
   std::shared_ptr<const std::byte> tokens_;
   std::int64_t size_ = 0;
   int token_bytes_ = 1;
+  bool is_signed_ = false;
+  bool is_text_ = true;
   std::string name_;
 };
 

@@ -19,14 +19,20 @@ GptConfig read_gpt2_config(const std::filesystem::path& folder);
 void load_gpt2_weights(Gpt& model, const std::filesystem::path& folder);
 Gpt load_gpt2(const std::filesystem::path& folder);
 
-/// What a folder needs beside its model to generate text. halftape only passes it on.
+/// What a folder has beside its weights. halftape only passes it on.
 struct TokenizerFiles {
-  /// Contents by name.
+  /// The tokenizer, its chat template and the settings for generating: contents by name.
   std::map<std::string, std::string> files = {};
   /// From config.json, such as `eos_token_id`.
   std::map<std::string, std::vector<std::int64_t>> special_ids = {};
+  /// The rest, such as a licence, by their paths inside the folder.
+  std::map<std::string, std::string> other_files = {};
+  /// All of config.json, for the keys that halftape does not write itself.
+  std::string config_json = {};
 };
 
+/// All but weights, a run's own files and hidden subfolders. Past 1,000 other files or 512 MiB of them, a
+/// warning names what is left out.
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
 
 /// Replaces the folder's model as a whole or not at all, and leaves its other files alone.

@@ -26,6 +26,7 @@ struct JobPlan {
   std::size_t min_budget_bytes = 0;
   /// If the budget is too small.
   std::optional<BudgetTooSmall::Details> refusal = {};
+  bool refused_for_accumulation = false;
 };
 
 /// What a `Job` would do with memory, for any device, from dry runs. It reads no weights and no data.

@@ -27,6 +27,7 @@ struct TrainerOptions {
   /// On a GPU, runs the steps as a `StepGraph`, so the loss function must queue the same work each time.
   bool cuda_graph = false;
   /// Makes each step one update over every rank's micro-batches, from rank 0's weights. It uses no graph.
+  /// The ranks draw different dropout masks, and an error in one's step is an error in all.
   std::shared_ptr<dist::Group> group = nullptr;
 };
 
@@ -61,8 +62,10 @@ class Trainer {
 
   /// The optimiser's and the scaler's state, the counts below and this thread's random position.
   StateDict state_dict() const;
-  /// Checks everything first. The scaler keeps its own settings.
+  /// Checks everything first. The scaler keeps its own settings. Every rank may load the state of any.
   void load_state_dict(const StoredStateDict& stored);
+  /// Throws what `load_state_dict` would, and changes nothing.
+  void check_state_dict(const StoredStateDict& stored) const;
 
   DType precision() const { return precision_; }
   const LossScaler& scaler() const { return scaler_; }
@@ -83,6 +86,8 @@ class Trainer {
   StepReport read_report(const Tensor& figures) const;
   void track(const StepReport& report) const;
   void check_progress(const StepReport& report);
+  /// Nothing unless the loss was scaled then and is now.
+  std::optional<StateDict> scaler_state_in(const StoredStateDict& stored) const;
 
   SummedLoss loss_;
   optim::Optimizer* optimizer_;
@@ -90,7 +95,9 @@ class Trainer {
   DType precision_;
   LossScaler scaler_;
   std::shared_ptr<Graphed> graphed_;
-  std::optional<dist::DataParallel> parallel_;
+  std::shared_ptr<dist::DataParallel> parallel_;
+  /// From rank 0's seed, which is the one in the state.
+  std::uint64_t seed_offset_ = 0;
 
   std::int64_t steps_ = 0;
   std::int64_t batches_ = 0;

@@ -16,6 +16,8 @@ struct SaveStateOptions {
   std::map<std::string, std::string> files = {};
   /// For a `Gpt`.
   TokenizerFiles tokenizer = {};
+  /// Files of an earlier model, which go when this state takes its place.
+  std::vector<std::string> remove = {};
 };
 
 /// Writes the model and `trainer.state_dict()`: all that training needs to carry on bit for bit. A `Gpt` is
@@ -25,6 +27,7 @@ void save_training_state(const std::filesystem::path& folder, const nn::Module& 
                          const SaveStateOptions& options = {});
 
 /// Checks the files' checksums, keys and shapes before it changes anything. Returns the metadata.
+/// A save to that folder waits for it.
 io::Metadata load_training_state(const std::filesystem::path& folder, nn::Module& model, Trainer& trainer);
 
 /// The metadata alone, which may say what model to build.

@@ -19,12 +19,15 @@ void normalize_row(const LayerNormJob& job, std::int64_t row, T* scratch) {
     load(job.sum + row * width, width, values.data());  // Backward will see the rounded sum.
   }
 
-  // Centring first keeps the variance of large values that lie close together.
+  const T origin = values[0];
+  values -= origin;
   const auto mean = static_cast<T>(accurate_sum(values) / static_cast<double>(width));
   values -= mean;
   const auto inverse_std = static_cast<T>(1 / std::sqrt(accurate_sum(values.square()) / width + job.eps));
-  job.statistics.as<T>()[2 * row] = mean;
-  job.statistics.as<T>()[2 * row + 1] = inverse_std;
+  if (job.statistics) {
+    job.statistics.as<T>()[2 * row] = mean;
+    job.statistics.as<T>()[2 * row + 1] = inverse_std;
+  }
 
   values *= inverse_std;
   if (job.weight) values *= view_row(job.weight, 0, width, spare);
@@ -44,7 +47,8 @@ void backward_group(const LayerNormGradJob& job, std::int64_t group, T* scratch)
   const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
   for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
     const T inverse_std = job.statistics.as<T>()[2 * row + 1];
-    normalized = (view_row(job.x, row, width, spare) - job.statistics.as<T>()[2 * row]) * inverse_std;
+    const auto x = view_row(job.x, row, width, spare);
+    normalized = (x - x[0] - job.statistics.as<T>()[2 * row]) * inverse_std;
     load(job.grad + row * width, width, grad.data());
     if (partials != nullptr) {
       Row<T>(partials, width) += grad * normalized;
@@ -78,7 +82,7 @@ void sum_partials(const LayerNormGradJob& job, std::int64_t which, double* scrat
 }  // namespace
 
 void run(const LayerNormJob& job) {
-  with_real_type(job.statistics.dtype, [&]<class T>(T) {
+  with_real_type(job.residual ? job.sum.dtype : job.x.dtype, [&]<class T>(T) {
     parallel_for_with_scratch<T>(job.rows, job.width, 2 * job.width,
                                  [&](std::int64_t row, T* scratch) { normalize_row(job, row, scratch); });
   });
