@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "random/custom_functions.h"
 #include "random/draft.h"
 
 namespace halftape::programs {
@@ -342,6 +343,11 @@ Arguments draw_attention(Draft& d) {
       query, key, value, mask, d.among({0.0, 0.0, 0.25}), d.one_in(2), d.one_in(3) ? Argument(0.3) : None()};
 }
 
+Arguments two_alike(Draft& d) {
+  const Value x = d.pick();
+  return {x, d.shaped(d.shape(x), d.dtype(x))};
+}
+
 Arguments draw_mse_loss(Draft& d) {
   const Value x = d.pick();
   return {x, d.shaped(d.shape(x), d.floating_type()), d.between(0, 2)};
@@ -491,6 +497,10 @@ const std::vector<CatalogOp>& catalog() {
        HT_CALL(cross_entropy(c[0], c[1], {c.integer(2), reduction_at(c, 3)}))},
       {"linear_cross_entropy", draw_linear_cross_entropy, call_linear_cross_entropy, product},
       {"count_targets", draw_count_targets, HT_CALL(count_targets(c[0], c.integer(1))), exact},
+
+      {"custom_square", one<floating>, custom_square},
+      {"custom_product", two_alike, custom_product},
+      {"custom_sum", two_alike, custom_sum},
   };
 #undef HT_CALL
   return ops;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -57,7 +59,6 @@ class Census {
     note_if(save_policy().recompute_activations && step.name == "gelu", "a recomputed activation");
     note_if(save_policy().recompute_norms && step.name == "layer_norm", "a recomputed norm");
     note_if(save_policy().recompute_casts && half && step.name == "linear", "a recomputed cast");
-    note_if(save_policy().offload, "offload");
 
     for (const Tensor& x : call.tensors) {
       if (!x.defined()) continue;
@@ -116,7 +117,60 @@ TEST(RandomPrograms, CoverEveryOpAndFeature) {
   expect_all({"a leaf used again", "a frozen leaf", "grad", "a retained graph"});
   expect_all({"a checkpoint that only captures", "a checkpoint with inputs"});
   expect_all({"a replay", "a replay under autocast", "a replayed dropout"});
-  expect_all({"a recomputed activation", "a recomputed norm", "a recomputed cast", "offload"});
+  expect_all({"a recomputed activation", "a recomputed norm", "a recomputed cast"});
+}
+
+/// What became of the tensors that a rough program saved. Offload counts only where the tape shows it.
+std::set<std::string> rough_features(const Program& program, Device device) {
+  std::set<std::string> seen;
+  const auto note_if = [&](bool condition, const std::string& feature) {
+    if (condition) seen.insert(feature);
+  };
+  std::map<std::uint64_t, std::set<std::uint64_t>> savers;
+  const auto watch = [&](const Step& step, const Call& call) {
+    Tensors results = as_written(step, call);
+    if (!results[0].requires_grad() || is_recomputing()) return results;
+    const Tape tape(results[0]);
+    const TapeEntry& entry = tape[tape.size() - 1];
+    for (const SavedInfo& saved : entry.saved) {
+      const std::string how(to_string(saved.how));
+      savers[saved.storage].insert(entry.id);
+      note_if(savers[saved.storage].size() > 1, how + ", and saved by several ops");
+      note_if(step.name.starts_with("custom"), how + " by a custom function");
+      note_if(saved.how == Saving::offloaded, "fetched " + std::to_string(program.prefetch) + " ahead");
+    }
+    return results;
+  };
+  const std::optional<Outcome> outcome = run_unless_a_write_is_refused(program, device, watch);
+  note_if(has_writes(program.steps), outcome ? "a harmless write" : "a refused write");
+  if (!outcome) return seen;
+  for (const Input& leaf : program.leaves) {
+    const Tensor& gradient = outcome->gradients[leaf.value.id];
+    note_if(leaf.origin == Origin::tied && !leaf.trainable, "a frozen, tied weight");
+    note_if(leaf.origin == Origin::tied && gradient.defined(), "a trained, tied weight");
+    for (const double element : gradient.defined() ? gradient.to_vector<double>() : std::vector<double>())
+      note_if(!std::isfinite(element), std::isnan(element) ? "a NaN gradient" : "an infinite gradient");
+  }
+  return seen;
+}
+
+HT_DEVICE_SUITE(RoughPrograms);
+
+TEST_P(RoughPrograms, CoverEveryWayOfSaving) {
+  std::set<std::string> seen;
+  for (const std::uint64_t seed :
+       seeds_for(device(), device().is_cpu() ? cpu_programs : cuda_saving_programs))
+    seen.merge(rough_features(roughened(generate(seed)), device()));
+
+  using ::testing::IsSupersetOf;
+  EXPECT_THAT(seen,
+              IsSupersetOf({"a harmless write", "a refused write", "a frozen, tied weight",
+                            "a trained, tied weight", "a NaN gradient", "an infinite gradient",
+                            "recomputed by a custom function", "recomputed, and saved by several ops"}));
+  if (device().is_cpu()) return;
+  EXPECT_THAT(seen, IsSupersetOf({"offloaded by a custom function", "offloaded, and saved by several ops",
+                                  "fetched 0 ahead", "fetched 1 ahead", "fetched 2 ahead", "fetched 8 ahead",
+                                  "fetched 1000 ahead"}));
 }
 
 }  // namespace

@@ -235,6 +235,7 @@ Value Draft::pick(const Wanted& wanted) {
            sizes.size() <= wanted.max_rank &&
            std::count(sizes.end() - std::min(wanted.filled, sizes.size()), sizes.end(), 0) == 0;
   });
+  if (focus_ && std::ranges::count(found, *focus_) > 0 && !one_in(4)) return *focus_;
   if (!found.empty() && !one_in(10)) return one_in(3) ? among(found) : found.back();
   Shape sizes;
   for (int left = between(wanted.min_rank, std::min(wanted.max_rank, 4)); left > 0; --left)

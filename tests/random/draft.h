@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -34,6 +35,8 @@ class Draft : public Dice {
   /// Gives the steps that `add_steps` adds, instead of keeping them.
   std::vector<Step> nested(const std::function<void()>& add_steps);
   void append(Step scope) { program_.steps.push_back(std::move(scope)); }
+  /// From now on `pick` mostly gives this one, so that many ops save it.
+  void focus_on(Value value) { focus_ = value; }
   const Program& program() const { return program_; }
 
   // The rest is for drawing arguments.
@@ -87,6 +90,7 @@ class Draft : public Dice {
   Tensors wide_;
   std::array<Tensors, 3> noisy_;
   Dice noise_;
+  std::optional<Value> focus_;
 };
 
 }  // namespace halftape::programs

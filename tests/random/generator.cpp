@@ -33,10 +33,20 @@ class Generator {
  private:
   /// With few kinds of op in a program they meet each other, as fused gradients and recomputed chains need.
   void add_body(int count) {
-    const int theme = draft_.between(1, 6);
+    const int theme = draft_.between(1, 7);
     if (theme == 1) {
       use({"gelu", "silu", "layer_norm", "dropout", "dropout", "transpose", "linear", "linear", "mul"});
       return add_scope({"saving", {true, true, true, draft_.one_in(2)}}, count, 0);
+    }
+    if (theme == 7) {
+      // Their gradients write over what they saved or were given, wherever they can.
+      use({"cross_entropy", "cross_entropy", "mul", "gelu", "layer_norm", "linear", "custom_square",
+           "custom_product"});
+      const Shape shape{draft_.between(1, 4), draft_.between(2, 5)};
+      const DType dtype = draft_.floating_type();
+      draft_.focus_on(draft_.emit(
+          "mul", {draft_.leaf(shape, dtype, true, [&] { return draft_.between(-16, 16) / 16.0; }), 2}));
+      return add_scope({"saving", {false, false, false, true}}, count, 0);
     }
     if (theme == 2) {
       use({"add", "linear", "add_linear", "layer_norm", "add_layer_norm", "gelu", "dropout",

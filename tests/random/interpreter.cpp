@@ -2,52 +2,100 @@
 
 #include <halftape/checkpoint.h>
 #include <halftape/factories.h>
+#include <halftape/nn/layers.h>
 #include <halftape/ops.h>
 #include <halftape/saving.h>
 
+#include "autograd/engine.h"
+#include "core/state.h"
 #include "random/catalog.h"
 
 namespace halftape::programs {
 namespace {
 
-void execute(const std::vector<Step>& steps, Tensors& values, const Evaluate& evaluate);
-
-void execute_checkpoint(const Step& scope, Tensors& values, const Evaluate& evaluate) {
-  Tensors captured(values.size());
-  for (const Value value : values_read(scope.body)) captured[value.id] = values[value.id];
-  for (const Argument& passed : scope.arguments) captured[std::get<Value>(passed).id] = {};
-  const auto body = [&scope, &evaluate, captured](const Tensors& passed) {
-    Tensors inside = captured;
-    for (std::size_t i = 0; i < passed.size(); ++i)
-      inside[std::get<Value>(scope.arguments[i]).id] = passed[i];
-    execute(scope.body, inside, evaluate);
-    return inside;
-  };
-  const Tensors inside = checkpoint(body, Call(scope, values).tensors);
-  for (const Value result : scope.results) values[result.id] = inside[result.id];
+/// Has every value that shares the tensor's storage view a copy of it instead, at the same place on the tape.
+void move_to_a_copy(const Tensor& tensor, Tensors& values) {
+  const Array shared = array_of(tensor);
+  std::byte* start = static_cast<std::byte*>(tensor.data_ptr()) - shared.offset() * size_of(tensor.dtype());
+  const auto bytes = static_cast<std::int64_t>(shared.storage().owned_bytes());
+  const Tensor copy = from_blob(start, {bytes}, {.dtype = DType::u8, .device = tensor.device()}).clone();
+  for (Tensor& value : values) {
+    if (value.defined() && array_of(value).shared_storage() == shared.shared_storage())
+      value = make_tensor(array_of(value).on(array_of(copy).shared_storage()), value.impl().edge);
+  }
 }
 
-void execute(const std::vector<Step>& steps, Tensors& values, const Evaluate& evaluate) {
-  for (const Step& step : steps) {
-    if (step.name == "checkpoint") {
-      execute_checkpoint(step, values, evaluate);
-    } else if (step.name == "autocast") {
-      const Autocast scope(autocast_options(step));
-      execute(step.body, values, evaluate);
-    } else if (step.name == "saving") {
-      const Call policy(step, values);
-      const SaveScope scope({policy.flag(0), policy.flag(1), policy.flag(2), policy.flag(3)});
-      execute(step.body, values, evaluate);
-    } else if (step.name == "no_grad") {
-      const NoGrad scope;
-      execute(step.body, values, evaluate);
-      // An op with nothing to do returns its input, and whether it has anything to do depends on the types.
-      for (const Value result : step.results) values[result.id] = values[result.id].detach();
-    } else {
-      const Tensors results = evaluate(step, Call(step, values));
-      for (std::size_t i = 0; i < results.size(); ++i) values[step.results[i].id] = results[i];
+bool is_writable(const Tensor& tensor) {
+  for (int dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1 && tensor.strides()[dim] == 0) return false;
+  }
+  return is_floating(tensor.dtype()) && tensor.numel() > 0;
+}
+
+struct Executor {
+  void execute(const std::vector<Step>& steps, Tensors& values) const {
+    for (const Step& step : steps) {
+      if (step.name == "checkpoint") {
+        execute_checkpoint(step, values);
+      } else if (step.name == "autocast") {
+        const Autocast scope(autocast_options(step));
+        execute(step.body, values);
+      } else if (step.name == "saving") {
+        const Call policy(step, values);
+        const SaveScope scope({policy.flag(0), policy.flag(1), policy.flag(2), policy.flag(3)});
+        execute(step.body, values);
+      } else if (step.name == "no_grad") {
+        const NoGrad scope;
+        execute(step.body, values);
+        // An op with nothing to do returns its input, and whether it has anything to do depends on the types.
+        for (const Value result : step.results) values[result.id] = values[result.id].detach();
+      } else if (step.name == "write") {
+        write(step, values);
+      } else {
+        const Tensors results = evaluate(step, Call(step, values));
+        for (std::size_t i = 0; i < results.size(); ++i) values[step.results[i].id] = results[i];
+      }
     }
   }
+
+  void execute_checkpoint(const Step& scope, Tensors& values) const {
+    Tensors captured(values.size());
+    for (const Value value : values_read(scope.body)) captured[value.id] = values[value.id];
+    for (const Argument& passed : scope.arguments) captured[std::get<Value>(passed).id] = {};
+    const auto body = [this, &scope, captured](const Tensors& passed) {
+      Tensors inside = captured;
+      for (std::size_t i = 0; i < passed.size(); ++i)
+        inside[std::get<Value>(scope.arguments[i]).id] = passed[i];
+      execute(scope.body, inside);
+      return inside;
+    };
+    const Tensors inside = checkpoint(body, Call(scope, values).tensors);
+    for (const Value result : scope.results) values[result.id] = inside[result.id];
+  }
+
+  void write(const Step& step, Tensors& values) const {
+    const Call call(step, values);
+    if (!is_writable(call[0])) return;
+    if (copies_on_write) move_to_a_copy(call[0], values);
+    Call(step, values)[0].detach().mul_(call.number(1));
+  }
+
+  const Evaluate& evaluate;
+  bool copies_on_write;
+};
+
+struct Holder : nn::Module {
+  /// With no word on whether it trains.
+  explicit Holder(const Tensor& weight) { register_parameter("weight", weight); }
+  Holder(const Tensor& weight, bool trainable) { register_parameter("weight", weight, trainable); }
+};
+
+Tensor made_as_asked(const Input& leaf, Device device) {
+  if (leaf.origin == Origin::bare) return tensor_of(leaf, device);
+  Tensor weight = from_vector(leaf.elements, leaf.shape, {DType::f32});
+  Holder(weight, leaf.trainable).to(leaf.dtype).to(device);
+  if (leaf.origin == Origin::tied && weight.dim() == 2) return nn::Linear(weight).weight();
+  return leaf.origin == Origin::tied ? Holder(weight).parameters()[0] : weight;
 }
 
 Tensor copy_on_cpu(const Tensor& tensor) {
@@ -93,13 +141,10 @@ AutocastOptions autocast_options(const Step& scope) {
 
 Outcome run(const Program& program, Device device, const Evaluate& evaluate) {
   Tensors values(program.value_count);
-  Tensors trainable;
-  for (const Input& leaf : program.leaves) {
-    values[leaf.value.id] = tensor_of(leaf, device);
-    if (leaf.trainable) trainable.push_back(values[leaf.value.id]);
-  }
+  for (const Input& leaf : program.leaves) values[leaf.value.id] = made_as_asked(leaf, device);
   manual_seed(program.seed);
-  execute(program.steps, values, evaluate);
+  const Executor executor{evaluate, program.copies_on_write};
+  executor.execute(program.steps, values);
 
   Outcome outcome{{}, Tensors(values.size())};
   for (const Tensor& value : values) outcome.values.push_back(copy_on_cpu(value));
@@ -110,14 +155,33 @@ Outcome run(const Program& program, Device device, const Evaluate& evaluate) {
     outputs.push_back(values[output.value.id]);
     weights.push_back(values[output.weights.id]);
   }
+  Tensors trainable;
+  std::vector<Value> trainable_names;
+  for (const Input& leaf : program.leaves) {
+    if (!values[leaf.value.id].requires_grad()) continue;
+    trainable.push_back(values[leaf.value.id]);
+    trainable_names.push_back(leaf.value);
+  }
   values.clear();  // Backward writes over what only the tape holds.
 
+  const ScopedValue distance(prefetch_nodes, program.prefetch);
   const Tensors gradients = differentiate(program.pass, outputs, weights, trainable);
-  auto next = gradients.begin();
-  for (const Input& leaf : program.leaves) {
-    if (leaf.trainable) outcome.gradients[leaf.value.id] = copy_on_cpu(*next++);
+  for (std::size_t i = 0; i < trainable.size(); ++i) {
+    outcome.gradients[trainable_names[i].id] = copy_on_cpu(gradients[i]);
+    outcome.values[trainable_names[i].id] =
+        copy_on_cpu(trainable[i]);  // A replay must not write to it again.
   }
   return outcome;
+}
+
+std::optional<Outcome> run_unless_a_write_is_refused(const Program& program, Device device,
+                                                     const Evaluate& evaluate) try {
+  return run(program, device, evaluate);
+} catch (const Error& error) {
+  if (!has_writes(program.steps) ||
+      std::string_view(error.what()).find("written in place") == std::string_view::npos)
+    throw;
+  return std::nullopt;
 }
 
 }  // namespace halftape::programs

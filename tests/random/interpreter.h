@@ -47,5 +47,8 @@ struct Outcome {
 };
 
 Outcome run(const Program& program, Device device = {}, const Evaluate& evaluate = as_written);
+/// Nothing if the program writes in place, and backward says that this has spoilt what was saved.
+std::optional<Outcome> run_unless_a_write_is_refused(const Program& program, Device device,
+                                                     const Evaluate& evaluate = as_written);
 
 }  // namespace halftape::programs

@@ -1,5 +1,6 @@
 #include "random/program.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <iomanip>
@@ -58,7 +59,7 @@ struct Printer {
   void line(const Step& step, int indent) const {
     out << std::setw(indent) << "";
     if (!step.is_scope()) list(step.results);
-    out << (step.is_scope() ? "with " : " = ") << step.name << '(';
+    out << (step.is_scope() ? "with " : step.results.empty() ? "" : " = ") << step.name << '(';
     list(step.arguments);
     out << (step.is_scope() ? "):\n" : ")\n");
     for (const Step& inner : step.body) line(inner, indent + 4);
@@ -79,9 +80,20 @@ std::vector<Value> values_read(const std::vector<Step>& steps) {
   return read;
 }
 
+bool has_writes(const std::vector<Step>& steps) {
+  return std::ranges::any_of(steps,
+                             [](const Step& step) { return step.name == "write" || has_writes(step.body); });
+}
+
 Program keeping_everything(Program program) {
   program.steps = without_saving_scopes(std::move(program.steps));
   return program;
+}
+
+Program plainest(Program program) {
+  for (Input& leaf : program.leaves) leaf.origin = Origin::bare;
+  program.copies_on_write = true;
+  return keeping_everything(std::move(program));
 }
 
 std::ostream& operator<<(std::ostream& out, const Step& step) {
@@ -90,12 +102,12 @@ std::ostream& operator<<(std::ostream& out, const Step& step) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Program& program) {
-  out << "# seed " << program.seed << '\n';
+  out << "# seed " << program.seed << ", prefetching " << program.prefetch << " nodes ahead\n";
   for (const Input& leaf : program.leaves) {
     out << 'v' << leaf.value.id << " = " << (leaf.trainable ? "trainable(" : "frozen(") << leaf.dtype << ", "
         << leaf.shape << ", [";
     Printer(out).list(leaf.elements);
-    out << "])\n";
+    out << "])" << std::array{"", "  # in a module", "  # tied"}[static_cast<int>(leaf.origin)] << '\n';
   }
   for (const Step& step : program.steps) out << step;
   out << std::array{"backward", "backward_in_two_halves", "grad"}[static_cast<int>(program.pass)] << '(';

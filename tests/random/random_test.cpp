@@ -22,16 +22,16 @@ std::optional<std::uint64_t> number_in(const char* variable) {
   return text != nullptr ? std::optional(std::stoull(text)) : std::nullopt;
 }
 
-void for_each_program(Device device, const std::function<AssertionResult(const Program&)>& check) {
+void for_each_program(Device device, const std::function<AssertionResult(const Program&)>& check,
+                      int on_cuda = cuda_programs, Program (*vary)(Program) = nullptr) {
   const std::optional<std::uint64_t> first = number_in("HALFTAPE_SEED");
-  const std::uint64_t usual = first ? 1 : device.is_cpu() ? cpu_programs : cuda_programs;
-  std::uint64_t seed = first.value_or(0);
-  for (std::uint64_t left = number_in("HALFTAPE_PROGRAMS").value_or(usual); left > 0; --left, ++seed) {
-    if (device.is_cuda() && may_use_fp64(seed)) ++seed;
+  const std::uint64_t usual = first ? 1 : device.is_cpu() ? cpu_programs : on_cuda;
+  for (const std::uint64_t seed :
+       seeds_for(device, number_in("HALFTAPE_PROGRAMS").value_or(usual), first.value_or(0))) {
     Program program{seed};
     AssertionResult result = AssertionSuccess();
     try {
-      program = generate(seed);
+      program = vary != nullptr ? vary(generate(seed)) : generate(seed);
       result = check(program);
     } catch (const Error& error) {
       result = AssertionFailure() << error.what();
@@ -78,13 +78,28 @@ TEST(RandomPrograms, EveryTypeMatchesFp64WithinItsRounding) {
 
 HT_DEVICE_SUITE(RandomSaving);
 
+AssertionResult same_outcome(const Outcome& actual, const Outcome& expected) {
+  const AssertionResult values = same_bits(actual.values, expected.values);
+  return values ? same_bits(actual.gradients, expected.gradients) << ", among the gradients" : values;
+}
+
 TEST_P(RandomSaving, CheckpointsAndSavePoliciesChangeNoBit) {
   for_each_program(device(), [](const Program& program) {
-    const Outcome actual = run(program, device());
-    const Outcome expected = run(keeping_everything(program), device());
-    const AssertionResult values = same_bits(actual.values, expected.values);
-    return values ? same_bits(actual.gradients, expected.gradients) << ", among the gradients" : values;
+    return same_outcome(run(program, device()), run(keeping_everything(program), device()));
   });
+}
+
+TEST_P(RandomSaving, RoughUseGivesTheSameBitsOrNamesTheWrite) {
+  const auto check = [](const Program& rough) {
+    const Outcome expected = run(plainest(rough), device());
+    for (const Program& tried : {rough, keeping_everything(rough)}) {
+      if (const std::optional<Outcome> actual = run_unless_a_write_is_refused(tried, device())) {
+        if (AssertionResult result = same_outcome(*actual, expected); !result) return result;
+      }
+    }
+    return AssertionSuccess();
+  };
+  for_each_program(device(), check, cuda_saving_programs, roughened);
 }
 
 HT_CUDA_SUITE(RandomBackEnds);
