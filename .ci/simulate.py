@@ -13,6 +13,7 @@ from typing import Any
 TESTS = "build/bin/halftape_tests"
 PROGRAM = "build/bin/halftape"
 SHORT_RUN = "--layers 2 --width 24 --heads 2 --seq 19 --batch 3 --accumulate 2 --dropout 0.1 --recompute 0.5"
+OFFLOADING_RUN = "--layers 6 --width 16 --heads 2 --seq 16 --batch 16 --dropout 0.1 --device cuda --sample 0"
 NO_POOL = {"HALFTAPE_NO_POOL": "1"}
 
 Json = dict[str, Any]
@@ -184,6 +185,24 @@ def check_running_out_of_memory() -> None:
     reported = result.stderr.startswith("halftape: out of memory on cuda:0 in 'forward'")
     require(reported and result.stderr.count("\n") == 1 and result.returncode == 1, "a full device gives one line")
 
+    offloading = f"{OFFLOADING_RUN} --budget {plan(OFFLOADING_RUN)['min_budget_bytes']}"
+    for options, flags, part in [
+        ("--pinned-limit 1K", offloading, "out of pinned host memory"),
+        ("--memory 256M", f"{OFFLOADING_RUN} --budget 1GiB", "that cuda:0 has free"),
+    ]:
+        command = [sys.argv[1], "--no-exec", *options.split(), PROGRAM, "train", "--steps=1", *flags.split()]
+        require(part in subprocess.run(command, capture_output=True, text=True).stderr, f"{options} says '{part}'")
+
+
+def check_offload_changes_no_loss() -> None:
+    offloading = f"{OFFLOADING_RUN} --budget {plan(OFFLOADING_RUN)['min_budget_bytes']}"
+    require(plan(offloading)["peak_offloaded_bytes"] > 0, "a small model's least budget offloads")
+    plain, budgeted = (
+        json.loads(simulate([PROGRAM, "train", "--json", "--steps=3", *flags.split()])[0])["losses"]
+        for flags in (OFFLOADING_RUN, offloading)
+    )
+    require(plain == budgeted, "offload changes no loss")
+
 
 def check_switches_take_effect() -> None:
     kernels = run_tests("Tuning.Embedding*")["kernels"]
@@ -199,6 +218,7 @@ def main() -> None:
     check_warm_steps()
     check_a_run_moves_between_devices()
     check_plans_are_exact()
+    check_offload_changes_no_loss()
     check_graphs()
     check_kernels_waste_nothing()
     check_two_ranks()
