@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "autograd/checkpoint.h"
 #include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
@@ -14,8 +15,8 @@
 
 // The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
 // is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
-// those. But one chunk that is smaller than the weight's gradient is kept in its place: with accumulation
-// that gradient would be a second copy.
+// those. With accumulation that is a second copy of the weight's gradient, so a lone chunk that is smaller
+// is kept in its place.
 
 namespace halftape {
 namespace {
@@ -72,13 +73,27 @@ Tensor per_row_losses(const Tensor& x, const Tensor& weight, const Tensor& targe
   return reshape(cat(chunks), targets.shape());
 }
 
+/// How many classes of the weight's gradient one product makes. Fewer than all only where a lone chunk could
+/// stand in for it. The shapes alone decide, so whether it does changes no bit.
+std::int64_t classes_per_product(const Shape& weight, std::int64_t count, std::int64_t chunk_rows,
+                                 DType dtype) {
+  constexpr std::int64_t slices = 8;
+  constexpr std::int64_t least_elements = 1 << 19;
+  const std::int64_t all = round_up(weight[0], row_alignment);
+  const std::int64_t slice = round_up(ceil_div(all, slices), row_alignment);
+  const bool smaller =
+      count * (all + weight[1]) * size_of(dtype) < weight.numel() * size_of(compute_dtype(dtype));
+  return count == chunk_rows && weight.numel() >= least_elements && smaller ? slice : all;
+}
+
 enum Saved { x_gradient, weight_gradient, bias_gradient, saved_divisor, saved_grad_logits, saved_rows };
 
 /// The summed loss's gradients times the headroom. Each is undefined if its input needs none.
 struct Gradients {
-  Array x;
-  Array weight;
-  Array bias;
+  Array x = {};
+  Array weight = {};
+  Array bias = {};
+  std::int64_t slice = 0;
 
   bool any() const { return x.defined() || weight.defined() || bias.defined(); }
 
@@ -87,7 +102,11 @@ struct Gradients {
       return arrays::GemmOptions{.addend = first > 0 ? sum : Array()};
     };
     if (x.defined()) arrays::gemm(as_rows(x).sliced(0, first, first + rows.size(0)), grad_logits, matrix);
-    if (weight.defined()) arrays::gemm(weight, grad_logits.transposed(), rows, adding_to(weight));
+    for (std::int64_t begin = 0; weight.defined() && begin < weight.size(0); begin += slice) {
+      const std::int64_t end = std::min(begin + slice, weight.size(0));
+      const Array part = weight.sliced(0, begin, end);
+      arrays::gemm(part, grad_logits.sliced(1, begin, end).transposed(), rows, adding_to(part));
+    }
     if (bias.defined()) {
       const Array ones =
           arrays::full({1, rows.size(0)}, 1, rows.dtype(), rows.device(), MemoryCategory::workspace);
@@ -96,38 +115,25 @@ struct Gradients {
   }
 };
 
-/// A few classes at a time, so that adding to an earlier gradient takes little room. With nothing to add to
-/// it takes the same slices, and so gives the same bits.
-void give_weight_gradient(Backward& pass, const Array& grad_logits, const Array& factor) {
-  constexpr std::int64_t most_slices = 8;
-  constexpr std::int64_t least_slice_elements = 1 << 18;
+/// A slice at a time, so that adding to the gradient of an earlier pass takes little room.
+void add_weight_gradient(Backward& pass, const Array& factor, std::int64_t slice) {
+  const Array grad_logits = pass.saved(saved_grad_logits);
   const Array rows = pass.saved(saved_rows);
-  const TensorMeta& weight = pass.input(1);
-  const std::int64_t classes = weight.shape[0];
-  const std::int64_t padded = grad_logits.size(1);
-  const std::int64_t slices =
-      std::clamp<std::int64_t>(weight.shape.numel() / least_slice_elements, 1, most_slices);
-  const std::int64_t step = round_up(ceil_div(padded, slices), row_alignment);
-
-  const Array total = pass.accumulator(1, factor.dtype());
-  Array room = Array::empty({total.defined() ? std::min(step, padded) : padded, rows.size(1)}, factor.dtype(),
-                            weight.device, total.defined() ? MemoryCategory::workspace : pass.category(1));
-  for (std::int64_t first = 0; first < classes; first += step) {
-    const std::int64_t count = std::min(step, padded - first);
-    const std::int64_t place = total.defined() ? 0 : first;
-    const Array product = room.sliced(0, place, place + count);
-    arrays::gemm(product, grad_logits.sliced(1, first, first + count).transposed(), rows);
-    arrays::map_into(product, fn::Mul{}, {product, factor});
-    if (!total.defined()) continue;
-    const Array sum = total.sliced(0, first, std::min(first + count, classes));
-    arrays::map_into(sum, fn::Add{}, {sum, product.sliced(0, 0, sum.size(0))});
-  }
-  if (total.defined()) return;
-  room = room.sliced(0, 0, classes);
-  pass.give(1, std::move(room));
+  pass.add_into(1, factor.dtype(), [&](const Array& total) {
+    const Array room =
+        Array::empty({slice, rows.size(1)}, total.dtype(), total.device(), MemoryCategory::workspace);
+    for (std::int64_t begin = 0; begin < total.size(0); begin += slice) {
+      const std::int64_t end = std::min(begin + slice, grad_logits.size(1));
+      const Array product = room.sliced(0, 0, end - begin);
+      arrays::gemm(product, grad_logits.sliced(1, begin, end).transposed(), rows);
+      arrays::map_into(product, fn::Mul{}, {product, factor});
+      const Array sum = total.sliced(0, begin, std::min(end, total.size(0)));
+      arrays::map_into(sum, fn::Add{}, {sum, product.sliced(0, 0, sum.size(0))});
+    }
+  });
 }
 
-void scale_gradients(Backward& pass, float lifted_by) {
+void scale_gradients(Backward& pass, float lifted_by, std::int64_t slice) {
   const DType dtype = pass.grad().dtype();
   const Array divisor = arrays::map(fn::Mul{}, dtype, {pass.saved(saved_divisor), lifted_by});
   const Array factor = arrays::map(fn::Div{}, dtype, {pass.grad(), divisor});
@@ -135,7 +141,7 @@ void scale_gradients(Backward& pass, float lifted_by) {
     if (!pass.needs(input)) continue;
     Array unscaled = pass.saved(input);
     if (!unscaled.defined()) {
-      give_weight_gradient(pass, pass.saved(saved_grad_logits), factor);
+      add_weight_gradient(pass, factor, slice);
       continue;
     }
     Array gradient = arrays::reuse_or_empty(unscaled, pass.input(input).dtype, pass.category(input));
@@ -165,23 +171,27 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const DType wide = compute_dtype(dtype);
   const Array rows = as_rows(op.operand(x, dtype));
   const std::int64_t padded = padded_classes(weight, dtype);
-  const Shape chunk_shape{chunk_rows, round_up(classes, row_alignment)};
-  // By the shapes alone, so that a replay chooses as the forward did.
-  const bool keeps_chunk =
-      op.needs_grad(1) && count == chunk_rows &&
-      (chunk_shape.numel() + rows.numel()) * size_of(dtype) < weight.numel() * size_of(wide);
-  Gradients gradients;
+  Gradients gradients{.slice = classes_per_product(weight.shape(), count, chunk_rows, dtype)};
+  // A replay could not tell whether the weight had a gradient at the forward.
+  const bool keeps_chunk = gradients.slice < classes && op.needs_grad(1) && weight.grad().defined() &&
+                           weight.dtype() == wide && !in_checkpoint();
+  Array matrix;
+  arrays::GemmOptions with_bias;
+  const auto cast_parameters = [&] {
+    matrix = padded_operand(op, weight, dtype, padded);
+    with_bias.bias = padded_operand(op, bias, dtype, padded);
+  };
+  // Stored budgets were measured with the casts first. But a kept chunk above them would pin their gap.
+  if (!keeps_chunk) cast_parameters();
   if (op.needs_grad(0)) gradients.x = Array::empty(x.shape(), wide, device);
   if (op.needs_grad(1) && !keeps_chunk)
     gradients.weight = Array::empty({padded, weight.size(1)}, wide, device, MemoryCategory::gradients);
   if (op.needs_grad(2)) gradients.bias = Array::empty({padded}, wide, device, MemoryCategory::gradients);
-
   const Array losses = Array::empty({count}, wide, device);
-  const Array chunk = Array::empty(chunk_shape, dtype, device,
+  const Array chunk = Array::empty({chunk_rows, round_up(classes, row_alignment)}, dtype, device,
                                    keeps_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
-  // Last, so that what is saved does not pin the gap that they leave.
-  const Array matrix = padded_operand(op, weight, dtype, padded);
-  const arrays::GemmOptions with_bias{.bias = padded_operand(op, bias, dtype, padded)};
+  if (keeps_chunk) cast_parameters();
+
   // No rows still make one chunk, which zeroes the weights' gradients.
   for (std::int64_t first = 0; first < std::max<std::int64_t>(count, 1); first += chunk_rows) {
     const std::int64_t last = std::min(first + chunk_rows, count);
@@ -207,8 +217,9 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     op.save(chunk.sliced(1, 0, padded));
     op.save(rows);
   }
-  return op.finish(reduce_losses(losses, divisor),
-                   [dtype](Backward& pass) { scale_gradients(pass, headroom(dtype)); });
+  return op.finish(reduce_losses(losses, divisor), [dtype, slice = gradients.slice](Backward& pass) {
+    scale_gradients(pass, headroom(dtype), slice);
+  });
 }
 
 }  // namespace halftape

@@ -227,6 +227,11 @@ TEST_P(Numerics, AHeadWithFewRowsAddsToItsGradientInSlices) {
   EXPECT_LT(live_bytes() - before, weight.nbytes() / 16);
   loss.backward();
   EXPECT_TRUE(same_bits({weight.grad()}, {twice}));
+
+  const Tensor cleared_meanwhile = linear_cross_entropy(x, weight, targets);
+  weight.set_grad({});
+  cleared_meanwhile.backward();
+  EXPECT_EQ(values_of(weight.grad() * 2), values_of(twice));
 }
 
 /// Exits with the number of warnings, since there is only one in a process.
