@@ -38,16 +38,7 @@ class Generator {
       use({"gelu", "silu", "layer_norm", "dropout", "dropout", "transpose", "linear", "linear", "mul"});
       return add_scope({"saving", {true, true, true, draft_.one_in(2)}}, count, 0);
     }
-    if (theme == 7) {
-      // Their gradients write over what they saved or were given, wherever they can.
-      use({"cross_entropy", "cross_entropy", "mul", "gelu", "layer_norm", "linear", "custom_square",
-           "custom_product"});
-      const Shape shape{draft_.between(1, 4), draft_.between(2, 5)};
-      const DType dtype = draft_.floating_type();
-      draft_.focus_on(draft_.emit(
-          "mul", {draft_.leaf(shape, dtype, true, [&] { return draft_.between(-16, 16) / 16.0; }), 2}));
-      return add_scope({"saving", {false, false, false, true}}, count, 0);
-    }
+    if (theme == 7) return add_savers_of_one_value(count);
     if (theme == 2) {
       use({"add", "linear", "add_linear", "layer_norm", "add_layer_norm", "gelu", "dropout",
            "scaled_dot_product_attention", "embedding", "linear_cross_entropy"});
@@ -58,7 +49,21 @@ class Generator {
     add_steps(count, 0);
   }
 
+  /// These gradients write over what they saved or were given, wherever they can. The last op's runs first,
+  /// while the others have yet to fetch the value.
+  void add_savers_of_one_value(int count) {
+    const Shape shape{draft_.between(1, 4), draft_.between(2, 5)};
+    const auto element = [&] { return draft_.between(-16, 16) / 16.0; };
+    draft_.focus_on(draft_.emit("mul", {draft_.leaf(shape, draft_.floating_type(), true, element), 2}));
+    const Step offloading{"saving", {false, false, false, true}};
+    use({"cross_entropy", "mul", "gelu", "layer_norm", "linear", "custom_square", "custom_product"});
+    add_scope(offloading, count, 0);
+    use({"cross_entropy"});
+    add_scope(offloading, 1, deepest_scope);
+  }
+
   void use(std::initializer_list<const char*> names) {
+    ops_.clear();
     for (const char* name : names) ops_.push_back(&op_named(name));
   }
 
