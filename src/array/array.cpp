@@ -46,7 +46,7 @@ bool Array::try_reuse() const {
 
 bool Array::overlaps_itself() const {
   for (int i = 0; i < rank(); ++i) {
-    if (shape_[i] > 1 && strides_[i] == 0) return true;
+    if (shape_[i] > 1 && strides_[i] == 0) return numel() > 0;
   }
   return false;
 }

@@ -41,6 +41,7 @@ TEST_P(Handles, InPlaceWritesSurviveOverlap) {
   from_blob(slice(row, 0, 1, 4).data_ptr(), {3}, {.device = device()}).add_(slice(row, 0, 0, 3));
   EXPECT_THAT(values_of(row), ElementsAre(1, 3, 5, 7));
   EXPECT_ERROR(expand(data({1}), {3}).fill_(0), "expanded");
+  EXPECT_EQ(expand(zeros({0, 1}), {0, 3}).fill_(0).numel(), 0);  // No element is written twice.
   EXPECT_ERROR(indices({1}).mul_(0.5), "cannot be written to a i64");
   EXPECT_ERROR(parameter({1}).add_(1), "NoGrad");
   EXPECT_ERROR(x.copy_(parameter({1})), "NoGrad");
