@@ -74,7 +74,7 @@ std::vector<Path> other_companions_in(const Path& folder) {
     return taken.contains(*file.begin()) || file == model_config_name || is_among(tokenizer_names, file);
   });
   // If there are too many, those beside the weights come first.
-  std::ranges::stable_partition(files, [](const Path& file) { return !file.has_parent_path(); });
+  std::stable_partition(files.begin(), files.end(), [](const Path& file) { return !file.has_parent_path(); });
   return files;
 }
 

@@ -42,8 +42,8 @@ Manifest read_manifest(const Path& folder) {
   const Json json = io::read_json(path);
   try {
     const Json& version = json.at("format_version");
-    check(version == 1 || version == state_version, path, " has format version ", version,
-          ", and this halftape reads versions 1 and ", state_version);
+    check(version.is_number_integer() && version >= 1 && version <= state_version, path,
+          " has format version ", version, ", and this halftape reads versions 1 and ", state_version);
     const Json& checksums = json.at("crc32c");
     return {{{weights_name, checksums.at(weights_name)}, {state_name, checksums.at(state_name)}},
             json.at("metadata")};

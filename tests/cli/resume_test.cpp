@@ -125,8 +125,8 @@ TEST(Resume, AnotherSplitOfTheBatchCarriesOnWithTheSameRows) {
 
 TEST(Resume, ASaveThatWasKilledAfterItsCommitIsMovedIntoPlace) {
   const ScratchFolder folder;
-  for (const std::string steps : {"2", "3"})
-    ASSERT_EQ(ProgramRun(small + "--steps " + steps + " --out " + folder / steps).status, 0);
+  ASSERT_EQ(ProgramRun(small + "--steps 2 --out " + folder / "2").status, 0);
+  ASSERT_EQ(ProgramRun(small + "--steps 3 --out " + folder / "3").status, 0);
   for (const std::string name : {"model.safetensors", "training_state.safetensors", "training_state.json"})
     folder.write("2/.saved/" + name, folder.read("3/" + name));
   EXPECT_THAT(ProgramRun("train --resume " + folder / "2").out, HasSubstr("nothing to do"));

@@ -120,7 +120,7 @@ TEST(ThreadRanks, DrawTheirOwnMasksAndGetThemBackFromOneState) {
 
 TEST(ThreadRanks, OneMoreRoundOfALoopIsAnErrorOnBoth) {
   const auto errors = on_two_threads([](const SharedGroup& group, int rank) {
-    const std::string first = error_of([&] {
+    std::string first = error_of([&] {
       for (int batch = rank; batch < 5; batch += 2) all_sum(*group, full({}, 16.0));
       all_sum(*group, ones({}));
     });
@@ -161,7 +161,7 @@ TEST(ThreadRanks, AnErrorThatOneCatchesIsThrownOnTheOther) {
       optim::SGD optimizer({w}, {.lr = 1});
       train::Trainer trainer([&](const train::Batch&) { return sum(tripping({w})[0]); }, optimizer,
                              {.precision = DType::f32, .group = group});
-      const std::string first = error_of([&] { trainer.step({one_row(1)}); });
+      std::string first = error_of([&] { trainer.step({one_row(1)}); });
       EXPECT_ERROR(trainer.step({one_row(1)}), "out of step");
       EXPECT_EQ(w.item<float>(), 1);
       return first;
