@@ -8,7 +8,7 @@ set_target_properties(halftape_kernels PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   UNITY_BUILD OFF
   COMPILE_WARNING_AS_ERROR "${HALFTAPE_WERROR}")
-# CMake 3.25.1 refuses CUDA_STANDARD 20. Relaxed constexpr lets kernels use std::array and the jobs' helpers.
+# CMake 3.25.1 refuses CUDA_STANDARD 20. Relaxed constexpr lets kernels use std::array and the specs' helpers.
 target_compile_options(halftape_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 # What GPT-2 trains with must stay in registers.
 set_source_files_properties(embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu map.cu optimizer.cu

@@ -12,57 +12,58 @@ using namespace tiles;
 
 /// The rules for one head's scores.
 struct Head {
-  __device__ Head(const AttentionJob& attention, std::int64_t head)
-      : job(attention),
+  __device__ Head(const AttentionSpec& attention, std::int64_t head)
+      : spec(attention),
         index(head),
         mask(attention.mask.buffer ? attention.matrix(attention.mask, head) : Matrix{}) {}
 
-  __device__ Matrix of(const Heads& heads) const { return job.matrix(heads, index); }
-  __device__ std::int64_t position(std::int64_t query) const { return index * job.queries + query; }
+  __device__ Matrix of(const Heads& heads) const { return spec.matrix(heads, index); }
+  __device__ std::int64_t position(std::int64_t query) const { return index * spec.queries + query; }
 
   __device__ bool sees(std::int64_t query, std::int64_t key) const {
-    return query < job.queries && key < job.visible_keys(query + 1);
+    return query < spec.queries && key < spec.visible_keys(query + 1);
   }
 
   __device__ float score(float dot, std::int64_t query, std::int64_t key) const {
-    const float scaled = dot * static_cast<float>(job.scale);
-    return mask.buffer ? AttentionJob::masked(scaled, mask, query, key) : scaled;
+    const float scaled = dot * static_cast<float>(spec.scale);
+    return mask.buffer ? AttentionSpec::masked(scaled, mask, query, key) : scaled;
   }
 
   __device__ float keep_factor(std::int64_t query, std::int64_t key) const {
-    return job.dropout.p == 0 ? 1 : draw(job, index, query, key);
+    return spec.dropout.p == 0 ? 1 : draw(spec, index, query, key);
   }
 
   /// Inlined at each of its many uses, this would be most of the kernels' code.
-  __device__ __noinline__ static float draw(const AttentionJob& job, std::int64_t index, std::int64_t query,
+  __device__ __noinline__ static float draw(const AttentionSpec& spec, std::int64_t index, std::int64_t query,
                                             std::int64_t key) {
-    const math::RandomBits bits = job.dropout_bits(index, query, key);
+    const math::RandomBits bits = spec.dropout_bits(index, query, key);
     const std::int64_t word = key % 4;
-    return job.dropout.factor<float>(word == 0   ? bits[0]
-                                     : word == 1 ? bits[1]
-                                     : word == 2 ? bits[2]
-                                                 : bits[3]);
+    return spec.dropout.factor<float>(word == 0   ? bits[0]
+                                      : word == 1 ? bits[1]
+                                      : word == 2 ? bits[2]
+                                                  : bits[3]);
   }
 
   /// The softmax again, from the statistics that the forward kept.
   __device__ float weight(float dot, std::int64_t query, std::int64_t key) const {
     if (!sees(query, key)) return 0;
-    const float* statistics = job.statistics.as<float>() + 2 * position(query);
+    const float* statistics = spec.statistics.as<float>() + 2 * position(query);
     return expf(score(dot, query, key) - statistics[0]) * statistics[1];
   }
 
-  const AttentionJob& job;
+  const AttentionSpec& spec;
   std::int64_t index;
   Matrix mask;
 };
 
 /// Calls `body(head, first owned row)` for each of this block's tasks.
 template <class Body>
-__device__ __forceinline__ void for_each_task(const AttentionJob& job, std::int64_t rows, const Body& body) {
+__device__ __forceinline__ void for_each_task(const AttentionSpec& spec, std::int64_t rows,
+                                              const Body& body) {
   const std::int64_t per_head = ceil_div(rows, owned_rows);
-  for (std::int64_t task = block_index(); task < job.batch * job.heads * per_head; task += block_count()) {
+  for (std::int64_t task = block_index(); task < spec.batch * spec.heads * per_head; task += block_count()) {
     __syncthreads();  // Slower warps may still be reading the last task's tiles.
-    body(Head(job, task / per_head), task % per_head * owned_rows);
+    body(Head(spec, task / per_head), task % per_head * owned_rows);
   }
 }
 
@@ -74,18 +75,18 @@ struct ForwardTiles {
 };
 
 template <int Slices>
-__global__ void __launch_bounds__(warps* warp_size) attention(const __grid_constant__ AttentionJob job) {
+__global__ void __launch_bounds__(warps* warp_size) attention(const __grid_constant__ AttentionSpec spec) {
   auto& shared = *static_cast<ForwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
-    shared.query.fill(head.of(job.query), first, job.queries, job.key_size);
+  for_each_task(spec, spec.queries, [&](const Head& head, std::int64_t first) {
+    shared.query.fill(head.of(spec.query), first, spec.queries, spec.key_size);
     Sums<Slices> out;
     PerRow peaks = make_pack<rows_per_warp>([](int) { return -math::infinity<float>; });
     PerRow lane_totals{};
-    for (std::int64_t keys = 0; keys < job.visible_keys(first + owned_rows); keys += streamed_rows) {
-      shared.key.fill(head.of(job.key), keys, job.keys, job.key_size);
-      shared.value.fill(head.of(job.value), keys, job.keys, job.value_size);
+    for (std::int64_t keys = 0; keys < spec.visible_keys(first + owned_rows); keys += streamed_rows) {
+      shared.key.fill(head.of(spec.key), keys, spec.keys, spec.key_size);
+      shared.value.fill(head.of(spec.value), keys, spec.keys, spec.value_size);
       __syncthreads();
-      PerRow weights = dots(shared.query, shared.key, job.key_size);
+      PerRow weights = dots(shared.query, shared.key, spec.key_size);
 #pragma unroll
       for (int r = 0; r < rows_per_warp; ++r) {
         // Online softmax: when a row's peak rises, what it has summed so far shrinks to match.
@@ -109,12 +110,12 @@ __global__ void __launch_bounds__(warps* warp_size) attention(const __grid_const
       const float total = warp_reduce(lane_totals[r], Sum{});
       const float inverse_total = total == 0 ? 0 : 1 / total;
       out.scale(r, inverse_total);
-      if (lane() != 0 || first + owned_row(r) >= job.queries) continue;
-      float* statistics = job.statistics.as<float>() + 2 * head.position(first + owned_row(r));
+      if (lane() != 0 || first + owned_row(r) >= spec.queries) continue;
+      float* statistics = spec.statistics.as<float>() + 2 * head.position(first + owned_row(r));
       statistics[0] = math::softmax_shift(peaks[r]);
       statistics[1] = inverse_total;
     }
-    out.write(head.of(job.out), first, job.queries, job.value_size);
+    out.write(head.of(spec.out), first, spec.queries, spec.value_size);
   });
 }
 
@@ -132,20 +133,20 @@ struct BackwardTiles {
 /// and p key apart, combines them at the end, and leaves `expected` for the keys' kernel.
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
-    attention_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
+    attention_query_gradient(const __grid_constant__ AttentionGradSpec spec, float* expected) {
   auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(job, job.queries, [&](const Head& head, std::int64_t first) {
-    shared.owned_for_scores.fill(head.of(job.query), first, job.queries, job.key_size);
-    shared.owned_for_values.fill(head.of(job.out), first, job.queries, job.value_size);
+  for_each_task(spec, spec.queries, [&](const Head& head, std::int64_t first) {
+    shared.owned_for_scores.fill(head.of(spec.query), first, spec.queries, spec.key_size);
+    shared.owned_for_values.fill(head.of(spec.out), first, spec.queries, spec.value_size);
     Sums<Slices> grad_query;
     Sums<Slices> mean_key;
     PerRow lane_expected{};
-    for (std::int64_t keys = 0; keys < job.visible_keys(first + owned_rows); keys += streamed_rows) {
-      shared.streamed_for_scores.fill(head.of(job.key), keys, job.keys, job.key_size);
-      shared.streamed_for_values.fill(head.of(job.value), keys, job.keys, job.value_size);
+    for (std::int64_t keys = 0; keys < spec.visible_keys(first + owned_rows); keys += streamed_rows) {
+      shared.streamed_for_scores.fill(head.of(spec.key), keys, spec.keys, spec.key_size);
+      shared.streamed_for_values.fill(head.of(spec.value), keys, spec.keys, spec.value_size);
       __syncthreads();
-      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
-      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
+      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, spec.key_size);
+      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, spec.value_size);
       const std::int64_t key = keys + lane();
       const PerRow weights =
           make_pack<rows_per_warp>([&](int r) { return head.weight(scores[r], first + owned_row(r), key); });
@@ -159,33 +160,33 @@ __global__ void __launch_bounds__(warps* warp_size)
 #pragma unroll
     for (int r = 0; r < rows_per_warp; ++r) {
       const float total = warp_reduce(lane_expected[r], Sum{});
-      if (lane() == 0 && first + owned_row(r) < job.queries)
+      if (lane() == 0 && first + owned_row(r) < spec.queries)
         expected[head.position(first + owned_row(r))] = total;
       grad_query.rows[r] = make_pack<Slices>([&](int slice) {
-        return (grad_query.rows[r][slice] - total * mean_key.rows[r][slice]) * static_cast<float>(job.scale);
+        return (grad_query.rows[r][slice] - total * mean_key.rows[r][slice]) * static_cast<float>(spec.scale);
       });
     }
-    grad_query.write(head.of(job.grad_query), first, job.queries, job.key_size);
+    grad_query.write(head.of(spec.grad_query), first, spec.queries, spec.key_size);
   });
 }
 
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
-    attention_key_gradient(const __grid_constant__ AttentionGradJob job, const float* expected) {
+    attention_key_gradient(const __grid_constant__ AttentionGradSpec spec, const float* expected) {
   auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(job, job.keys, [&](const Head& head, std::int64_t first) {
-    shared.owned_for_scores.fill(head.of(job.key), first, job.keys, job.key_size);
-    shared.owned_for_values.fill(head.of(job.value), first, job.keys, job.value_size);
+  for_each_task(spec, spec.keys, [&](const Head& head, std::int64_t first) {
+    shared.owned_for_scores.fill(head.of(spec.key), first, spec.keys, spec.key_size);
+    shared.owned_for_values.fill(head.of(spec.value), first, spec.keys, spec.value_size);
     Sums<Slices> grad_key;
     Sums<Slices> grad_value;
-    for (std::int64_t queries = job.causal ? first : 0; queries < job.queries; queries += streamed_rows) {
-      shared.streamed_for_scores.fill(head.of(job.query), queries, job.queries, job.key_size);
-      shared.streamed_for_values.fill(head.of(job.out), queries, job.queries, job.value_size);
+    for (std::int64_t queries = spec.causal ? first : 0; queries < spec.queries; queries += streamed_rows) {
+      shared.streamed_for_scores.fill(head.of(spec.query), queries, spec.queries, spec.key_size);
+      shared.streamed_for_values.fill(head.of(spec.out), queries, spec.queries, spec.value_size);
       __syncthreads();
-      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, job.key_size);
-      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, job.value_size);
+      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, spec.key_size);
+      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, spec.value_size);
       const std::int64_t query = queries + lane();
-      const float query_expected = query < job.queries ? expected[head.position(query)] : 0;
+      const float query_expected = query < spec.queries ? expected[head.position(query)] : 0;
       PerRow kept_weights;
       PerRow grad_dots;
 #pragma unroll
@@ -193,24 +194,24 @@ __global__ void __launch_bounds__(warps* warp_size)
         const float weight = head.weight(scores[r], query, first + owned_row(r));
         const float keep = head.keep_factor(query, first + owned_row(r));
         kept_weights[r] = weight * keep;
-        grad_dots[r] = weight * (grad_weights[r] * keep - query_expected) * static_cast<float>(job.scale);
+        grad_dots[r] = weight * (grad_weights[r] * keep - query_expected) * static_cast<float>(spec.scale);
       }
       grad_key.add(grad_dots, shared.streamed_for_scores);
       grad_value.add(kept_weights, shared.streamed_for_values);
       __syncthreads();
     }
-    grad_key.write(head.of(job.grad_key), first, job.keys, job.key_size);
-    grad_value.write(head.of(job.grad_value), first, job.keys, job.value_size);
+    grad_key.write(head.of(spec.grad_key), first, spec.keys, spec.key_size);
+    grad_value.write(head.of(spec.grad_value), first, spec.keys, spec.value_size);
   });
 }
 
-Grid grid_for(const AttentionJob& job, std::int64_t rows, std::size_t shared_bytes) {
-  return {job.batch * job.heads * ceil_div(rows, owned_rows), warps * warp_size, shared_bytes};
+Grid grid_for(const AttentionSpec& spec, std::int64_t rows, std::size_t shared_bytes) {
+  return {spec.batch * spec.heads * ceil_div(rows, owned_rows), warps * warp_size, shared_bytes};
 }
 
 template <class Body>
-void with_slices(const AttentionJob& job, const Body& body) {
-  const std::int64_t size = std::max(job.key_size, job.value_size);
+void with_slices(const AttentionSpec& spec, const Body& body) {
+  const std::int64_t size = std::max(spec.key_size, spec.value_size);
   if (size <= 32) return body(std::integral_constant<int, 1>{});
   if (size <= 64) return body(std::integral_constant<int, 2>{});
   if (size <= 128) return body(std::integral_constant<int, 4>{});
@@ -219,20 +220,20 @@ void with_slices(const AttentionJob& job, const Body& body) {
 
 }  // namespace
 
-void launch(const Queue& queue, const AttentionJob& job) {
-  with_slices(job, [&]<int Slices>(std::integral_constant<int, Slices>) {
-    start("attention", attention<Slices>, queue, grid_for(job, job.queries, sizeof(ForwardTiles<Slices>)),
-          job);
+void launch(const Queue& queue, const AttentionSpec& spec) {
+  with_slices(spec, [&]<int Slices>(std::integral_constant<int, Slices>) {
+    start("attention", attention<Slices>, queue, grid_for(spec, spec.queries, sizeof(ForwardTiles<Slices>)),
+          spec);
   });
 }
 
-void launch(const Queue& queue, const AttentionGradJob& job, float* expected) {
-  with_slices(job, [&]<int Slices>(std::integral_constant<int, Slices>) {
+void launch(const Queue& queue, const AttentionGradSpec& spec, float* expected) {
+  with_slices(spec, [&]<int Slices>(std::integral_constant<int, Slices>) {
     constexpr std::size_t shared_bytes = sizeof(BackwardTiles<Slices>);
     start("attention's gradient", attention_query_gradient<Slices>, queue,
-          grid_for(job, job.queries, shared_bytes), job, expected);
+          grid_for(spec, spec.queries, shared_bytes), spec, expected);
     start("attention's gradient", attention_key_gradient<Slices>, queue,
-          grid_for(job, job.keys, shared_bytes), job, expected);
+          grid_for(spec, spec.keys, shared_bytes), spec, expected);
   });
 }
 

@@ -16,16 +16,16 @@ struct ForwardShared {
 };
 
 template <class V>
-__device__ __forceinline__ void attend(const AttentionJob& job, int head, int first) {
+__device__ __forceinline__ void attend(const AttentionSpec& spec, int head, int first) {
   auto& shared = *static_cast<ForwardShared<V>*>(ptx::dynamic_shared());
   constexpr int rows = V::Sums::lane_rows;
-  const auto queries = static_cast<int>(job.queries);
+  const auto queries = static_cast<int>(spec.queries);
   typename V::Sums out;
   Pack<rows> peaks = make_pack<rows>([](int) { return -math::infinity<float>; });
   Pack<rows> lane_totals{};
 
-  shared.query.fill(job.matrix(job.query, head), first, queries);
-  stream_keys<V, key_rows>(job, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+  shared.query.fill(spec.matrix(spec.query, head), first, queries);
+  stream_keys<V, key_rows>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
     const std::uint64_t kept = patch.draw();
     auto weights = dots(shared.query, stage.key);
     patch.score(weights);
@@ -54,18 +54,18 @@ __device__ __forceinline__ void attend(const AttentionJob& job, int head, int fi
     const float inverse_total = total == 0 ? 0 : 1 / total;
     const int query = first + warp_in_block() * V::warp_rows + 8 * r + lane() / 4;
     if (lane() % 4 == 0 && query < queries)
-      job.statistics.as<float2>()[head * job.queries + query] = {math::softmax_shift(peaks[r]),
-                                                                 inverse_total};
-    return inverse_total * static_cast<float>(job.dropout.keep_scale);
+      spec.statistics.as<float2>()[head * spec.queries + query] = {math::softmax_shift(peaks[r]),
+                                                                   inverse_total};
+    return inverse_total * static_cast<float>(spec.dropout.keep_scale);
   });
   out.each([&](float& sum, int i) { sum *= factors[out.lane_row(i)]; });
-  shared.query.write(out, job.matrix(job.out, head), first, queries);
+  shared.query.write(out, spec.matrix(spec.out, head), first, queries);
 }
 
 template <class V>
-__global__ void __launch_bounds__(threads) flash_attention(const __grid_constant__ AttentionJob job) {
+__global__ void __launch_bounds__(threads) flash_attention(const __grid_constant__ AttentionSpec spec) {
   if constexpr (ptx::has_ampere)
-    for_each_task<V::owned_rows>(job, [&](int head, int first) { attend<V>(job, head, first); });
+    for_each_task<V::owned_rows>(spec, [&](int head, int first) { attend<V>(spec, head, first); });
 }
 
 }  // namespace
@@ -77,9 +77,10 @@ bool has_flash_attention() {
   return attributes.ptxVersion >= 80;
 }
 
-void launch_flash(const Queue& queue, const AttentionJob& job) {
-  with_variant(job, [&]<class V>(V) {
-    start("attention", flash_attention<V>, queue, V::grid(job, job.queries, sizeof(ForwardShared<V>)), job);
+void launch_flash(const Queue& queue, const AttentionSpec& spec) {
+  with_variant(spec, [&]<class V>(V) {
+    start("attention", flash_attention<V>, queue, V::grid(spec, spec.queries, sizeof(ForwardShared<V>)),
+          spec);
   });
 }
 

@@ -20,10 +20,10 @@ struct QueryGradientShared {
 
 /// A quad's share each of one query's `expected`.
 template <class V>
-__device__ __forceinline__ float lane_expected(const AttentionGradJob& job, int head, int query) {
+__device__ __forceinline__ float lane_expected(const AttentionGradSpec& spec, int head, int query) {
   using Chunk = Vector<typename V::Half, chunk>;
-  const auto* out = job.matrix(job.forward_out, head).at(query, 0).buffer.template as<const Chunk>();
-  const auto* grad = job.matrix(job.out, head).at(query, 0).buffer.template as<const Chunk>();
+  const auto* out = spec.matrix(spec.forward_out, head).at(query, 0).buffer.template as<const Chunk>();
+  const auto* grad = spec.matrix(spec.out, head).at(query, 0).buffer.template as<const Chunk>();
   float sum = 0;
 #pragma unroll
   for (int first = 0; first < V::size / chunk; first += 4) {
@@ -36,27 +36,27 @@ __device__ __forceinline__ float lane_expected(const AttentionGradJob& job, int 
 }
 
 template <class V>
-__device__ __forceinline__ void query_gradient(const AttentionGradJob& job, float* all_expected, int head,
+__device__ __forceinline__ void query_gradient(const AttentionGradSpec& spec, float* all_expected, int head,
                                                int first) {
   auto& shared = *static_cast<QueryGradientShared<V>*>(ptx::dynamic_shared());
   constexpr int rows = V::Sums::lane_rows;
-  const auto queries = static_cast<int>(job.queries);
-  const auto keep_scale = static_cast<float>(job.dropout.keep_scale);
-  shared.query.fill(job.matrix(job.query, head), first, queries);
-  shared.grad_out.fill(job.matrix(job.out, head), first, queries);
+  const auto queries = static_cast<int>(spec.queries);
+  const auto keep_scale = static_cast<float>(spec.dropout.keep_scale);
+  shared.query.fill(spec.matrix(spec.query, head), first, queries);
+  shared.grad_out.fill(spec.matrix(spec.out, head), first, queries);
 
   Pack<rows, float2> statistics{};
   const auto expected = make_pack<rows>([&](int r) {
     const int query = first + warp_in_block() * V::warp_rows + 8 * r + lane() / 4;
-    const float sum = quad_reduce(query < queries ? lane_expected<V>(job, head, query) : 0, Sum{});
+    const float sum = quad_reduce(query < queries ? lane_expected<V>(spec, head, query) : 0, Sum{});
     if (query >= queries) return sum;
-    statistics[r] = job.statistics.as<float2>()[head * job.queries + query];
-    if (lane() % 4 == 0) all_expected[head * job.queries + query] = sum;
+    statistics[r] = spec.statistics.as<float2>()[head * spec.queries + query];
+    if (lane() % 4 == 0) all_expected[head * spec.queries + query] = sum;
     return sum;
   });
 
   typename V::Sums sums;
-  stream_keys<V, streamed_rows>(job, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+  stream_keys<V, streamed_rows>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
     const std::uint64_t kept = patch.draw();
     auto scores = dots(shared.query, stage.key);
     patch.score(scores);
@@ -69,8 +69,8 @@ __device__ __forceinline__ void query_gradient(const AttentionGradJob& job, floa
     });
     add_weighted(sums, grads, stage.key);
   });
-  sums.each([&](float& sum, int) { sum *= static_cast<float>(job.scale); });
-  shared.query.write(sums, job.matrix(job.grad_query, head), first, queries);
+  sums.each([&](float& sum, int) { sum *= static_cast<float>(spec.scale); });
+  shared.query.write(sums, spec.matrix(spec.grad_query, head), first, queries);
 }
 
 template <class V>
@@ -88,34 +88,34 @@ struct KeyGradientShared {
 };
 
 template <class V>
-__device__ __forceinline__ void key_gradient(const AttentionGradJob& job, const float* all_expected, int head,
-                                             int first) {
+__device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, const float* all_expected,
+                                             int head, int first) {
   auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
-  const auto queries = static_cast<int>(job.queries);
-  const auto keys = static_cast<int>(job.keys);
-  const auto keep_scale = static_cast<float>(job.dropout.keep_scale);
-  shared.key.fill(job.matrix(job.key, head), first, keys);
-  shared.value.fill(job.matrix(job.value, head), first, keys);
+  const auto queries = static_cast<int>(spec.queries);
+  const auto keys = static_cast<int>(spec.keys);
+  const auto keep_scale = static_cast<float>(spec.dropout.keep_scale);
+  shared.key.fill(spec.matrix(spec.key, head), first, keys);
+  shared.value.fill(spec.matrix(spec.value, head), first, keys);
 
   // Queries past the end get statistics of 0, and so weights of 0.
-  const Matrix query = job.matrix(job.query, head);
-  const Matrix grad_out = job.matrix(job.out, head);
+  const Matrix query = spec.matrix(spec.query, head);
+  const Matrix grad_out = spec.matrix(spec.out, head);
   const auto fill = [&](auto& stage, int from) {
     stage.query.fill(query, from, queries);
     stage.grad_out.fill(grad_out, from, queries);
     if (warp_in_block() != 0) return;
     const bool inside = from + lane() < queries;
-    const std::int64_t at = inside ? head * job.queries + from + lane() : 0;
-    ptx::copy_async<8>(&stage.statistics[lane()], job.statistics.as<float2>() + at, inside);
+    const std::int64_t at = inside ? head * spec.queries + from + lane() : 0;
+    ptx::copy_async<8>(&stage.statistics[lane()], spec.statistics.as<float2>() + at, inside);
     ptx::copy_async<4>(&stage.expected[lane()], all_expected + at, inside);
   };
 
   typename V::Sums grad_key;
   typename V::Sums grad_value;
-  stream<streamed_rows>(shared.stages, job.causal ? first : 0, queries, fill,
+  stream<streamed_rows>(shared.stages, spec.causal ? first : 0, queries, fill,
                         [&](const auto& stage, int from) {
                           const Patch<V::warp_rows, streamed_rows, true> patch{
-                              job, head, from, first + warp_in_block() * V::warp_rows};
+                              spec, head, from, first + warp_in_block() * V::warp_rows};
                           if (patch.is_hidden()) return;
                           const std::uint64_t kept = patch.draw();
                           auto weights = dots(shared.key, stage.query);
@@ -133,36 +133,36 @@ __device__ __forceinline__ void key_gradient(const AttentionGradJob& job, const 
                           add_weighted(grad_key, grads, stage.query);
                           add_weighted(grad_value, weights, stage.grad_out);
                         });
-  grad_key.each([&](float& sum, int) { sum *= static_cast<float>(job.scale); });
+  grad_key.each([&](float& sum, int) { sum *= static_cast<float>(spec.scale); });
   grad_value.each([&](float& sum, int) { sum *= keep_scale; });
-  shared.key.write(grad_key, job.matrix(job.grad_key, head), first, keys);
-  shared.value.write(grad_value, job.matrix(job.grad_value, head), first, keys);
+  shared.key.write(grad_key, spec.matrix(spec.grad_key, head), first, keys);
+  shared.value.write(grad_value, spec.matrix(spec.grad_value, head), first, keys);
 }
 
 template <class V>
 __global__ void __launch_bounds__(threads)
-    flash_query_gradient(const __grid_constant__ AttentionGradJob job, float* expected) {
+    flash_query_gradient(const __grid_constant__ AttentionGradSpec spec, float* expected) {
   if constexpr (ptx::has_ampere)
-    for_each_task<V::owned_rows>(job,
-                                 [&](int head, int first) { query_gradient<V>(job, expected, head, first); });
+    for_each_task<V::owned_rows>(
+        spec, [&](int head, int first) { query_gradient<V>(spec, expected, head, first); });
 }
 
 template <class V>
 __global__ void __launch_bounds__(threads)
-    flash_key_gradient(const __grid_constant__ AttentionGradJob job, const float* expected) {
+    flash_key_gradient(const __grid_constant__ AttentionGradSpec spec, const float* expected) {
   if constexpr (ptx::has_ampere)
     for_each_task<V::owned_rows, true>(
-        job, [&](int head, int first) { key_gradient<V>(job, expected, head, first); });
+        spec, [&](int head, int first) { key_gradient<V>(spec, expected, head, first); });
 }
 
 }  // namespace
 
-void launch_flash(const Queue& queue, const AttentionGradJob& job, float* expected) {
-  with_variant(job, [&]<class V>(V) {
+void launch_flash(const Queue& queue, const AttentionGradSpec& spec, float* expected) {
+  with_variant(spec, [&]<class V>(V) {
     start("attention's gradient", flash_query_gradient<V>, queue,
-          V::grid(job, job.queries, sizeof(QueryGradientShared<V>)), job, expected);
+          V::grid(spec, spec.queries, sizeof(QueryGradientShared<V>)), spec, expected);
     start("attention's gradient", flash_key_gradient<V>, queue,
-          V::grid(job, job.keys, sizeof(KeyGradientShared<V>)), job, expected);
+          V::grid(spec, spec.keys, sizeof(KeyGradientShared<V>)), spec, expected);
   });
 }
 

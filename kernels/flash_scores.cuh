@@ -18,7 +18,7 @@ struct Patch {
   static constexpr float log2_e = 1.44269504f;
   static_assert(queries <= warp_size && keys <= 64 && Scores::size <= 64);
 
-  const AttentionJob& job;
+  const AttentionSpec& spec;
   int head;
   int first_query;
   int first_key;
@@ -26,17 +26,17 @@ struct Patch {
   __device__ static int query(int i) { return ByKey ? Scores::column(i) : Scores::row(i); }
   __device__ static int key(int i) { return ByKey ? Scores::row(i) : Scores::column(i); }
 
-  __device__ bool is_hidden() const { return job.causal && first_key >= first_query + queries; }
+  __device__ bool is_hidden() const { return spec.causal && first_key >= first_query + queries; }
 
   /// What cannot be seen becomes -inf.
   __device__ __forceinline__ void score(Scores& dots) const {
-    const float scale = static_cast<float>(job.scale) * log2_e;
+    const float scale = static_cast<float>(spec.scale) * log2_e;
     dots.each([&](float& dot, int) { dot *= scale; });
     // Counted from the lane's first value, so that each test below is against a constant.
-    const int keys_left = static_cast<int>(job.keys) - first_key - key(0);
-    if (job.mask.buffer) add_mask(dots, keys_left);
-    const int lead = job.causal ? first_query - first_key : keys;
-    if (first_key + keys <= job.keys && lead >= keys - 1) return;
+    const int keys_left = static_cast<int>(spec.keys) - first_key - key(0);
+    if (spec.mask.buffer) add_mask(dots, keys_left);
+    const int lead = spec.causal ? first_query - first_key : keys;
+    if (first_key + keys <= spec.keys && lead >= keys - 1) return;
     const int lane_lead = lead + query(0) - key(0);
     dots.each([&](float& dot, int i) {
       if (key_step(i) >= keys_left || key_step(i) - query_step(i) > lane_lead) dot = -math::infinity<float>;
@@ -46,12 +46,12 @@ struct Patch {
   /// A bit for each of this lane's values, set if dropout keeps it. Each lane draws for one query.
   __device__ __forceinline__ std::uint64_t draw() const {
     std::uint64_t kept = 0;
-    if (job.dropout.p == 0) return kept;
+    if (spec.dropout.p == 0) return kept;
     std::uint64_t of_query = 0;
 #pragma unroll 1
     for (int block = 0; block < keys; block += 4) {
-      const math::RandomBits bits = job.dropout_bits(head, first_query + lane(), first_key + block);
-      for (int i = 0; i < 4; ++i) of_query |= std::uint64_t{job.dropout.keeps(bits[i])} << (block + i);
+      const math::RandomBits bits = spec.dropout_bits(head, first_query + lane(), first_key + block);
+      for (int i = 0; i < 4; ++i) of_query |= std::uint64_t{spec.dropout.keeps(bits[i])} << (block + i);
     }
 #pragma unroll 1
     for (int i = 0; i < Scores::size; ++i)
@@ -61,7 +61,7 @@ struct Patch {
 
   /// It leaves dropout's scale to the caller.
   __device__ __forceinline__ void drop(Scores& weights, std::uint64_t kept) const {
-    if (job.dropout.p != 0) weights.each([&](float& weight, int i) { weight = kept >> i & 1 ? weight : 0; });
+    if (spec.dropout.p != 0) weights.each([&](float& weight, int i) { weight = kept >> i & 1 ? weight : 0; });
   }
 
  private:
@@ -69,8 +69,8 @@ struct Patch {
   __device__ static constexpr int key_step(int i) { return ByKey ? Scores::down(i) : Scores::across(i); }
 
   __device__ __forceinline__ void add_mask(Scores& scores, int keys_left) const {
-    const Matrix mask = job.matrix(job.mask, head).at(first_query + query(0), first_key + key(0));
-    const int queries_left = static_cast<int>(job.queries) - first_query - query(0);
+    const Matrix mask = spec.matrix(spec.mask, head).at(first_query + query(0), first_key + key(0));
+    const int queries_left = static_cast<int>(spec.queries) - first_query - query(0);
     scores.each([&](float& score, int i) {
       if (query_step(i) < queries_left && key_step(i) < keys_left)
         score = masked(score, mask, query_step(i), key_step(i));
@@ -79,7 +79,7 @@ struct Patch {
 
   /// The lowest float is a usual mask, and must not overflow to -inf, which would hide a whole row.
   __device__ __noinline__ static float masked(float score, Matrix mask, int query, int key) {
-    const float term = AttentionJob::masked(0.0f, mask, query, key);
+    const float term = AttentionSpec::masked(0.0f, mask, query, key);
     if (term == -math::infinity<float>) return term;
     return score + (term < -FLT_MAX / 2 ? -FLT_MAX / 2 : term) * log2_e;
   }
@@ -88,9 +88,9 @@ struct Patch {
 /// Calls `body(head, first owned row)` for each of this block's tasks. Under a causal mask the last queries
 /// and the first keys have most to do, so they start first.
 template <int Owned, bool ByKey = false, class Body>
-__device__ __forceinline__ void for_each_task(const AttentionJob& job, const Body& body) {
-  const auto per_head = static_cast<int>(ceil_div(ByKey ? job.keys : job.queries, Owned));
-  const auto tasks = static_cast<int>(job.batch * job.heads) * per_head;
+__device__ __forceinline__ void for_each_task(const AttentionSpec& spec, const Body& body) {
+  const auto per_head = static_cast<int>(ceil_div(ByKey ? spec.keys : spec.queries, Owned));
+  const auto tasks = static_cast<int>(spec.batch * spec.heads) * per_head;
   for (auto task = static_cast<int>(block_index()); task < tasks; task += static_cast<int>(block_count())) {
     __syncthreads();  // Slower warps may still be using the last task's tiles.
     body(task / per_head, (ByKey ? task % per_head : per_head - 1 - task % per_head) * Owned);
@@ -113,37 +113,37 @@ struct Variant {
     Tile<Half, Rows, size> value;
   };
 
-  static Grid grid(const AttentionJob& job, std::int64_t rows, std::size_t shared_bytes) {
-    return {job.batch * job.heads * ceil_div(rows, owned_rows), threads, shared_bytes};
+  static Grid grid(const AttentionSpec& spec, std::int64_t rows, std::size_t shared_bytes) {
+    return {spec.batch * spec.heads * ceil_div(rows, owned_rows), threads, shared_bytes};
   }
 };
 
 /// Streams the keys and values that the block's queries can see past `use(stage, patch)`.
 template <class V, int Rows, class Use>
-__device__ __forceinline__ void stream_keys(const AttentionJob& job, int head, int first,
+__device__ __forceinline__ void stream_keys(const AttentionSpec& spec, int head, int first,
                                             std::array<typename V::template KeysAndValues<Rows>, 2>& stages,
                                             const Use& use) {
-  const Matrix key = job.matrix(job.key, head);
-  const Matrix value = job.matrix(job.value, head);
-  const auto end = static_cast<int>(job.visible_keys(first + V::owned_rows));
+  const Matrix key = spec.matrix(spec.key, head);
+  const Matrix value = spec.matrix(spec.value, head);
+  const auto end = static_cast<int>(spec.visible_keys(first + V::owned_rows));
   const auto fill = [&](auto& stage, int keys) {
     stage.key.fill(key, keys, end);
     stage.value.fill(value, keys, end);
   };
   stream<Rows>(stages, 0, end, fill, [&](const auto& stage, int keys) {
-    const Patch<V::warp_rows, Rows> patch{job, head, first + warp_in_block() * V::warp_rows, keys};
+    const Patch<V::warp_rows, Rows> patch{spec, head, first + warp_in_block() * V::warp_rows, keys};
     if (!patch.is_hidden()) use(stage, patch);
   });
 }
 
 template <class Body>
-void with_variant(const AttentionJob& job, const Body& body) {
+void with_variant(const AttentionSpec& spec, const Body& body) {
   const auto with_size = [&]<class Half>(Half) {
-    if (job.key_size == 32) return body(Variant<Half, 32>{});
-    if (job.key_size == 64) return body(Variant<Half, 64>{});
+    if (spec.key_size == 32) return body(Variant<Half, 32>{});
+    if (spec.key_size == 64) return body(Variant<Half, 64>{});
     body(Variant<Half, 128>{});
   };
-  if (job.query.buffer.dtype == DType::f16) return with_size(__half{});
+  if (spec.query.buffer.dtype == DType::f16) return with_size(__half{});
   with_size(__nv_bfloat16{});
 }
 

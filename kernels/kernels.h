@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backend/jobs.h"
-#include "backend/optimizer_jobs.h"
-#include "backend/window_jobs.h"
+#include "backend/optimizer_specs.h"
+#include "backend/specs.h"
+#include "backend/window_specs.h"
 #include "core/bad_index.h"
 
-// Each function queues a job's kernels on the current device. None allocates or waits.
+// Each function queues a spec's kernels on the current device. None allocates or waits.
 
 namespace halftape::kernels {
 
@@ -23,35 +23,35 @@ struct Queue {
 /// The outputs that one block of a column reduction covers.
 inline constexpr int reduce_block_columns = 128;
 
-void launch(const Queue& queue, const MapJob& job);
+void launch(const Queue& queue, const MapSpec& spec);
 /// Cuts the length into `pieces`, and writes [outer, pieces, inner].
-void launch(const Queue& queue, const ReduceJob& job, std::int64_t pieces);
-void launch(const Queue& queue, const RandomJob& job);
-void launch(const Queue& queue, const EmbeddingJob& job);
-void launch(const Queue& queue, const EmbeddingGradJob& job, bool in_order);
-void launch(const Queue& queue, const LayerNormJob& job);
-void launch(const Queue& queue, const LayerNormGradJob& job);
+void launch(const Queue& queue, const ReduceSpec& spec, std::int64_t pieces);
+void launch(const Queue& queue, const RandomSpec& spec);
+void launch(const Queue& queue, const EmbeddingSpec& spec);
+void launch(const Queue& queue, const EmbeddingGradSpec& spec, bool in_order);
+void launch(const Queue& queue, const LayerNormSpec& spec);
+void launch(const Queue& queue, const LayerNormGradSpec& spec);
 /// What those two use for wide or unaligned rows. The second stops at the partial sums.
-void launch_walked(const Queue& queue, const LayerNormJob& job);
-void launch_walked(const Queue& queue, const LayerNormGradJob& job);
-void launch(const Queue& queue, const SoftmaxJob& job);
-void launch(const Queue& queue, const SoftmaxGradJob& job);
-void launch(const Queue& queue, const CrossEntropyJob& job);
+void launch_walked(const Queue& queue, const LayerNormSpec& spec);
+void launch_walked(const Queue& queue, const LayerNormGradSpec& spec);
+void launch(const Queue& queue, const SoftmaxSpec& spec);
+void launch(const Queue& queue, const SoftmaxGradSpec& spec);
+void launch(const Queue& queue, const CrossEntropySpec& spec);
 /// For head sizes up to 256.
-void launch(const Queue& queue, const AttentionJob& job);
+void launch(const Queue& queue, const AttentionSpec& spec);
 /// `expected` is workspace for one float per query.
-void launch(const Queue& queue, const AttentionGradJob& job, float* expected);
+void launch(const Queue& queue, const AttentionGradSpec& spec, float* expected);
 /// The same two on tensor cores. A build with no code for compute capability 8.0 or later lacks them.
 bool has_flash_attention();
-void launch_flash(const Queue& queue, const AttentionJob& job);
-void launch_flash(const Queue& queue, const AttentionGradJob& job, float* expected);
-void launch(const Queue& queue, const UnfoldJob& job);
-void launch(const Queue& queue, const FoldJob& job);
-void launch(const Queue& queue, const PoolJob& job);
-void launch(const Queue& queue, const PoolGradJob& job);
-void launch(const Queue& queue, const SquareSumJob& job);
-void launch(const Queue& queue, const DecideJob& job);
-void launch(const Queue& queue, const UpdateJob& job);
-void launch(const Queue& queue, const LossScaleJob& job);
+void launch_flash(const Queue& queue, const AttentionSpec& spec);
+void launch_flash(const Queue& queue, const AttentionGradSpec& spec, float* expected);
+void launch(const Queue& queue, const UnfoldSpec& spec);
+void launch(const Queue& queue, const FoldSpec& spec);
+void launch(const Queue& queue, const PoolSpec& spec);
+void launch(const Queue& queue, const PoolGradSpec& spec);
+void launch(const Queue& queue, const SquareSumSpec& spec);
+void launch(const Queue& queue, const DecideSpec& spec);
+void launch(const Queue& queue, const UpdateSpec& spec);
+void launch(const Queue& queue, const LossScaleSpec& spec);
 
 }  // namespace halftape::kernels

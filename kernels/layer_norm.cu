@@ -71,27 +71,27 @@ __device__ __forceinline__ auto block_means(const std::array<float, Count>& valu
 }
 
 template <int Width>
-__global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant__ LayerNormJob job) {
+__global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant__ LayerNormSpec spec) {
   using Rows = Held<Width>;
-  const Pack<Width> weight = Rows::parameter(job.weight, job.width, 1);
-  const Pack<Width> bias = Rows::parameter(job.bias, job.width, 0);
-  for (std::int64_t group = block_index(); group * forward_group_rows < job.rows; group += block_count()) {
-    const std::int64_t end = std::min(job.rows, (group + 1) * forward_group_rows);
-    for (Rows rows{group * forward_group_rows, end, job.width}; rows.first < end; rows.first += Rows::rows) {
-      const auto x_bits = rows.fetch(job.x);
-      const auto residual_bits = rows.fetch(job.residual);
-      float origins = rows.fetch_origins(job.x) + rows.fetch_origins(job.residual);
-      auto x = Rows::decode(x_bits, job.x.dtype);
-      if (job.residual) {
+  const Pack<Width> weight = Rows::parameter(spec.weight, spec.width, 1);
+  const Pack<Width> bias = Rows::parameter(spec.bias, spec.width, 0);
+  for (std::int64_t group = block_index(); group * forward_group_rows < spec.rows; group += block_count()) {
+    const std::int64_t end = std::min(spec.rows, (group + 1) * forward_group_rows);
+    for (Rows rows{group * forward_group_rows, end, spec.width}; rows.first < end; rows.first += Rows::rows) {
+      const auto x_bits = rows.fetch(spec.x);
+      const auto residual_bits = rows.fetch(spec.residual);
+      float origins = rows.fetch_origins(spec.x) + rows.fetch_origins(spec.residual);
+      auto x = Rows::decode(x_bits, spec.x.dtype);
+      if (spec.residual) {
         const auto as_stored = [&](const Pack<Width>& sum) {  // As backward will see it.
-          return unpack<Width>(pack_bits(sum, job.sum.dtype), job.sum.dtype);
+          return unpack<Width>(pack_bits(sum, spec.sum.dtype), spec.sum.dtype);
         };
         origins = as_stored({origins})[0];
-        const auto residual = Rows::decode(residual_bits, job.residual.dtype);
+        const auto residual = Rows::decode(residual_bits, spec.residual.dtype);
 #pragma unroll
         for (int r = 0; r < Rows::rows; ++r) {
           const auto sum = make_pack<Width>([&](int i) { return x[r][i] + residual[r][i]; });
-          rows.write(r, sum, job.sum);
+          rows.write(r, sum, spec.sum);
           x[r] = as_stored(sum);
         }
       }
@@ -101,19 +101,19 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
         x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - origin : 0; });
         return fold(x[r], Sum{});
       });
-      const auto means = block_means(sums, job.width);
+      const auto means = block_means(sums, spec.width);
       const auto squares = make_pack<Rows::rows>([&](int r) {
         x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - means[r] : 0; });
         return fold(make_pack<Width>([&](int i) { return x[r][i] * x[r][i]; }), Sum{});
       });
-      const auto variances = block_means(squares, job.width);
+      const auto variances = block_means(squares, spec.width);
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
-        const float inverse_std = 1 / sqrtf(variances[r] + static_cast<float>(job.eps));
-        if (job.statistics && thread_in_block() == 0 && rows.has(r))
-          job.statistics.as<float2>()[rows.first + r] = {means[r], inverse_std};
+        const float inverse_std = 1 / sqrtf(variances[r] + static_cast<float>(spec.eps));
+        if (spec.statistics && thread_in_block() == 0 && rows.has(r))
+          spec.statistics.as<float2>()[rows.first + r] = {means[r], inverse_std};
         rows.write(r, make_pack<Width>([&](int i) { return x[r][i] * inverse_std * weight[i] + bias[i]; }),
-                   job.out);
+                   spec.out);
       }
     }
   }
@@ -121,23 +121,24 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
 
 template <int Width>
 __global__ void __launch_bounds__(most_threads)
-    layer_norm_gradient(const __grid_constant__ LayerNormGradJob job) {
+    layer_norm_gradient(const __grid_constant__ LayerNormGradSpec spec) {
   using Rows = Held<Width>;
-  const Pack<Width> weight = Rows::parameter(job.weight, job.width, 1);
-  for (std::int64_t group = block_index(); group < job.groups; group += block_count()) {
-    const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
+  const Pack<Width> weight = Rows::parameter(spec.weight, spec.width, 1);
+  for (std::int64_t group = block_index(); group < spec.groups; group += block_count()) {
+    const std::int64_t end = std::min(spec.rows, (group + 1) * spec.rows_per_group);
     Pack<Width> grad_weight{};
     Pack<Width> grad_bias{};
-    for (Rows rows{group * job.rows_per_group, end, job.width}; rows.first < end; rows.first += Rows::rows) {
-      const auto x_bits = rows.fetch(job.x);
-      const auto grad_bits = rows.fetch(job.grad);
-      const auto bypass_bits = rows.fetch(job.grad_of_sum);
+    for (Rows rows{group * spec.rows_per_group, end, spec.width}; rows.first < end;
+         rows.first += Rows::rows) {
+      const auto x_bits = rows.fetch(spec.x);
+      const auto grad_bits = rows.fetch(spec.grad);
+      const auto bypass_bits = rows.fetch(spec.grad_of_sum);
       const float2 mine = lane() < Rows::rows && rows.first + lane() < end
-                              ? job.statistics.as<float2>()[rows.first + lane()]
+                              ? spec.statistics.as<float2>()[rows.first + lane()]
                               : float2{};
-      const float origins = rows.fetch_origins(job.x);
-      auto normalized = Rows::decode(x_bits, job.x.dtype);
-      auto grad = Rows::decode(grad_bits, job.grad.dtype);
+      const float origins = rows.fetch_origins(spec.x);
+      auto normalized = Rows::decode(x_bits, spec.x.dtype);
+      auto grad = Rows::decode(grad_bits, spec.grad.dtype);
       Pack<2 * Rows::rows> sums{};
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
@@ -154,10 +155,10 @@ __global__ void __launch_bounds__(most_threads)
           sums[2 * r + 1] += grad[r][i] * normalized[r][i];
         }
       }
-      if (!job.grad_x) continue;
+      if (!spec.grad_x) continue;
 
-      const auto means = block_means(sums, job.width);
-      const auto bypass = Rows::decode(bypass_bits, job.grad_of_sum.dtype);
+      const auto means = block_means(sums, spec.width);
+      const auto bypass = Rows::decode(bypass_bits, spec.grad_of_sum.dtype);
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
         const float inverse_std = __shfl_sync(all_lanes, mine.y, r);
@@ -165,40 +166,41 @@ __global__ void __launch_bounds__(most_threads)
           return (grad[r][i] - means[2 * r] - normalized[r][i] * means[2 * r + 1]) * inverse_std +
                  bypass[r][i];
         });
-        rows.write(r, result, job.grad_x);
-        rows.write(r, result, job.grad_x_copy);
+        rows.write(r, result, spec.grad_x);
+        rows.write(r, result, spec.grad_x_copy);
       }
     }
-    if (!job.partials) continue;
-    const std::int64_t count = job.width - Rows::column();
-    store(grad_weight, job.partials, 2 * group * job.width + Rows::column(), count);
-    store(grad_bias, job.partials, (2 * group + 1) * job.width + Rows::column(), count);
+    if (!spec.partials) continue;
+    const std::int64_t count = spec.width - Rows::column();
+    store(grad_weight, spec.partials, 2 * group * spec.width + Rows::column(), count);
+    store(grad_bias, spec.partials, (2 * group + 1) * spec.width + Rows::column(), count);
   }
 }
 
 /// A block takes a strip of 32 columns of the weight's or the bias's partial sums, and its threads share the
 /// groups.
-__global__ void layer_norm_parameter_gradients(const LayerNormGradJob job, std::int64_t strips) {
+__global__ void layer_norm_parameter_gradients(const LayerNormGradSpec spec, std::int64_t strips) {
   constexpr int across = warp_size / 4;
   __shared__ std::array<Vector<float, 4>, default_block> of_thread;
   const auto add = [](const Pack<4>& a, const Pack<4>& b) {
     return make_pack<4>([&](int i) { return a[i] + b[i]; });
   };
   for (std::int64_t task = block_index(); task < 2 * strips; task += block_count()) {
-    const Buffer out = task < strips ? job.grad_weight : job.grad_bias;
+    const Buffer out = task < strips ? spec.grad_weight : spec.grad_bias;
     if (!out) continue;
     const std::int64_t column = task % strips * warp_size + thread_in_block() % across * 4;
-    const Buffer partials{job.partials.as<float>() + task / strips * job.width};
+    const Buffer partials{spec.partials.as<float>() + task / strips * spec.width};
     Pack<4> total{};
 #pragma unroll 4
-    for (std::int64_t group = thread_in_block() / across; group < job.groups; group += default_block / across)
-      total = add(total, load<4>(partials, 2 * group * job.width + column, job.width - column));
+    for (std::int64_t group = thread_in_block() / across; group < spec.groups;
+         group += default_block / across)
+      total = add(total, load<4>(partials, 2 * group * spec.width + column, spec.width - column));
     of_thread[thread_in_block()] = {total};
     __syncthreads();
     if (thread_in_block() < across) {
       for (int other = thread_in_block() + across; other < default_block; other += across)
         total = add(total, of_thread[other].elements);
-      store(total, out, column, job.width - column);
+      store(total, out, column, spec.width - column);
     }
     __syncthreads();  // The next task overwrites of_thread.
   }
@@ -220,23 +222,23 @@ Grid block_for_each_group(std::int64_t groups, std::int64_t packs) {
 
 }  // namespace
 
-void launch(const Queue& queue, const LayerNormJob& job) {
-  const int pack = held_pack(job.width, {job.x, job.residual, job.sum, job.out});
-  if (pack == 0) return launch_walked(queue, job);
+void launch(const Queue& queue, const LayerNormSpec& spec) {
+  const int pack = held_pack(spec.width, {spec.x, spec.residual, spec.sum, spec.out});
+  if (pack == 0) return launch_walked(queue, spec);
   start("layer_norm", pack == 8 ? layer_norm<8> : layer_norm<4>, queue,
-        block_for_each_group(ceil_div(job.rows, forward_group_rows), job.width / pack), job);
+        block_for_each_group(ceil_div(spec.rows, forward_group_rows), spec.width / pack), spec);
 }
 
-void launch(const Queue& queue, const LayerNormGradJob& job) {
+void launch(const Queue& queue, const LayerNormGradSpec& spec) {
   if (const int pack =
-          held_pack(job.width, {job.x, job.grad, job.grad_of_sum, job.grad_x, job.grad_x_copy})) {
+          held_pack(spec.width, {spec.x, spec.grad, spec.grad_of_sum, spec.grad_x, spec.grad_x_copy})) {
     start("layer_norm's gradient", pack == 8 ? layer_norm_gradient<8> : layer_norm_gradient<4>, queue,
-          block_for_each_group(job.groups, job.width / pack), job);
+          block_for_each_group(spec.groups, spec.width / pack), spec);
   } else {
-    launch_walked(queue, job);
+    launch_walked(queue, spec);
   }
-  const std::int64_t strips = job.partials ? ceil_div(job.width, warp_size) : 0;
-  start("layer_norm's gradient", layer_norm_parameter_gradients, queue, {2 * strips}, job, strips);
+  const std::int64_t strips = spec.partials ? ceil_div(spec.width, warp_size) : 0;
+  start("layer_norm's gradient", layer_norm_parameter_gradients, queue, {2 * strips}, spec, strips);
 }
 
 }  // namespace halftape::kernels

@@ -28,9 +28,9 @@ struct Statistics {
   float mean;
   float inverse_std;
 
-  __device__ __forceinline__ static Statistics of(const LayerNormGradJob& job, std::int64_t row) {
-    const float2 saved = job.statistics.as<float2>()[row];
-    return {load_one<float>(job.x, row * job.width), saved.x, saved.y};
+  __device__ __forceinline__ static Statistics of(const LayerNormGradSpec& spec, std::int64_t row) {
+    const float2 saved = spec.statistics.as<float2>()[row];
+    return {load_one<float>(spec.x, row * spec.width), saved.x, saved.y};
   }
 
   /// The padding comes out as 0.
@@ -40,112 +40,112 @@ struct Statistics {
   }
 };
 
-__global__ void layer_norm_walked(const LayerNormJob job) {
+__global__ void layer_norm_walked(const LayerNormSpec spec) {
   // Backward will see the rounded sum, so that is what is normalised. A thread reads only what it wrote.
-  const Buffer source = job.residual ? job.sum : job.x;
-  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
-    const std::int64_t first = row * job.width;
-    for_each_pack(job.residual ? job.width : 0, [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> x = load<4>(job.x, first + column, count);
-      const Pack<4> residual = load<4>(job.residual, first + column, count);
-      store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), job.sum, first + column, count);
+  const Buffer source = spec.residual ? spec.sum : spec.x;
+  for (std::int64_t row = warp_index(); row < spec.rows; row += warp_count()) {
+    const std::int64_t first = row * spec.width;
+    for_each_pack(spec.residual ? spec.width : 0, [&](std::int64_t column, std::int64_t count) {
+      const Pack<4> x = load<4>(spec.x, first + column, count);
+      const Pack<4> residual = load<4>(spec.residual, first + column, count);
+      store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), spec.sum, first + column, count);
     });
 
     Statistics statistics{__shfl_sync(all_lanes, lane() == 0 ? load_one<float>(source, first) : 0.0f, 0), 0,
                           1};
     float sum = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       sum += fold(statistics.normalized(source, first + column, count), Sum{});
     });
-    statistics.mean = row_mean(sum, job.width);
+    statistics.mean = row_mean(sum, spec.width);
     float squares = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> centred = statistics.normalized(source, first + column, count);
       squares += fold(make_pack<4>([&](int i) { return centred[i] * centred[i]; }), Sum{});
     });
-    statistics.inverse_std = 1 / sqrtf(row_mean(squares, job.width) + static_cast<float>(job.eps));
-    if (job.statistics && lane() == 0)
-      job.statistics.as<float2>()[row] = {statistics.mean, statistics.inverse_std};
+    statistics.inverse_std = 1 / sqrtf(row_mean(squares, spec.width) + static_cast<float>(spec.eps));
+    if (spec.statistics && lane() == 0)
+      spec.statistics.as<float2>()[row] = {statistics.mean, statistics.inverse_std};
 
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> normalized = statistics.normalized(source, first + column, count);
-      const Pack<4> weight = load_or(job.weight, column, count, 1);
-      const Pack<4> bias = load_or(job.bias, column, count, 0);
-      store(make_pack<4>([&](int i) { return normalized[i] * weight[i] + bias[i]; }), job.out, first + column,
-            count);
+      const Pack<4> weight = load_or(spec.weight, column, count, 1);
+      const Pack<4> bias = load_or(spec.bias, column, count, 0);
+      store(make_pack<4>([&](int i) { return normalized[i] * weight[i] + bias[i]; }), spec.out,
+            first + column, count);
     });
   }
 }
 
-__global__ void layer_norm_input_gradient(const LayerNormGradJob job) {
-  for (std::int64_t row = warp_index(); row < job.rows; row += warp_count()) {
-    const std::int64_t first = row * job.width;
-    const Statistics statistics = Statistics::of(job, row);
+__global__ void layer_norm_input_gradient(const LayerNormGradSpec spec) {
+  for (std::int64_t row = warp_index(); row < spec.rows; row += warp_count()) {
+    const std::int64_t first = row * spec.width;
+    const Statistics statistics = Statistics::of(spec, row);
     const auto weighted_grad = [&](std::int64_t column, std::int64_t count) {
-      const Pack<4> grad = load<4>(job.grad, first + column, count);
-      const Pack<4> weight = load_or(job.weight, column, count, 1);
+      const Pack<4> grad = load<4>(spec.grad, first + column, count);
+      const Pack<4> weight = load_or(spec.weight, column, count, 1);
       return make_pack<4>([&](int i) { return grad[i] * weight[i]; });
     };
 
     float mean = 0;
     float projection = 0;
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> grad = weighted_grad(column, count);
-      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
+      const Pack<4> normalized = statistics.normalized(spec.x, first + column, count);
       mean += fold(grad, Sum{});
       projection += fold(make_pack<4>([&](int i) { return grad[i] * normalized[i]; }), Sum{});
     });
-    mean = row_mean(mean, job.width);
-    projection = row_mean(projection, job.width);
+    mean = row_mean(mean, spec.width);
+    projection = row_mean(projection, spec.width);
 
-    for_each_pack(job.width, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> grad = weighted_grad(column, count);
-      const Pack<4> normalized = statistics.normalized(job.x, first + column, count);
-      const Pack<4> bypass = load_or(job.grad_of_sum, first + column, count, 0);
+      const Pack<4> normalized = statistics.normalized(spec.x, first + column, count);
+      const Pack<4> bypass = load_or(spec.grad_of_sum, first + column, count, 0);
       const Pack<4> result = make_pack<4>([&](int i) {
         return (grad[i] - mean - normalized[i] * projection) * statistics.inverse_std + bypass[i];
       });
-      store(result, job.grad_x, first + column, count);
-      if (job.grad_x_copy) store(result, job.grad_x_copy, first + column, count);
+      store(result, spec.grad_x, first + column, count);
+      if (spec.grad_x_copy) store(result, spec.grad_x_copy, first + column, count);
     });
   }
 }
 
 /// A thread takes one pack of columns down one group of rows.
-__global__ void layer_norm_parameter_partials(const LayerNormGradJob job, std::int64_t packs) {
-  for (std::int64_t task = thread_index(); task < job.groups * packs; task += thread_count()) {
+__global__ void layer_norm_parameter_partials(const LayerNormGradSpec spec, std::int64_t packs) {
+  for (std::int64_t task = thread_index(); task < spec.groups * packs; task += thread_count()) {
     const std::int64_t group = task / packs;
     const std::int64_t column = task % packs * 4;
-    const std::int64_t count = job.width - column;
-    const std::int64_t end = std::min(job.rows, (group + 1) * job.rows_per_group);
+    const std::int64_t count = spec.width - column;
+    const std::int64_t end = std::min(spec.rows, (group + 1) * spec.rows_per_group);
     Pack<4> weight{};
     Pack<4> bias{};
-    for (std::int64_t row = group * job.rows_per_group; row < end; ++row) {
-      const std::int64_t at = row * job.width + column;
-      const Pack<4> grad = load<4>(job.grad, at, count);
-      const Pack<4> normalized = Statistics::of(job, row).normalized(job.x, at, count);
+    for (std::int64_t row = group * spec.rows_per_group; row < end; ++row) {
+      const std::int64_t at = row * spec.width + column;
+      const Pack<4> grad = load<4>(spec.grad, at, count);
+      const Pack<4> normalized = Statistics::of(spec, row).normalized(spec.x, at, count);
       weight = make_pack<4>([&](int i) { return weight[i] + grad[i] * normalized[i]; });
       bias = make_pack<4>([&](int i) { return bias[i] + grad[i]; });
     }
-    store(weight, job.partials, 2 * group * job.width + column, count);
-    store(bias, job.partials, (2 * group + 1) * job.width + column, count);
+    store(weight, spec.partials, 2 * group * spec.width + column, count);
+    store(bias, spec.partials, (2 * group + 1) * spec.width + column, count);
   }
 }
 
 }  // namespace
 
-void launch_walked(const Queue& queue, const LayerNormJob& job) {
-  start("layer_norm", layer_norm_walked, queue, warp_for_each(job.rows), job);
+void launch_walked(const Queue& queue, const LayerNormSpec& spec) {
+  start("layer_norm", layer_norm_walked, queue, warp_for_each(spec.rows), spec);
 }
 
-void launch_walked(const Queue& queue, const LayerNormGradJob& job) {
-  if (job.partials) {
-    const std::int64_t packs = ceil_div(job.width, 4);
-    start("layer_norm's gradient", layer_norm_parameter_partials, queue, thread_for_each(job.groups * packs),
-          job, packs);
+void launch_walked(const Queue& queue, const LayerNormGradSpec& spec) {
+  if (spec.partials) {
+    const std::int64_t packs = ceil_div(spec.width, 4);
+    start("layer_norm's gradient", layer_norm_parameter_partials, queue, thread_for_each(spec.groups * packs),
+          spec, packs);
   }
-  if (job.grad_x)
-    start("layer_norm's gradient", layer_norm_input_gradient, queue, warp_for_each(job.rows), job);
+  if (spec.grad_x)
+    start("layer_norm's gradient", layer_norm_input_gradient, queue, warp_for_each(spec.rows), spec);
 }
 
 }  // namespace halftape::kernels

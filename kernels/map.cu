@@ -8,7 +8,7 @@
 namespace halftape::kernels {
 namespace {
 
-using Layout = MapJob::Layout;
+using Layout = MapSpec::Layout;
 
 /// Where a pack starts in each input and, last, in the output.
 struct Place {
@@ -39,7 +39,7 @@ __device__ __forceinline__ Place locate(const Layout& layout, std::int64_t pack,
 }
 
 template <int Width, class T>
-__device__ __forceinline__ Pack<Width, T> fetch(const MapJob::Operand& operand, std::int64_t at,
+__device__ __forceinline__ Pack<Width, T> fetch(const MapSpec::Operand& operand, std::int64_t at,
                                                 std::int64_t count) {
   if (operand.buffer && operand.strides[0] != 0)
     return load<Width, T>(operand.buffer, at, count, 0, operand.strides[0]);
@@ -69,23 +69,23 @@ void start_map(const Queue& queue, const Layout& layout) {
 
 bool streams_only_halves(const Layout& layout) {
   return is_half(layout.out.buffer.dtype) &&
-         std::ranges::all_of(layout.inputs, [](const MapJob::Operand& input) {
+         std::ranges::all_of(layout.inputs, [](const MapSpec::Operand& input) {
            return input.strides[0] == 0 || is_half(input.buffer.dtype);
          });
 }
 
 }  // namespace
 
-void launch(const Queue& queue, const MapJob& job) {
+void launch(const Queue& queue, const MapSpec& spec) {
   std::visit(
       [&]<class Fn>(Fn) {
         if constexpr (Fn::takes_integers) {
-          if (job.compute == DType::i64) return start_map<Fn, std::int64_t, 1>(queue, job.layout);
+          if (spec.compute == DType::i64) return start_map<Fn, std::int64_t, 1>(queue, spec.layout);
         }
-        if (streams_only_halves(job.layout)) return start_map<Fn, float, 8>(queue, job.layout);
-        start_map<Fn, float, 4>(queue, job.layout);
+        if (streams_only_halves(spec.layout)) return start_map<Fn, float, 8>(queue, spec.layout);
+        start_map<Fn, float, 4>(queue, spec.layout);
       },
-      job.functor);
+      spec.functor);
 }
 
 }  // namespace halftape::kernels

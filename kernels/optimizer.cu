@@ -63,12 +63,12 @@ __global__ void square_sums(const __grid_constant__ Table table, double* chunk_s
       });
 }
 
-__global__ void decide(const DecideJob job, const BadIndex* bad_index) {
+__global__ void decide(const DecideSpec spec, const BadIndex* bad_index) {
   double sum = 0;
-  for (std::int64_t chunk = thread_in_block(); chunk < job.chunks; chunk += block_size())
-    sum += job.chunk_sums[chunk];
+  for (std::int64_t chunk = thread_in_block(); chunk < spec.chunks; chunk += block_size())
+    sum += spec.chunk_sums[chunk];
   sum = block_reduce(sum, Sum{});
-  if (thread_in_block() == 0) job.decide(sum, bad_index->source != BadIndex::none);
+  if (thread_in_block() == 0) spec.decide(sum, bad_index->source != BadIndex::none);
 }
 
 /// Apart from the update, whose blocks all read the counts.
@@ -101,38 +101,39 @@ __global__ void update(const __grid_constant__ Table table, const Rule general, 
   });
 }
 
-__global__ void update_loss_scale(const LossScaleJob job) { job.update(); }
+__global__ void update_loss_scale(const LossScaleSpec spec) { spec.update(); }
 
 }  // namespace
 
-void launch(const Queue& queue, const SquareSumJob& job) {
-  double* chunk_sums = job.chunk_sums;
-  for_each_table(job.slots, [&](const Table& table) {
+void launch(const Queue& queue, const SquareSumSpec& spec) {
+  double* chunk_sums = spec.chunk_sums;
+  for_each_table(spec.slots, [&](const Table& table) {
     start("the gradient norm", square_sums, queue, {table.chunks()}, table, chunk_sums);
     chunk_sums += table.chunks();
   });
 }
 
-void launch(const Queue& queue, const DecideJob& job) {
-  start("the gradient norm", decide, queue, {}, job, queue.bad_index);
+void launch(const Queue& queue, const DecideSpec& spec) {
+  start("the gradient norm", decide, queue, {}, spec, queue.bad_index);
 }
 
-void launch(const Queue& queue, const UpdateJob& job) {
-  for_each_table(job.slots, [&](const Table& table) {
-    start("the optimiser's step count", count_steps, queue, {.threads = Table::capacity}, table, job.skipped);
+void launch(const Queue& queue, const UpdateSpec& spec) {
+  for_each_table(spec.slots, [&](const Table& table) {
+    start("the optimiser's step count", count_steps, queue, {.threads = Table::capacity}, table,
+          spec.skipped);
     std::visit(
         [&]<class Rule>(const Rule& rule) {
           const auto kernel =
-              job.moment_dtype == DType::f32 ? update<Rule, DType::f32> : update<Rule, DType::bf16>;
-          start("the optimiser's update", kernel, queue, {table.chunks()}, table, rule, job.skipped,
-                job.factors);
+              spec.moment_dtype == DType::f32 ? update<Rule, DType::f32> : update<Rule, DType::bf16>;
+          start("the optimiser's update", kernel, queue, {table.chunks()}, table, rule, spec.skipped,
+                spec.factors);
         },
-        job.rule);
+        spec.rule);
   });
 }
 
-void launch(const Queue& queue, const LossScaleJob& job) {
-  start("the loss scale's update", update_loss_scale, queue, {.threads = 1}, job);
+void launch(const Queue& queue, const LossScaleSpec& spec) {
+  start("the loss scale's update", update_loss_scale, queue, {.threads = 1}, spec);
 }
 
 }  // namespace halftape::kernels

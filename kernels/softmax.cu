@@ -45,38 +45,38 @@ __device__ __forceinline__ SoftmaxSums softmax_sums(Buffer in, std::int64_t firs
 }
 
 template <int Width>
-__global__ void softmax(const SoftmaxJob job) {
-  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
-    const std::int64_t first = row * job.width;
-    const SoftmaxSums sums = softmax_sums<Width>(job.in, first, job.width);
+__global__ void softmax(const SoftmaxSpec spec) {
+  for (std::int64_t row = block_index(); row < spec.rows; row += block_count()) {
+    const std::int64_t first = row * spec.width;
+    const SoftmaxSums sums = softmax_sums<Width>(spec.in, first, spec.width);
     const float log_total = logf(sums.total);
-    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<Width> in = load<Width>(job.in, first + column, count);
+    for_each_pack<Width>(spec.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> in = load<Width>(spec.in, first + column, count);
       const Pack<Width> out = make_pack<Width>([&](int i) {
-        return job.log ? in[i] - sums.shift - log_total : expf(in[i] - sums.shift) / sums.total;
+        return spec.log ? in[i] - sums.shift - log_total : expf(in[i] - sums.shift) / sums.total;
       });
-      store(out, job.out, first + column, count);
+      store(out, spec.out, first + column, count);
     });
   }
 }
 
 template <int Width>
-__global__ void softmax_gradient(const SoftmaxGradJob job) {
-  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
-    const std::int64_t first = row * job.width;
+__global__ void softmax_gradient(const SoftmaxGradSpec spec) {
+  for (std::int64_t row = block_index(); row < spec.rows; row += block_count()) {
+    const std::int64_t first = row * spec.width;
     float total = 0;
-    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<Width> y = load<Width>(job.y, first + column, count);
-      const Pack<Width> grad = load<Width>(job.grad, first + column, count);
-      total += fold(make_pack<Width>([&](int i) { return job.log ? grad[i] : grad[i] * y[i]; }), Sum{});
+    for_each_pack<Width>(spec.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> y = load<Width>(spec.y, first + column, count);
+      const Pack<Width> grad = load<Width>(spec.grad, first + column, count);
+      total += fold(make_pack<Width>([&](int i) { return spec.log ? grad[i] : grad[i] * y[i]; }), Sum{});
     });
     total = block_reduce(total, Sum{});
-    for_each_pack<Width>(job.width, [&](std::int64_t column, std::int64_t count) {
-      const Pack<Width> y = load<Width>(job.y, first + column, count);
-      const Pack<Width> grad = load<Width>(job.grad, first + column, count);
+    for_each_pack<Width>(spec.width, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> y = load<Width>(spec.y, first + column, count);
+      const Pack<Width> grad = load<Width>(spec.grad, first + column, count);
       const Pack<Width> out = make_pack<Width>(
-          [&](int i) { return job.log ? grad[i] - expf(y[i]) * total : y[i] * (grad[i] - total); });
-      store(out, job.grad_x, first + column, count);
+          [&](int i) { return spec.log ? grad[i] - expf(y[i]) * total : y[i] * (grad[i] - total); });
+      store(out, spec.grad_x, first + column, count);
     });
   }
 }
@@ -95,64 +95,66 @@ __device__ __forceinline__ Buffer stage(Buffer row, std::int64_t count) {
 }
 
 template <int Width>
-__global__ void cross_entropy(const CrossEntropyJob job, bool staged, BadIndex* bad_index) {
-  for (std::int64_t row = block_index(); row < job.rows; row += block_count()) {
-    const std::int64_t first = row * job.row_stride;
-    const std::int64_t target = job.targets.as<std::int64_t>()[row];
-    const bool ignored = target == job.ignore_index;
-    if (ignored || target < 0 || target >= job.classes) {
-      if (thread_in_block() == 0 && !ignored) report(bad_index, BadIndex::cross_entropy, target, job.classes);
-      if (thread_in_block() == 0 && job.losses) job.losses.as<float>()[row] = 0;
-      for_each_pack<Width>(job.gradient ? job.classes : 0, [&](std::int64_t column, std::int64_t count) {
-        store(Pack<Width>{}, job.gradient, first + column, count);
+__global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex* bad_index) {
+  for (std::int64_t row = block_index(); row < spec.rows; row += block_count()) {
+    const std::int64_t first = row * spec.row_stride;
+    const std::int64_t target = spec.targets.as<std::int64_t>()[row];
+    const bool ignored = target == spec.ignore_index;
+    if (ignored || target < 0 || target >= spec.classes) {
+      if (thread_in_block() == 0 && !ignored)
+        report(bad_index, BadIndex::cross_entropy, target, spec.classes);
+      if (thread_in_block() == 0 && spec.losses) spec.losses.as<float>()[row] = 0;
+      for_each_pack<Width>(spec.gradient ? spec.classes : 0, [&](std::int64_t column, std::int64_t count) {
+        store(Pack<Width>{}, spec.gradient, first + column, count);
       });
       continue;
     }
 
-    const Buffer source = staged ? stage(job.logits + first, job.classes) : job.logits + first;
+    const Buffer source = staged ? stage(spec.logits + first, spec.classes) : spec.logits + first;
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
     const auto target_logit = load_one<float>(source, target);
-    const SoftmaxSums sums = softmax_sums<Width>(source, 0, job.classes);
-    if (thread_in_block() == 0 && job.losses)
-      job.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
-    if (!job.gradient) continue;
+    const SoftmaxSums sums = softmax_sums<Width>(source, 0, spec.classes);
+    if (thread_in_block() == 0 && spec.losses)
+      spec.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
+    if (!spec.gradient) continue;
 
     const float weight =
-        job.factor * (job.row_weights ? job.row_weights.as<float>()[row * job.row_weight_stride] : 1);
+        spec.factor * (spec.row_weights ? spec.row_weights.as<float>()[row * spec.row_weight_stride] : 1);
     const float inverse_total = 1 / sums.total;
-    for_each_pack<Width>(job.classes, [&](std::int64_t column, std::int64_t count) {
+    for_each_pack<Width>(spec.classes, [&](std::int64_t column, std::int64_t count) {
       const Pack<Width> logits = load<Width>(source, column, count);
       const int hot = target >= column && target < column + Width ? static_cast<int>(target - column) : -1;
       const Pack<Width> gradient = make_pack<Width>([&](int i) {
         return (exponential<Width>(logits[i] - sums.shift) * inverse_total - (i == hot ? 1.0f : 0.0f)) *
                weight;
       });
-      store(gradient, job.gradient, first + column, count);
+      store(gradient, spec.gradient, first + column, count);
     });
   }
 }
 
 }  // namespace
 
-void launch(const Queue& queue, const SoftmaxJob& job) {
-  const bool halves = is_half(job.in.dtype) && is_half(job.out.dtype);
-  start("softmax", halves ? softmax<8> : softmax<4>, queue, block_for_each_row(job.rows, job.width), job);
+void launch(const Queue& queue, const SoftmaxSpec& spec) {
+  const bool halves = is_half(spec.in.dtype) && is_half(spec.out.dtype);
+  start("softmax", halves ? softmax<8> : softmax<4>, queue, block_for_each_row(spec.rows, spec.width), spec);
 }
 
-void launch(const Queue& queue, const SoftmaxGradJob& job) {
-  start("softmax's gradient", is_half(job.y.dtype) ? softmax_gradient<8> : softmax_gradient<4>, queue,
-        block_for_each_row(job.rows, job.width), job);
+void launch(const Queue& queue, const SoftmaxGradSpec& spec) {
+  start("softmax's gradient", is_half(spec.y.dtype) ? softmax_gradient<8> : softmax_gradient<4>, queue,
+        block_for_each_row(spec.rows, spec.width), spec);
 }
 
-void launch(const Queue& queue, const CrossEntropyJob& job) {
-  Grid grid = block_for_each_row(job.rows, std::max<std::int64_t>(job.classes, 1));
+void launch(const Queue& queue, const CrossEntropySpec& spec) {
+  Grid grid = block_for_each_row(spec.rows, std::max<std::int64_t>(spec.classes, 1));
   // A gradient takes two walks over the row, and a vocabulary's rows are too many for the cache.
-  const std::int64_t size = size_of(job.logits.dtype);
-  const auto row_bytes = static_cast<std::size_t>(job.classes * size);
-  const bool aligned = (reinterpret_cast<std::uintptr_t>(job.logits.data) | job.row_stride * size) % 16 == 0;
-  const bool staged = job.gradient && aligned && row_bytes + static_shared_bytes <= queue.shared_bytes;
+  const std::int64_t size = size_of(spec.logits.dtype);
+  const auto row_bytes = static_cast<std::size_t>(spec.classes * size);
+  const bool aligned =
+      (reinterpret_cast<std::uintptr_t>(spec.logits.data) | spec.row_stride * size) % 16 == 0;
+  const bool staged = spec.gradient && aligned && row_bytes + static_shared_bytes <= queue.shared_bytes;
   grid.shared_bytes = staged ? row_bytes : 0;
-  start("cross_entropy", is_half(job.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue, grid, job,
+  start("cross_entropy", is_half(spec.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue, grid, spec,
         staged, queue.bad_index);
 }
 

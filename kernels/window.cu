@@ -31,84 +31,84 @@ __device__ float sum_over_windows(const Window& window, Pixel pixel, const Term&
 }
 
 /// A thread copies one window, so that neighbouring threads write neighbouring elements for each tap.
-__global__ void unfold(const UnfoldJob job, std::int64_t count) {
-  const WindowAxis ys = job.window.y;
-  const WindowAxis xs = job.window.x;
+__global__ void unfold(const UnfoldSpec spec, std::int64_t count) {
+  const WindowAxis ys = spec.window.y;
+  const WindowAxis xs = spec.window.x;
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
-    const Pixel output = pixel_at(i, job.rows, xs.outputs);
-    const Buffer plane = job.images + output.plane * job.window.inputs();
-    const std::int64_t channel = output.plane % job.channels;
-    const std::int64_t image = output.plane / job.channels;
+    const Pixel output = pixel_at(i, spec.rows, xs.outputs);
+    const Buffer plane = spec.images + output.plane * spec.window.inputs();
+    const std::int64_t channel = output.plane % spec.channels;
+    const std::int64_t image = output.plane / spec.channels;
     for (int tap_y = 0; tap_y < ys.kernel; ++tap_y) {
       for (int tap_x = 0; tap_x < xs.kernel; ++tap_x) {
         const int y = ys.start(output.row) + tap_y;
         const int x = xs.start(output.column) + tap_x;
         const bool inside = y >= 0 && y < ys.inputs && x >= 0 && x < xs.inputs;
-        store_one(inside ? load_one<float>(plane, y * xs.inputs + x) : 0.0f, job.columns,
-                  job.line(channel, tap_y, tap_x, image, output.row) + output.column);
+        store_one(inside ? load_one<float>(plane, y * xs.inputs + x) : 0.0f, spec.columns,
+                  spec.line(channel, tap_y, tap_x, image, output.row) + output.column);
       }
     }
   }
 }
 
-__global__ void fold_columns(const FoldJob job, std::int64_t count) {
-  const Window& window = job.window;
+__global__ void fold_columns(const FoldSpec spec, std::int64_t count) {
+  const Window& window = spec.window;
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
-    const Pixel pixel = pixel_at(i, job.input_rows, window.x.inputs);
-    const std::int64_t channel = pixel.plane % job.channels;
-    const std::int64_t image = pixel.plane / job.channels;
+    const Pixel pixel = pixel_at(i, spec.input_rows, window.x.inputs);
+    const std::int64_t channel = pixel.plane % spec.channels;
+    const std::int64_t image = pixel.plane / spec.channels;
     const float sum = sum_over_windows(window, pixel, [&](int row, int column) {
-      const std::int64_t line = job.line(channel, pixel.row - window.y.start(row),
-                                         pixel.column - window.x.start(column), image, row);
-      return job.columns.as<float>()[line + column];
+      const std::int64_t line = spec.line(channel, pixel.row - window.y.start(row),
+                                          pixel.column - window.x.start(column), image, row);
+      return spec.columns.as<float>()[line + column];
     });
-    store_one(sum, job.images, pixel.plane * window.inputs() + pixel.row * window.x.inputs + pixel.column);
+    store_one(sum, spec.images, pixel.plane * window.inputs() + pixel.row * window.x.inputs + pixel.column);
   }
 }
 
-__global__ void pool(const PoolJob job, std::int64_t count) {
+__global__ void pool(const PoolSpec spec, std::int64_t count) {
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
-    const Pixel output = pixel_at(i, {0, job.window.y.outputs}, job.window.x.outputs);
-    const Buffer plane = job.in + output.plane * job.window.inputs();
+    const Pixel output = pixel_at(i, {0, spec.window.y.outputs}, spec.window.x.outputs);
+    const Buffer plane = spec.in + output.plane * spec.window.inputs();
     const auto read = [&](int at) { return load_one<float>(plane, at); };
-    store_one(job.pool<float>(output.plane, output.row, output.column, read), job.out, i);
+    store_one(spec.pool<float>(output.plane, output.row, output.column, read), spec.out, i);
   }
 }
 
-__global__ void pool_gradient(const PoolJob job, std::int64_t count) {
-  const Window& window = job.window;
+__global__ void pool_gradient(const PoolSpec spec, std::int64_t count) {
+  const Window& window = spec.window;
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
     const Pixel pixel = pixel_at(i, {0, window.y.inputs}, window.x.inputs);
     const float sum = sum_over_windows(window, pixel, [&](int row, int column) {
       const std::int64_t at = pixel.plane * window.outputs() + row * window.x.outputs + column;
-      if (!job.winners) return load_one<float>(job.out, at) / static_cast<float>(window.taps());
-      const bool won = job.winners.as<std::int32_t>()[at] == pixel.row * window.x.inputs + pixel.column;
-      return won ? load_one<float>(job.out, at) : 0.0f;
+      if (!spec.winners) return load_one<float>(spec.out, at) / static_cast<float>(window.taps());
+      const bool won = spec.winners.as<std::int32_t>()[at] == pixel.row * window.x.inputs + pixel.column;
+      return won ? load_one<float>(spec.out, at) : 0.0f;
     });
-    store_one(sum, job.in, i);
+    store_one(sum, spec.in, i);
   }
 }
 
 }  // namespace
 
-void launch(const Queue& queue, const UnfoldJob& job) {
-  const std::int64_t count = job.count * job.channels * job.rows.size() * job.window.x.outputs;
-  start("conv2d", unfold, queue, thread_for_each(count), job, count);
+void launch(const Queue& queue, const UnfoldSpec& spec) {
+  const std::int64_t count = spec.count * spec.channels * spec.rows.size() * spec.window.x.outputs;
+  start("conv2d", unfold, queue, thread_for_each(count), spec, count);
 }
 
-void launch(const Queue& queue, const FoldJob& job) {
-  const std::int64_t count = job.count * job.channels * job.input_rows.size() * job.window.x.inputs;
-  start("conv2d's gradient", fold_columns, queue, thread_for_each(count), job, count);
+void launch(const Queue& queue, const FoldSpec& spec) {
+  const std::int64_t count = spec.count * spec.channels * spec.input_rows.size() * spec.window.x.inputs;
+  start("conv2d's gradient", fold_columns, queue, thread_for_each(count), spec, count);
 }
 
-void launch(const Queue& queue, const PoolJob& job) {
-  const std::int64_t count = job.planes * job.window.outputs();
-  start("pooling", pool, queue, thread_for_each(count), job, count);
+void launch(const Queue& queue, const PoolSpec& spec) {
+  const std::int64_t count = spec.planes * spec.window.outputs();
+  start("pooling", pool, queue, thread_for_each(count), spec, count);
 }
 
-void launch(const Queue& queue, const PoolGradJob& job) {
-  const std::int64_t count = job.planes * job.window.inputs();
-  start("pooling's gradient", pool_gradient, queue, thread_for_each(count), job, count);
+void launch(const Queue& queue, const PoolGradSpec& spec) {
+  const std::int64_t count = spec.planes * spec.window.inputs();
+  start("pooling's gradient", pool_gradient, queue, thread_for_each(count), spec, count);
 }
 
 }  // namespace halftape::kernels

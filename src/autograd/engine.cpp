@@ -5,11 +5,11 @@
 
 #include "autograd/backward.h"
 #include "autograd/hooks.h"
-#include "autograd/observer.h"
 #include "autograd/stream_relay.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "core/dry.h"
+#include "core/observer.h"
 
 namespace halftape {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <halftape/autograd.h>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
+#include "saving/checkpoint.h"
 
 namespace halftape {
 

@@ -5,8 +5,8 @@
 #include <queue>
 #include <utility>
 
-#include "autograd/assumptions.h"
 #include "core/dry.h"
+#include "graph/assumptions.h"
 
 namespace halftape {
 namespace {

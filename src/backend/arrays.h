@@ -3,7 +3,7 @@
 #include <initializer_list>
 
 #include "array/array.h"
-#include "backend/jobs.h"
+#include "backend/specs.h"
 
 // Arithmetic on whole arrays, off the tape: what ops and their gradients are written in.
 
@@ -47,7 +47,7 @@ Array to_device(const Array& source, Device device, MemoryCategory category = Me
 Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category = MemoryCategory::activations);
 
 /// Reduces `dims`, which are distinct and ascending, to size 1.
-Array reduce(ReduceJob::Kind kind, const Array& source, const Dims& dims, DType dtype, double scale = 1,
+Array reduce(ReduceSpec::Kind kind, const Array& source, const Dims& dims, DType dtype, double scale = 1,
              MemoryCategory category = MemoryCategory::activations);
 /// Undoes a broadcast from `shape`.
 Array sum_to(const Array& source, const Shape& shape, DType dtype,
@@ -61,7 +61,7 @@ struct GemmOptions {
   Array row_sums = {};
 };
 
-/// out = a b, for matrices or equal batches of them. See `GemmJob` for the types.
+/// out = a b, for matrices or equal batches of them. See `GemmSpec` for the types.
 void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options = {});
 
 }  // namespace halftape::arrays

@@ -55,16 +55,16 @@ void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& o
   const Array left = as_matrix(a) ? a : contiguous(a);
   const Array right = as_matrix(b) ? b : contiguous(b);
   const Array bias = options.bias.defined() ? contiguous(options.bias) : Array();
-  run(out.device(), GemmJob{.a = *as_matrix(left),
-                            .b = *as_matrix(right),
-                            .out = *as_matrix(out),
-                            .m = out.size(-2),
-                            .n = out.size(-1),
-                            .k = a.size(-1),
-                            .batch = out.rank() == 3 ? out.size(0) : 1,
-                            .bias = bias.buffer(),
-                            .addend = addend.defined() ? *as_matrix(addend) : Matrix{},
-                            .row_sums = sums_rows ? options.row_sums.buffer() : Buffer()});
+  run(out.device(), GemmSpec{.a = *as_matrix(left),
+                             .b = *as_matrix(right),
+                             .out = *as_matrix(out),
+                             .m = out.size(-2),
+                             .n = out.size(-1),
+                             .k = a.size(-1),
+                             .batch = out.rank() == 3 ? out.size(0) : 1,
+                             .bias = bias.buffer(),
+                             .addend = addend.defined() ? *as_matrix(addend) : Matrix{},
+                             .row_sums = sums_rows ? options.row_sums.buffer() : Buffer()});
 }
 
 }  // namespace halftape::arrays

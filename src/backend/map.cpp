@@ -13,8 +13,8 @@ std::int64_t broadcast_stride(const Array* array, int from_end) {
 }
 
 /// Merges the dimensions that every operand steps through evenly, so that most maps are one flat run.
-void lay_out(MapJob::Layout& layout, const Array& out, MapInputs inputs) {
-  std::array<std::pair<const Array*, MapJob::Operand*>, 4> all{{{&out, &layout.out}}};
+void lay_out(MapSpec::Layout& layout, const Array& out, MapInputs inputs) {
+  std::array<std::pair<const Array*, MapSpec::Operand*>, 4> all{{{&out, &layout.out}}};
   std::size_t count = 1;
   for (const MapInput& input : inputs) {
     layout.inputs[count - 1].scalar = input.scalar;
@@ -53,9 +53,9 @@ void map_into(const Array& out, fn::Functor functor, MapInputs inputs) {
   for (const MapInput& input : inputs) {
     widest = promote_types(widest, input.array != nullptr ? input.array->dtype() : input.scalar.dtype());
   }
-  MapJob job{functor, compute_dtype(widest), {}};
-  lay_out(job.layout, out, inputs);
-  run(out.device(), job);
+  MapSpec spec{functor, compute_dtype(widest), {}};
+  lay_out(spec.layout, out, inputs);
+  run(out.device(), spec);
 }
 
 Array map(fn::Functor functor, DType dtype, MapInputs inputs) {

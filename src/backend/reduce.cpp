@@ -5,11 +5,11 @@
 
 namespace halftape::arrays {
 
-Array reduce(ReduceJob::Kind kind, const Array& source, const Dims& dims, DType dtype, double scale,
+Array reduce(ReduceSpec::Kind kind, const Array& source, const Dims& dims, DType dtype, double scale,
              MemoryCategory category) {
   Shape shape = source.shape();
-  ReduceJob job{.kind = kind, .in = {}, .out = {}, .scale = scale};
-  for (const std::int64_t dim : dims) job.length *= std::exchange(shape[static_cast<int>(dim)], 1);
+  ReduceSpec spec{.kind = kind, .in = {}, .out = {}, .scale = scale};
+  for (const std::int64_t dim : dims) spec.length *= std::exchange(shape[static_cast<int>(dim)], 1);
   Array out = Array::empty(shape, dtype, source.device(), category);
   if (source.numel() == 0) {
     fill(out, 0 * scale);  // NaN for the mean of nothing.
@@ -26,11 +26,11 @@ Array reduce(ReduceJob::Kind kind, const Array& source, const Dims& dims, DType 
   }
   const Array in = contiguous(source.permuted(order));
 
-  job.in = in.buffer();
-  job.out = out.buffer();
-  job.outer = sub_shape(shape, 0, first).numel();
-  job.inner = out.numel() / job.outer;
-  run(out.device(), job);
+  spec.in = in.buffer();
+  spec.out = out.buffer();
+  spec.outer = sub_shape(shape, 0, first).numel();
+  spec.inner = out.numel() / spec.outer;
+  run(out.device(), spec);
   return out;
 }
 
@@ -40,7 +40,7 @@ Array sum_to(const Array& source, const Shape& shape, DType dtype, MemoryCategor
   for (int dim = 0; dim < source.rank(); ++dim) {
     if (source.size(dim) != (dim < added ? 1 : shape[dim - added])) dims.push_back(dim);
   }
-  if (!dims.empty()) return reshape(reduce(ReduceJob::Kind::sum, source, dims, dtype, 1, category), shape);
+  if (!dims.empty()) return reshape(reduce(ReduceSpec::Kind::sum, source, dims, dtype, 1, category), shape);
   return reshape(source.dtype() == dtype ? source : clone(source, dtype, category), shape);
 }
 

@@ -11,20 +11,20 @@
 
 namespace halftape {
 
-/// The one door to the back ends: all arithmetic in the library passes through here. In a dry run a job takes
-/// its workspace and does nothing else.
-template <class Job>
-void run(Device device, const Job& job) {
-  const std::int64_t bytes = device.is_cuda() ? cuda::workspace_bytes(device, job) : 0;
+/// The one door to the back ends: all arithmetic in the library passes through here. In a dry run a spec
+/// takes its workspace and does nothing else.
+template <class Spec>
+void run(Device device, const Spec& spec) {
+  const std::int64_t bytes = device.is_cuda() ? cuda::workspace_bytes(device, spec) : 0;
   const Array workspace =
       bytes > 0 ? Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace) : Array();
-  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(job));
+  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(spec));
   if (device.is_cpu()) {
     interrupt_capture("computes on the CPU");
-    return cpu::run(job);
+    return cpu::run(spec);
   }
   if constexpr (HALFTAPE_CUDA != 0) {
-    if (dry_state == nullptr) cuda::run(device, job, workspace.buffer().data);
+    if (dry_state == nullptr) cuda::run(device, spec, workspace.buffer().data);
   }
 }
 

@@ -1,31 +1,31 @@
 #pragma once
 
-#include "backend/jobs.h"
-#include "backend/optimizer_jobs.h"
-#include "backend/window_jobs.h"
+#include "backend/optimizer_specs.h"
+#include "backend/specs.h"
+#include "backend/window_specs.h"
 #include "core/dry.h"
 
-// What each job costs: its matmul FLOPs, and the bytes that it cannot avoid touching.
+// What each spec costs: its matmul FLOPs, and the bytes that it cannot avoid touching.
 
 namespace halftape {
 
-Work work_of(const MapJob& job);
-Work work_of(const ReduceJob& job);
-Work work_of(const GemmJob& job);
-Work work_of(const RandomJob& job);
-Work work_of(const EmbeddingJob& job);
-Work work_of(const LayerNormJob& job);
-Work work_of(const LayerNormGradJob& job);
-Work work_of(const SoftmaxJob& job);
-Work work_of(const SoftmaxGradJob& job);
-Work work_of(const CrossEntropyJob& job);
-Work work_of(const AttentionJob& job);
-Work work_of(const AttentionGradJob& job);
-Work work_of(const UnfoldJob& job);
-Work work_of(const PoolJob& job);
-Work work_of(const SquareSumJob& job);
-Work work_of(const UpdateJob& job);
-inline Work work_of(const DecideJob&) { return {}; }
-inline Work work_of(const LossScaleJob&) { return {}; }
+Work work_of(const MapSpec& spec);
+Work work_of(const ReduceSpec& spec);
+Work work_of(const GemmSpec& spec);
+Work work_of(const RandomSpec& spec);
+Work work_of(const EmbeddingSpec& spec);
+Work work_of(const LayerNormSpec& spec);
+Work work_of(const LayerNormGradSpec& spec);
+Work work_of(const SoftmaxSpec& spec);
+Work work_of(const SoftmaxGradSpec& spec);
+Work work_of(const CrossEntropySpec& spec);
+Work work_of(const AttentionSpec& spec);
+Work work_of(const AttentionGradSpec& spec);
+Work work_of(const UnfoldSpec& spec);
+Work work_of(const PoolSpec& spec);
+Work work_of(const SquareSumSpec& spec);
+Work work_of(const UpdateSpec& spec);
+inline Work work_of(const DecideSpec&) { return {}; }
+inline Work work_of(const LossScaleSpec&) { return {}; }
 
 }  // namespace halftape

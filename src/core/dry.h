@@ -19,7 +19,7 @@ enum class MemoryCategory : std::uint8_t;
 class Pool;
 class Tensor;
 
-/// What a job costs, counted from its shapes.
+/// What a spec costs, counted from its shapes.
 struct Work {
   double matmul_flops = 0;
   double bytes = 0;  ///< Read and written on the device.

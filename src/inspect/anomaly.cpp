@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "autograd/backward.h"
-#include "autograd/observer.h"
 #include "core/check.h"
+#include "core/observer.h"
 #include "core/state.h"
 #include "inspect/call_stack.h"
 #include "inspect/flaws.h"

@@ -2,8 +2,8 @@
 #include <halftape/backward_hook.h>
 
 #include "autograd/backward.h"
-#include "autograd/observer.h"
 #include "core/check.h"
+#include "core/observer.h"
 #include "core/state.h"
 
 namespace halftape {

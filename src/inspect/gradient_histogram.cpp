@@ -2,9 +2,9 @@
 
 #include "autograd/backward.h"
 #include "autograd/engine.h"
-#include "autograd/observer.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/observer.h"
 
 namespace halftape {
 namespace {

@@ -51,15 +51,15 @@ JobSettings checked_settings(const Config& config, const JobOptions& options) {
 
 struct Job::State {
   explicit State(const JobOptions& options)
-      : recipe(compose_job_config(options)),
-        settings(checked_settings(recipe, options)),
-        resolved(resolve_job_config(recipe, settings)),
+      : composed(compose_job_config(options)),
+        settings(checked_settings(composed, options)),
+        resolved(resolve_job_config(composed, settings)),
         data(settings.data.empty() ? TokenDataset::from_text(options.default_text, "the built-in text")
                                    : TokenDataset::from_file(settings.data)),
         val_data(settings.val_data.empty() ? std::nullopt
                                            : std::optional(TokenDataset::from_file(settings.val_data))),
-        budget(recipe, settings),
-        parts(recipe, settings) {
+        budget(composed, settings),
+        parts(composed, settings) {
     if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
     files[resolved_config_name] = resolved.to_yaml();
     if (!settings.plan_file.empty())
@@ -158,7 +158,7 @@ struct Job::State {
   void save_to(const Path& folder) {
     const Timer timer("save");
     out->save(folder, *parts.model, *parts.trainer,
-              {{{saved_config_key, pinned(recipe, settings).to_yaml()},
+              {{{saved_config_key, pinned(composed, settings).to_yaml()},
                 {fingerprint_key, data.fingerprint()},
                 {ranks_key, concat(settings.batches.ranks)},
                 {budget_version_key, settings.budget_was_raised ? "1" : budget_version}},
@@ -192,7 +192,7 @@ struct Job::State {
     }
   }
 
-  Config recipe;
+  Config composed;
   JobSettings settings;
   Config resolved;
   TokenDataset data;

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <map>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "core/dry.h"
 #include "core/text.h"
 #include "nn/evaluating.h"
 #include "nn/init.h"
 #include "nn/preserved_buffers.h"
+#include "saving/checkpoint.h"
 
 namespace halftape::nn {
 namespace {

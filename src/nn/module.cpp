@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <set>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/capture.h"
@@ -14,6 +13,7 @@
 #include "core/text.h"
 #include "nn/lazy.h"
 #include "nn/state_dict.h"
+#include "saving/checkpoint.h"
 
 namespace halftape::nn {
 namespace {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cmath>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
@@ -13,6 +12,7 @@
 #include "core/state.h"
 #include "ops/dropout.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {
@@ -93,7 +93,7 @@ class Attention {
     const Array statistics = Array::empty({query.size(0), query.size(1), query.size(2), 2},
                                           compute_dtype(query.dtype()), query.device());
     if (out.numel() > 0 && key.numel() > 0)
-      run(out.device(), job(in, mask, out, statistics));
+      run(out.device(), spec(in, mask, out, statistics));
     else
       arrays::fill(out, 0);
     for (const Array& array : {query, key, value, mask, statistics}) op.save(array);
@@ -112,12 +112,12 @@ class Attention {
     }
     const Array out = tensor_cores_ ? pass.saved(5) : Array();
     const Array grad_out = with_readable_rows(grad, tensor_cores_);
-    run(grad.device(), AttentionGradJob{job(in, mask, grad_out, statistics), heads_of(grads[0]),
-                                        heads_of(grads[1]), heads_of(grads[2]), heads_of(out)});
+    run(grad.device(), AttentionGradSpec{spec(in, mask, grad_out, statistics), heads_of(grads[0]),
+                                         heads_of(grads[1]), heads_of(grads[2]), heads_of(out)});
   }
 
  private:
-  AttentionJob job(const Qkv& in, const Array& mask, const Array& out, const Array& statistics) const {
+  AttentionSpec spec(const Qkv& in, const Array& mask, const Array& out, const Array& statistics) const {
     return {.query = heads_of(in[0]),
             .key = heads_of(in[1]),
             .value = heads_of(in[2]),

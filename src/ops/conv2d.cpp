@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 #include "ops/window.h"
 
 // With each window unfolded into a column, a convolution is the product of the filters and those columns.
@@ -67,7 +67,7 @@ class Convolution {
       tile.rows.begin = std::max(tile.rows.begin - halo(), 0);
       const Array columns = empty_columns(tile, compute_dtype(grad.dtype()), grad.device());
       arrays::gemm(columns, flat(filters).transposed(), gather(grad, tile));
-      if (input_rows.size() > 0) run(grad.device(), FoldJob{job(grad_x, columns, tile), input_rows});
+      if (input_rows.size() > 0) run(grad.device(), FoldSpec{spec(grad_x, columns, tile), input_rows});
     }
   }
 
@@ -107,7 +107,7 @@ class Convolution {
                         MemoryCategory::workspace);
   }
 
-  UnfoldJob job(const Array& images, const Array& columns, const Tile& tile) const {
+  UnfoldSpec spec(const Array& images, const Array& columns, const Tile& tile) const {
     return {images.selected(0, tile.first_image).buffer(),
             columns.buffer(),
             tile.images,
@@ -118,7 +118,7 @@ class Convolution {
 
   Array unfold(const Array& x, const Tile& tile) const {
     Array columns = empty_columns(tile, x.dtype(), x.device());
-    run(x.device(), job(x, columns, tile));
+    run(x.device(), spec(x, columns, tile));
     return columns;
   }
 
@@ -139,7 +139,7 @@ void conv2d_backward(Backward& pass, const Convolution& convolution) {
                   [&](const Array& total) { convolution.add_filter_gradient(total, grad, pass.saved(0)); });
   }
   if (pass.needs(conv_bias)) {
-    const Array by_image = arrays::reduce(ReduceJob::Kind::sum, grad, {2, 3}, compute_dtype(grad.dtype()));
+    const Array by_image = arrays::reduce(ReduceSpec::Kind::sum, grad, {2, 3}, compute_dtype(grad.dtype()));
     pass.give(conv_bias, arrays::reshape(by_image, {grad.size(0), grad.size(1)}));
   }
   if (pass.needs(conv_x)) {

@@ -1,7 +1,7 @@
 #include <halftape/tensor.h>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {

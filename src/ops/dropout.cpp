@@ -2,11 +2,11 @@
 
 #include <halftape/ops.h>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/state.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 Array drop(Array values, const math::DropoutDraw& draw) {
   values = arrays::contiguous(values);
   Array out = arrays::reuse_or_empty(values, values.dtype());
-  run(out.device(), RandomJob{RandomJob::Kind::dropout, draw, values.buffer(), out.buffer(), out.numel()});
+  run(out.device(), RandomSpec{RandomSpec::Kind::dropout, draw, values.buffer(), out.buffer(), out.numel()});
   return out;
 }
 

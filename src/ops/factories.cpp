@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "ops/dtypes.h"
+#include "saving/checkpoint.h"
 
 namespace halftape {
 namespace {
@@ -21,11 +21,11 @@ Tensor new_leaf(Array array, bool requires_grad, std::uint64_t recipe = 0) {
   return requires_grad ? tensor.set_requires_grad() : tensor;
 }
 
-Tensor draw(std::string_view op, RandomJob::Kind kind, const Shape& shape, const TensorOptions& options) {
+Tensor draw(std::string_view op, RandomSpec::Kind kind, const Shape& shape, const TensorOptions& options) {
   Array out = Array::empty(shape, options.dtype.value_or(DType::f32), options.device);
   require_floating(op, out.dtype());
   const RandomState random = draw_random();
-  run(out.device(), RandomJob{kind, {random}, {}, out.buffer(), out.numel()});
+  run(out.device(), RandomSpec{kind, {random}, {}, out.buffer(), out.numel()});
   return new_leaf(std::move(out), options.requires_grad, hash_all(op, random));
 }
 
@@ -55,11 +55,11 @@ Tensor arange(std::int64_t count, const TensorOptions& options) {
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
-  return draw("rand", RandomJob::Kind::uniform, shape, options);
+  return draw("rand", RandomSpec::Kind::uniform, shape, options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options) {
-  return draw("randn", RandomJob::Kind::normal, shape, options);
+  return draw("randn", RandomSpec::Kind::normal, shape, options);
 }
 
 Tensor detail::from_host(const void* values, std::size_t count, DType dtype, const Shape& shape,

@@ -1,12 +1,12 @@
 #include <halftape/autograd.h>
 #include <halftape/tensor.h>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
-#include "autograd/observer.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "core/observer.h"
 #include "ops/dtypes.h"
+#include "saving/checkpoint.h"
 
 namespace halftape {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {
@@ -49,22 +49,22 @@ void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) 
   const Array partials =
       Array::empty({pass.needs(weight_input) || pass.needs(bias_input) ? groups : 0, 2, width},
                    statistics.dtype(), x.device(), MemoryCategory::workspace);
-  LayerNormGradJob job{.x = x.buffer(),
-                       .weight = weight.buffer(),
-                       .statistics = statistics.buffer(),
-                       .grad = grad.buffer(),
-                       .grad_of_sum = grad_of_sum.buffer(),
-                       .grad_x = grads[x_input].buffer(),
-                       .grad_x_copy = (half ? rounded : grads[residual_input]).buffer(),
-                       .grad_weight = grads[weight_input].buffer(),
-                       .grad_bias = grads[bias_input].buffer(),
-                       .partials = partials.buffer(),
-                       .rows = rows,
-                       .width = width,
-                       .rows_per_group = rows_per_group,
-                       .groups = groups};
-  if (!job.grad_x) std::swap(job.grad_x, job.grad_x_copy);
-  if (x.numel() > 0) run(x.device(), job);
+  LayerNormGradSpec spec{.x = x.buffer(),
+                         .weight = weight.buffer(),
+                         .statistics = statistics.buffer(),
+                         .grad = grad.buffer(),
+                         .grad_of_sum = grad_of_sum.buffer(),
+                         .grad_x = grads[x_input].buffer(),
+                         .grad_x_copy = (half ? rounded : grads[residual_input]).buffer(),
+                         .grad_weight = grads[weight_input].buffer(),
+                         .grad_bias = grads[bias_input].buffer(),
+                         .partials = partials.buffer(),
+                         .rows = rows,
+                         .width = width,
+                         .rows_per_group = rows_per_group,
+                         .groups = groups};
+  if (!spec.grad_x) std::swap(spec.grad_x, spec.grad_x_copy);
+  if (x.numel() > 0) run(x.device(), spec);
   grad_of_sum = {};
 
   pass.give(x_input, std::move(grads[x_input]), std::move(rounded));
@@ -104,8 +104,8 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
   const Array out = Array::empty(x.shape(), dtype, x.device());
   const Array statistics = Array::empty({rows, 2}, compute_dtype(sum_dtype), x.device());
   if (x.numel() > 0) {
-    run(x.device(), LayerNormJob{in.buffer(), branch.buffer(), sum.buffer(), scale.buffer(), shift.buffer(),
-                                 out.buffer(), statistics.buffer(), rows, width, options.eps});
+    run(x.device(), LayerNormSpec{in.buffer(), branch.buffer(), sum.buffer(), scale.buffer(), shift.buffer(),
+                                  out.buffer(), statistics.buffer(), rows, width, options.eps});
   }
   op.save(sum);
   op.save(scale);
@@ -115,13 +115,13 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
     op.offer_recipe(out, [rows, width, dtype, eps = options.eps](const std::vector<Array>& saved) {
       const Array& source = saved[0];
       Array again = Array::empty(source.shape(), dtype, source.device());
-      run(source.device(), LayerNormJob{.x = source.buffer(),
-                                        .weight = saved[1].buffer(),
-                                        .bias = saved[3].buffer(),
-                                        .out = again.buffer(),
-                                        .rows = rows,
-                                        .width = width,
-                                        .eps = eps});
+      run(source.device(), LayerNormSpec{.x = source.buffer(),
+                                         .weight = saved[1].buffer(),
+                                         .bias = saved[3].buffer(),
+                                         .out = again.buffer(),
+                                         .rows = rows,
+                                         .width = width,
+                                         .eps = eps});
       return again;
     });
   }

@@ -4,14 +4,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "autograd/checkpoint.h"
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
 #include "ops/losses.h"
 #include "ops/matmul.h"
+#include "ops/op.h"
+#include "saving/checkpoint.h"
 
 // The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
 // is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
@@ -197,15 +197,15 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     const std::int64_t last = std::min(first + chunk_rows, count);
     const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, padded);
     arrays::gemm(logits, rows.sliced(0, first, last), matrix.transposed(), with_bias);
-    run(device, CrossEntropyJob{.logits = logits.buffer(),
-                                .targets = labels.buffer() + first,
-                                .losses = losses.buffer() + first,
-                                .gradient = gradients.any() || keeps_chunk ? logits.buffer() : Buffer(),
-                                .factor = headroom(dtype),
-                                .rows = last - first,
-                                .classes = classes,
-                                .row_stride = chunk.size(1),
-                                .ignore_index = options.ignore_index});
+    run(device, CrossEntropySpec{.logits = logits.buffer(),
+                                 .targets = labels.buffer() + first,
+                                 .losses = losses.buffer() + first,
+                                 .gradient = gradients.any() || keeps_chunk ? logits.buffer() : Buffer(),
+                                 .factor = headroom(dtype),
+                                 .rows = last - first,
+                                 .classes = classes,
+                                 .row_stride = chunk.size(1),
+                                 .ignore_index = options.ignore_index});
     gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
   }
 

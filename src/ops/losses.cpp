@@ -1,10 +1,10 @@
 #include "ops/losses.h"
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 
@@ -51,30 +51,30 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
   // The softmax is not kept: backward works it out again from the logits, in their own storage if it can.
   for (const Array& array : {scores, labels, divisor}) op.save(array);
 
-  const auto job_for = [ignore_index = options.ignore_index](const Array& values, const Array& ids) {
-    return CrossEntropyJob{.logits = values.buffer(),
-                           .targets = ids.buffer(),
-                           .rows = ids.numel(),
-                           .classes = values.size(-1),
-                           .row_stride = values.size(-1),
-                           .ignore_index = ignore_index};
+  const auto spec_for = [ignore_index = options.ignore_index](const Array& values, const Array& ids) {
+    return CrossEntropySpec{.logits = values.buffer(),
+                            .targets = ids.buffer(),
+                            .rows = ids.numel(),
+                            .classes = values.size(-1),
+                            .row_stride = values.size(-1),
+                            .ignore_index = ignore_index};
   };
   const Array losses = Array::empty(targets.shape(), divisor.dtype(), logits.device());
-  CrossEntropyJob forward = job_for(scores, labels);
+  CrossEntropySpec forward = spec_for(scores, labels);
   forward.losses = losses.buffer();
   run(logits.device(), forward);
 
   const bool per_row = options.reduction == Reduction::none;
-  return op.finish(per_row ? losses : reduce_losses(losses, divisor), [job_for, per_row](Backward& pass) {
+  return op.finish(per_row ? losses : reduce_losses(losses, divisor), [spec_for, per_row](Backward& pass) {
     Array values = pass.saved(0);
     const Array ids = pass.saved(1);
     const Array weights = arrays::map(fn::Div{}, pass.grad().dtype(), {pass.grad(), pass.saved(2)});
     Array gradient = arrays::reuse_or_empty(values, values.dtype());
-    CrossEntropyJob job = job_for(values, ids);
-    job.gradient = gradient.buffer();
-    job.row_weights = weights.buffer();
-    job.row_weight_stride = per_row ? 1 : 0;
-    run(gradient.device(), job);
+    CrossEntropySpec spec = spec_for(values, ids);
+    spec.gradient = gradient.buffer();
+    spec.row_weights = weights.buffer();
+    spec.row_weight_stride = per_row ? 1 : 0;
+    run(gradient.device(), spec);
     values = {};
     pass.give(0, std::move(gradient));
   });

@@ -2,10 +2,10 @@
 
 #include <halftape/ops.h>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {

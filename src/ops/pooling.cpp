@@ -1,10 +1,10 @@
 #include <halftape/ops.h>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 #include "ops/window.h"
 
 namespace halftape {
@@ -29,14 +29,14 @@ Tensor pool(std::string_view name, Pooling pooling, const Tensor& x, Size2d kern
   const Array in = arrays::contiguous(array_of(x));
   Array out = Array::empty(shape, x.dtype(), x.device());
   const Array winners = pooling == Pooling::max ? Array::empty(shape, DType::i32, x.device()) : Array();
-  run(x.device(), PoolJob{in.buffer(), out.buffer(), winners.buffer(), planes, window});
+  run(x.device(), PoolSpec{in.buffer(), out.buffer(), winners.buffer(), planes, window});
   op.save(winners);
 
   return op.finish(std::move(out), [planes, window](Backward& pass) {
     const Array grad = arrays::contiguous(pass.grad());
     const Array positions = pass.saved(0);
     Array grad_x = Array::empty(pass.input(0).shape, grad.dtype(), grad.device(), pass.category(0));
-    run(grad.device(), PoolGradJob{{grad_x.buffer(), grad.buffer(), positions.buffer(), planes, window}});
+    run(grad.device(), PoolGradSpec{{grad_x.buffer(), grad.buffer(), positions.buffer(), planes, window}});
     pass.give(0, std::move(grad_x));
   });
 }

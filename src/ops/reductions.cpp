@@ -3,15 +3,15 @@
 
 #include <bitset>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {
 
-using Kind = ReduceJob::Kind;
+using Kind = ReduceSpec::Kind;
 
 /// Which dimensions of a shape are reduced, and the shapes that follow.
 struct Reduced {

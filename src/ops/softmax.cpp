@@ -1,9 +1,9 @@
 #include <halftape/ops.h>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {
@@ -21,7 +21,7 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int dim, std::opti
   const std::int64_t rows = width > 0 ? x.numel() / width : 0;
   const Array in = arrays::contiguous(array_of(x));
   Array y = Array::empty(x.shape(), dtype, x.device());
-  if (rows > 0) run(x.device(), SoftmaxJob{in.buffer(), y.buffer(), rows, width, log});
+  if (rows > 0) run(x.device(), SoftmaxSpec{in.buffer(), y.buffer(), rows, width, log});
   op.save(y);
   return op.finish(std::move(y), [rows, width, log](Backward& pass) {
     const TensorMeta& meta = pass.input(0);
@@ -29,7 +29,7 @@ Tensor softmax_or_log(std::string_view name, const Tensor& x, int dim, std::opti
     const Array grad = arrays::contiguous(pass.grad());
     Array grad_x = Array::empty(meta.shape, meta.dtype, meta.device);
     if (rows > 0)
-      run(meta.device, SoftmaxGradJob{result.buffer(), grad.buffer(), grad_x.buffer(), rows, width, log});
+      run(meta.device, SoftmaxGradSpec{result.buffer(), grad.buffer(), grad_x.buffer(), rows, width, log});
     pass.give(0, std::move(grad_x));
   });
 }

@@ -3,10 +3,10 @@
 
 #include <utility>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {

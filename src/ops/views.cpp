@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bitset>
 
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "ops/op.h"
 
 namespace halftape {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "backend/window_jobs.h"
+#include "backend/window_specs.h"
 
 namespace halftape {
 

@@ -143,9 +143,9 @@ void LossScaler::update() {
     overflow = overflow.defined() ? arrays::map(fn::Maximum{}, DType::boolean, {overflow, found}) : found;
   }
   run(device,
-      LossScaleJob{state_->scale.buffer().as<float>(), state_->clean_steps.buffer().as<std::int64_t>(),
-                   overflow.buffer().as<bool>(), options().growth_factor, options().backoff_factor,
-                   options().growth_interval, static_cast<float>(options().min_scale)});
+      LossScaleSpec{state_->scale.buffer().as<float>(), state_->clean_steps.buffer().as<std::int64_t>(),
+                    overflow.buffer().as<bool>(), options().growth_factor, options().backoff_factor,
+                    options().growth_interval, static_cast<float>(options().min_scale)});
   state_->scale.storage().mark_written();
   state_->progress.clear();
 }

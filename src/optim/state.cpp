@@ -1,11 +1,11 @@
 #include "optim/state.h"
 
-#include "autograd/assumptions.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "core/log.h"
+#include "graph/assumptions.h"
 
 namespace halftape::optim {
 namespace {
@@ -67,19 +67,19 @@ Decision decide(const OptimizerState& state, std::span<const ParameterSlot> slot
   Decision decision{scalar(DType::boolean), scalar(DType::boolean), scalar(DType::f32),
                     scratch(sizeof(StepFactors))};
 
-  run(device, SquareSumJob{slots, chunk_sums.buffer().as<double>()});
-  run(device, DecideJob{.chunk_sums = chunk_sums.buffer().as<double>(),
-                        .chunks = chunks,
-                        .loss_scale = scaling.loss_scale.buffer().as<float>(),
-                        .earlier_overflow = scaling.earlier_overflow.buffer().as<bool>(),
-                        .skip_on_overflow = scaling.skip_on_overflow,
-                        .max_norm = state.max_grad_norm,
-                        .schedule = state.schedule,
-                        .steps = count_step ? state.steps.buffer().as<std::int64_t>() : nullptr,
-                        .overflow = decision.overflow.buffer().as<bool>(),
-                        .skipped = decision.skipped.buffer().as<bool>(),
-                        .grad_norm = decision.grad_norm.buffer().as<float>(),
-                        .factors = decision.factors.buffer().as<StepFactors>()});
+  run(device, SquareSumSpec{slots, chunk_sums.buffer().as<double>()});
+  run(device, DecideSpec{.chunk_sums = chunk_sums.buffer().as<double>(),
+                         .chunks = chunks,
+                         .loss_scale = scaling.loss_scale.buffer().as<float>(),
+                         .earlier_overflow = scaling.earlier_overflow.buffer().as<bool>(),
+                         .skip_on_overflow = scaling.skip_on_overflow,
+                         .max_norm = state.max_grad_norm,
+                         .schedule = state.schedule,
+                         .steps = count_step ? state.steps.buffer().as<std::int64_t>() : nullptr,
+                         .overflow = decision.overflow.buffer().as<bool>(),
+                         .skipped = decision.skipped.buffer().as<bool>(),
+                         .grad_norm = decision.grad_norm.buffer().as<float>(),
+                         .factors = decision.factors.buffer().as<StepFactors>()});
   return decision;
 }
 
@@ -126,8 +126,8 @@ Decision OptimizerState::step(const Scaling& scaling) {
   const std::vector<ParameterSlot> slots = slots_with_gradients(*this);
   warn_of_unshared(*this);
   Decision decision = decide(*this, slots, scaling, !slots.empty());
-  run(device(), UpdateJob{slots, rule, decision.skipped.buffer().as<bool>(),
-                          decision.factors.buffer().as<StepFactors>(), moment_dtype});
+  run(device(), UpdateSpec{slots, rule, decision.skipped.buffer().as<bool>(),
+                           decision.factors.buffer().as<StepFactors>(), moment_dtype});
   for (const Parameter& parameter : parameters) {
     if (gradient_of(parameter.tensor).defined()) parameter.tensor.mark_modified();
   }

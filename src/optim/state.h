@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "array/array.h"
-#include "backend/optimizer_jobs.h"
+#include "backend/optimizer_specs.h"
 
 namespace halftape::optim {
 

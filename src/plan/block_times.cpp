@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <chrono>
 
-#include "autograd/autocast.h"
 #include "core/check.h"
 #include "nn/preserved_buffers.h"
 #include "plan/profile.h"
+#include "saving/casts.h"
 
 namespace halftape {
 namespace {

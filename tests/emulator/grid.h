@@ -30,7 +30,7 @@ struct Kernel {
 
 void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, std::size_t shared_bytes);
 
-/// Its type names its job. Null between kernels.
+/// Its type names its spec. Null between kernels.
 inline const std::type_info* running_kernel = nullptr;
 
 // The rest is for the thread that is running.

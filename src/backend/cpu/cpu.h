@@ -1,33 +1,33 @@
 #pragma once
 
-#include "backend/jobs.h"
-#include "backend/optimizer_jobs.h"
-#include "backend/window_jobs.h"
+#include "backend/optimizer_specs.h"
+#include "backend/specs.h"
+#include "backend/window_specs.h"
 
 // Results do not depend on the number of threads: how sums are grouped follows from the shapes alone.
 
 namespace halftape::cpu {
 
-void run(const MapJob& job);
-void run(const ReduceJob& job);
-void run(const GemmJob& job);
-void run(const RandomJob& job);
-void run(const EmbeddingJob& job);
-void run(const EmbeddingGradJob& job);
-void run(const LayerNormJob& job);
-void run(const LayerNormGradJob& job);
-void run(const SoftmaxJob& job);
-void run(const SoftmaxGradJob& job);
-void run(const CrossEntropyJob& job);
-void run(const AttentionJob& job);
-void run(const AttentionGradJob& job);
-void run(const UnfoldJob& job);
-void run(const FoldJob& job);
-void run(const PoolJob& job);
-void run(const PoolGradJob& job);
-void run(const SquareSumJob& job);
-void run(const DecideJob& job);
-void run(const UpdateJob& job);
-void run(const LossScaleJob& job);
+void run(const MapSpec& spec);
+void run(const ReduceSpec& spec);
+void run(const GemmSpec& spec);
+void run(const RandomSpec& spec);
+void run(const EmbeddingSpec& spec);
+void run(const EmbeddingGradSpec& spec);
+void run(const LayerNormSpec& spec);
+void run(const LayerNormGradSpec& spec);
+void run(const SoftmaxSpec& spec);
+void run(const SoftmaxGradSpec& spec);
+void run(const CrossEntropySpec& spec);
+void run(const AttentionSpec& spec);
+void run(const AttentionGradSpec& spec);
+void run(const UnfoldSpec& spec);
+void run(const FoldSpec& spec);
+void run(const PoolSpec& spec);
+void run(const PoolGradSpec& spec);
+void run(const SquareSumSpec& spec);
+void run(const DecideSpec& spec);
+void run(const UpdateSpec& spec);
+void run(const LossScaleSpec& spec);
 
 }  // namespace halftape::cpu

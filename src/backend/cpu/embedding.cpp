@@ -11,36 +11,36 @@
 namespace halftape::cpu {
 namespace {
 
-std::span<const std::int64_t> checked_indices(const EmbeddingJob& job) {
-  const std::span indices(job.indices.as<const std::int64_t>(), dry_state != nullptr ? 0 : job.count);
+std::span<const std::int64_t> checked_indices(const EmbeddingSpec& spec) {
+  const std::span indices(spec.indices.as<const std::int64_t>(), dry_state != nullptr ? 0 : spec.count);
   for (const std::int64_t index : indices) {
-    if (index < 0 || index >= job.table_rows) BadIndex{BadIndex::embedding, index, job.table_rows}.raise();
+    if (index < 0 || index >= spec.table_rows) BadIndex{BadIndex::embedding, index, spec.table_rows}.raise();
   }
   return indices;
 }
 
 }  // namespace
 
-void run(const EmbeddingJob& job) {
-  const auto indices = checked_indices(job);
-  parallel_for(job.count, job.width, [&](std::int64_t i) {
-    std::memcpy((job.rows + i * job.width).data, (job.table + indices[i] * job.width).data,
-                job.width * size_of(job.table.dtype));
+void run(const EmbeddingSpec& spec) {
+  const auto indices = checked_indices(spec);
+  parallel_for(spec.count, spec.width, [&](std::int64_t i) {
+    std::memcpy((spec.rows + i * spec.width).data, (spec.table + indices[i] * spec.width).data,
+                spec.width * size_of(spec.table.dtype));
   });
 }
 
 // Threads divide the columns, so repeated indices neither race nor change the order of their sum.
-void run(const EmbeddingGradJob& job) {
+void run(const EmbeddingGradSpec& spec) {
   static constexpr std::int64_t strip = 64;
-  const auto indices = checked_indices(job);
-  with_real_type(job.table.dtype, [&]<class T>(T) {
-    parallel_for(ceil_div(job.width, strip), job.count * strip, [&](std::int64_t task) {
+  const auto indices = checked_indices(spec);
+  with_real_type(spec.table.dtype, [&]<class T>(T) {
+    parallel_for(ceil_div(spec.width, strip), spec.count * strip, [&](std::int64_t task) {
       const std::int64_t column = task * strip;
-      const std::int64_t count = std::min(strip, job.width - column);
+      const std::int64_t count = std::min(strip, spec.width - column);
       std::array<T, strip> scratch;
-      for (std::int64_t i = 0; i < job.count; ++i) {
-        const T* grad = view(job.rows + (i * job.width + column), count, scratch.data());
-        T* sums = job.table.as<T>() + indices[i] * job.width + column;
+      for (std::int64_t i = 0; i < spec.count; ++i) {
+        const T* grad = view(spec.rows + (i * spec.width + column), count, scratch.data());
+        T* sums = spec.table.as<T>() + indices[i] * spec.width + column;
         std::transform(sums, sums + count, grad, sums, std::plus<>());
       }
     });

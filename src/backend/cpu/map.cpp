@@ -21,7 +21,7 @@ void loop(const T* a, const T* b, const T* c, T* out, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) out[i] = fn::apply<Fn>(a[i], b[i], c[i]);
 }
 
-Buffer locate(const MapJob::Layout& layout, const MapJob::Operand& operand, std::int64_t row,
+Buffer locate(const MapSpec::Layout& layout, const MapSpec::Operand& operand, std::int64_t row,
               std::int64_t column) {
   std::int64_t offset = column * operand.strides[0];
   for (int dim = 1; dim < layout.rank; row /= layout.sizes[dim++]) {
@@ -31,7 +31,7 @@ Buffer locate(const MapJob::Layout& layout, const MapJob::Operand& operand, std:
 }
 
 template <class T>
-const T* fetch(const MapJob::Layout& layout, const MapJob::Operand& operand, std::int64_t row,
+const T* fetch(const MapSpec::Layout& layout, const MapSpec::Operand& operand, std::int64_t row,
                std::int64_t column, std::int64_t count, T* scratch) {
   T value = operand.constant<T>();
   if (operand.buffer) {
@@ -45,7 +45,7 @@ const T* fetch(const MapJob::Layout& layout, const MapJob::Operand& operand, std
 
 /// With no `body` this is a cast, and the loads and stores are all the work.
 template <class T>
-void map(const MapJob::Layout& layout, int arity, Loop<T> body) {
+void map(const MapSpec::Layout& layout, int arity, Loop<T> body) {
   const std::int64_t runs_per_row = ceil_div(layout.sizes[0], run_length);
   parallel_for(layout.rows * runs_per_row, std::min(layout.sizes[0], run_length), [&](std::int64_t task) {
     const std::int64_t row = task / runs_per_row;
@@ -70,18 +70,18 @@ void map(const MapJob::Layout& layout, int arity, Loop<T> body) {
 
 }  // namespace
 
-void run(const MapJob& job) {
+void run(const MapSpec& spec) {
   std::visit(
       [&]<class Fn>(Fn) {
         const auto with_type = [&]<class T>(T) {
-          map<T>(job.layout, Fn::arity, std::is_same_v<Fn, fn::Identity> ? nullptr : loop<Fn, T>);
+          map<T>(spec.layout, Fn::arity, std::is_same_v<Fn, fn::Identity> ? nullptr : loop<Fn, T>);
         };
         if constexpr (Fn::takes_integers)
-          with_compute_type(job.compute, with_type);
+          with_compute_type(spec.compute, with_type);
         else
-          with_real_type(job.compute, with_type);
+          with_real_type(spec.compute, with_type);
       },
-      job.functor);
+      spec.functor);
 }
 
 }  // namespace halftape::cpu

@@ -53,7 +53,7 @@ memory::desc describe(const Matrix& matrix, std::int64_t rows, std::int64_t colu
 /// The kernel for tiles of one shape, which writes dense FP32 sums.
 class TileKernel {
  public:
-  static std::optional<TileKernel> make(const GemmJob& tile) {
+  static std::optional<TileKernel> make(const GemmSpec& tile) {
     const OneThread one;
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -76,7 +76,7 @@ class TileKernel {
     return round_up(static_cast<std::int64_t>(plan_.scratchpad_desc().get_size()), 64) / 4;
   }
 
-  void multiply(const GemmJob& tile, float* sums, float* scratchpad) const {
+  void multiply(const GemmSpec& tile, float* sums, float* scratchpad) const {
     const OneThread one;
     dnnl::stream stream(cpu_engine());
     kernel_.execute(stream, {{DNNL_ARG_SRC, {plan_.src_desc(), cpu_engine(), tile.a.buffer.data}},
@@ -101,35 +101,35 @@ std::int64_t even_cut(std::int64_t length, std::int64_t most) {
 
 }  // namespace
 
-bool suits_onednn(const GemmJob& job) {
+bool suits_onednn(const GemmSpec& spec) {
   const auto has = [](dnnl::cpu_isa wanted) {
     static const auto found = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
     return (found & static_cast<unsigned>(wanted)) == static_cast<unsigned>(wanted);
   };
   const bool wider_vectors = !built_for_avx512 && has(dnnl::cpu_isa::avx512_core);
-  const DType dtype = job.a.buffer.dtype;
-  return std::min({job.m, job.n, job.k}) >= 64 &&
+  const DType dtype = spec.a.buffer.dtype;
+  return std::min({spec.m, spec.n, spec.k}) >= 64 &&
          (dtype == DType::bf16 ? has(dnnl::cpu_isa::avx512_core_bf16) : dtype == DType::f32 && wider_vectors);
 }
 
-bool multiply_with_onednn(const GemmJob& job) try {
-  const std::int64_t columns = even_cut(job.n, tile_columns);
-  const std::int64_t across = ceil_div(job.n, columns);
+bool multiply_with_onednn(const GemmSpec& spec) try {
+  const std::int64_t columns = even_cut(spec.n, tile_columns);
+  const std::int64_t across = ceil_div(spec.n, columns);
   // Tall tiles share the packing of B, but there must be enough of them for a few threads.
   const std::int64_t rows =
-      even_cut(job.m, std::clamp<std::int64_t>(job.m * across * job.batch / 4, 64, 256));
-  const std::int64_t down = ceil_div(job.m, rows);
+      even_cut(spec.m, std::clamp<std::int64_t>(spec.m * across * spec.batch / 4, 64, 256));
+  const std::int64_t down = ceil_div(spec.m, rows);
   const auto tile_at = [&](std::int64_t index) {
     const std::int64_t row = index / across % down * rows;
     const std::int64_t column = index % across * columns;
-    return job.block(row, std::min(rows, job.m - row), column, std::min(columns, job.n - column),
-                     index / across / down);
+    return spec.block(row, std::min(rows, spec.m - row), column, std::min(columns, spec.n - column),
+                      index / across / down);
   };
 
   std::map<std::pair<std::int64_t, std::int64_t>, TileKernel> kernels;
   std::int64_t scratchpad_floats = 0;
   for (const std::int64_t corner : {std::int64_t{0}, across - 1, (down - 1) * across, down * across - 1}) {
-    const GemmJob tile = tile_at(corner);
+    const GemmSpec tile = tile_at(corner);
     if (kernels.contains({tile.m, tile.n})) continue;
     const std::optional<TileKernel> kernel = TileKernel::make(tile);
     if (!kernel) return false;
@@ -138,10 +138,10 @@ bool multiply_with_onednn(const GemmJob& job) try {
   }
 
   std::atomic<bool> failed = false;
-  parallel_for_with_scratch<float>(job.batch * down * across, rows * columns * job.k / 16,
+  parallel_for_with_scratch<float>(spec.batch * down * across, rows * columns * spec.k / 16,
                                    scratchpad_floats + rows * columns,
                                    [&](std::int64_t index, float* scratch) {
-                                     const GemmJob tile = tile_at(index);
+                                     const GemmSpec tile = tile_at(index);
                                      float* sums = scratch + scratchpad_floats;
                                      try {
                                        kernels.at({tile.m, tile.n}).multiply(tile, sums, scratch);

@@ -54,40 +54,40 @@ auto update_for(const ParameterSlot& slot) {
 
 }  // namespace
 
-void run(const SquareSumJob& job) {
-  for_each_chunk(job.slots,
+void run(const SquareSumSpec& spec) {
+  for_each_chunk(spec.slots,
                  [&](std::int64_t chunk, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
                    const float* grad = slot.grad;
                    double sum = 0;
 #pragma omp simd reduction(+ : sum)
                    for (std::int64_t i = begin; i < end; ++i) sum += static_cast<double>(grad[i]) * grad[i];
-                   job.chunk_sums[chunk] = sum;
+                   spec.chunk_sums[chunk] = sum;
                  });
 }
 
-void run(const LossScaleJob& job) {
-  if (dry_state == nullptr) job.update();
+void run(const LossScaleSpec& spec) {
+  if (dry_state == nullptr) spec.update();
 }
 
-void run(const DecideJob& job) {
+void run(const DecideSpec& spec) {
   if (dry_state != nullptr) return;
-  job.decide(std::accumulate(job.chunk_sums, job.chunk_sums + job.chunks, 0.0), /*bad_index=*/false);
+  spec.decide(std::accumulate(spec.chunk_sums, spec.chunk_sums + spec.chunks, 0.0), /*bad_index=*/false);
 }
 
-void run(const UpdateJob& job) {
-  if (dry_state != nullptr || *job.skipped) return;
-  for (const ParameterSlot& slot : job.slots) ++*slot.steps;
+void run(const UpdateSpec& spec) {
+  if (dry_state != nullptr || *spec.skipped) return;
+  for (const ParameterSlot& slot : spec.slots) ++*slot.steps;
   std::visit(
       [&]<class Rule>(const Rule& general) {
         for_each_chunk(
-            job.slots, [&](std::int64_t, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
-              const auto update = job.moment_dtype == DType::f32 ? update_for<float, Rule>(slot)
-                                                                 : update_for<std::uint16_t, Rule>(slot);
-              update(general.at(*slot.lr * job.factors->lr, slot.weight_decay, *slot.steps), slot,
-                     job.factors->grad, begin, end);
+            spec.slots, [&](std::int64_t, const ParameterSlot& slot, std::int64_t begin, std::int64_t end) {
+              const auto update = spec.moment_dtype == DType::f32 ? update_for<float, Rule>(slot)
+                                                                  : update_for<std::uint16_t, Rule>(slot);
+              update(general.at(*slot.lr * spec.factors->lr, slot.weight_decay, *slot.steps), slot,
+                     spec.factors->grad, begin, end);
             });
       },
-      job.rule);
+      spec.rule);
 }
 
 }  // namespace halftape::cpu

@@ -19,7 +19,7 @@ inline int threads_for(std::int64_t tasks, std::int64_t cost) {
 }
 
 /// Calls `body(task, thread)` for each task. `body` must not throw.
-/// A dry run skips it, so a job that touches data anywhere else must check for one itself.
+/// A dry run skips it, so a spec that touches data anywhere else must check for one itself.
 template <class Body>
 void parallel_for_on(int threads, std::int64_t tasks, const Body& body) {
   if (dry_state != nullptr) return;

@@ -157,20 +157,20 @@ struct ScratchLayout {
 
 /// For at most `tile_columns` columns.
 template <class T>
-void multiply_tile(const GemmJob& job, T* scratch) {
-  const ScratchLayout layout(job.m, job.n, job.k);
-  const std::int64_t padded_columns = round_up(job.n, lanes<T>);
-  const std::int64_t passes = ceil_div(job.k, max_depth);
-  const std::int64_t pass_depth = round_up(ceil_div(job.k, passes), max_lanes);
-  for (std::int64_t k = 0; k < job.k; k += pass_depth) {
-    const std::int64_t depth = std::min(pass_depth, job.k - k);
-    (job.b.column_stride == 1 ? pack_rows<T> : pack_columns<T>)(job.b.at(k, 0), depth, job.n, scratch);
-    for (std::int64_t i = 0; i < job.m; i += band_rows) {
-      const std::int64_t rows = std::min(band_rows, job.m - i);
+void multiply_tile(const GemmSpec& spec, T* scratch) {
+  const ScratchLayout layout(spec.m, spec.n, spec.k);
+  const std::int64_t padded_columns = round_up(spec.n, lanes<T>);
+  const std::int64_t passes = ceil_div(spec.k, max_depth);
+  const std::int64_t pass_depth = round_up(ceil_div(spec.k, passes), max_lanes);
+  for (std::int64_t k = 0; k < spec.k; k += pass_depth) {
+    const std::int64_t depth = std::min(pass_depth, spec.k - k);
+    (spec.b.column_stride == 1 ? pack_rows<T> : pack_columns<T>)(spec.b.at(k, 0), depth, spec.n, scratch);
+    for (std::int64_t i = 0; i < spec.m; i += band_rows) {
+      const std::int64_t rows = std::min(band_rows, spec.m - i);
       T* sums = scratch + layout.sums + (passes > 1 ? i * padded_columns : 0);
-      const Band<T> band = stage_band(job.a.at(i, k), rows, depth, scratch + layout.band);
+      const Band<T> band = stage_band(spec.a.at(i, k), rows, depth, scratch + layout.band);
       multiply_band(band, rows, scratch, depth, padded_columns, sums, k > 0);
-      if (k + depth == job.k) finish_rows(job, i, rows, sums, padded_columns);
+      if (k + depth == spec.k) finish_rows(spec, i, rows, sums, padded_columns);
     }
   }
 }
@@ -178,32 +178,32 @@ void multiply_tile(const GemmJob& job, T* scratch) {
 }  // namespace
 
 template <class T>
-void finish_rows(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
+void finish_rows(const GemmSpec& spec, std::int64_t first_row, std::int64_t rows, T* sums,
                  std::int64_t sums_stride) {
   alignas(64) std::array<std::array<T, tile_columns>, 2> scratch;
-  const auto add = [&](const T* term) { std::transform(sums, sums + job.n, term, sums, std::plus<>()); };
-  const T* bias = job.bias ? view(job.bias, job.n, scratch[0].data()) : nullptr;
+  const auto add = [&](const T* term) { std::transform(sums, sums + spec.n, term, sums, std::plus<>()); };
+  const T* bias = spec.bias ? view(spec.bias, spec.n, scratch[0].data()) : nullptr;
   for (std::int64_t i = first_row; i < first_row + rows; ++i, sums += sums_stride) {
     if (bias != nullptr) add(bias);
-    if (job.addend.buffer) add(view(job.addend.at(i, 0).buffer, job.n, scratch[1].data()));
-    store(sums, job.n, job.out.at(i, 0).buffer);
+    if (spec.addend.buffer) add(view(spec.addend.at(i, 0).buffer, spec.n, scratch[1].data()));
+    store(sums, spec.n, spec.out.at(i, 0).buffer);
   }
 }
 
-template void finish_rows(const GemmJob&, std::int64_t, std::int64_t, float*, std::int64_t);
+template void finish_rows(const GemmSpec&, std::int64_t, std::int64_t, float*, std::int64_t);
 
 std::int64_t tile_product_scratch(std::int64_t m, std::int64_t n, std::int64_t k) {
   return ScratchLayout(m, n, k).size;
 }
 
 template <class T>
-void tile_product(const GemmJob& job, T* scratch) {
-  for (std::int64_t j = 0; j < job.n; j += tile_columns) {
-    multiply_tile(job.block(0, job.m, j, std::min(tile_columns, job.n - j)), scratch);
+void tile_product(const GemmSpec& spec, T* scratch) {
+  for (std::int64_t j = 0; j < spec.n; j += tile_columns) {
+    multiply_tile(spec.block(0, spec.m, j, std::min(tile_columns, spec.n - j)), scratch);
   }
 }
 
-template void tile_product(const GemmJob&, float*);
-template void tile_product(const GemmJob&, double*);
+template void tile_product(const GemmSpec&, float*);
+template void tile_product(const GemmSpec&, double*);
 
 }  // namespace halftape::cpu

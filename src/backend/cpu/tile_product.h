@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "backend/jobs.h"
+#include "backend/specs.h"
 
 namespace halftape::cpu {
 
@@ -16,11 +16,11 @@ std::int64_t tile_product_scratch(std::int64_t m, std::int64_t n, std::int64_t k
 /// One unbatched product on the calling thread. Half inputs are converted as they are packed, a cache-sized
 /// tile at a time, so they cost no more than FP32 ones. `scratch` is aligned to 64 bytes.
 template <class T>
-void tile_product(const GemmJob& job, T* scratch);
+void tile_product(const GemmSpec& spec, T* scratch);
 
 /// Ends some rows of a product of at most `tile_columns`: adds the bias and the addend, and rounds once.
 template <class T>
-void finish_rows(const GemmJob& job, std::int64_t first_row, std::int64_t rows, T* sums,
+void finish_rows(const GemmSpec& spec, std::int64_t first_row, std::int64_t rows, T* sums,
                  std::int64_t sums_stride);
 
 }  // namespace halftape::cpu

@@ -27,13 +27,13 @@ void with_queue(Device device, const std::function<void(const kernels::Queue&)>&
           gpu::shared_memory_bytes(device), gpu::bad_index_record(device)});
 }
 
-void run(Device device, const ReduceJob& job, void* workspace) {
-  const std::int64_t pieces = reduction_pieces(job);
-  if (pieces == 1) return with_queue(device, [&](const auto& queue) { kernels::launch(queue, job, 1); });
+void run(Device device, const ReduceSpec& spec, void* workspace) {
+  const std::int64_t pieces = reduction_pieces(spec);
+  if (pieces == 1) return with_queue(device, [&](const auto& queue) { kernels::launch(queue, spec, 1); });
 
-  ReduceJob first = job;
-  ReduceJob second = job;
-  first.out = second.in = {workspace, compute_dtype(job.in.dtype)};
+  ReduceSpec first = spec;
+  ReduceSpec second = spec;
+  first.out = second.in = {workspace, compute_dtype(spec.in.dtype)};
   first.scale = 1;
   second.length = pieces;
   with_queue(device, [&](const auto& queue) {
@@ -42,32 +42,32 @@ void run(Device device, const ReduceJob& job, void* workspace) {
   });
 }
 
-void run(Device device, const EmbeddingGradJob& job, void*) {
-  with_queue(device, [&](const auto& queue) { kernels::launch(queue, job, deterministic()); });
+void run(Device device, const EmbeddingGradSpec& spec, void*) {
+  with_queue(device, [&](const auto& queue) { kernels::launch(queue, spec, deterministic()); });
 }
 
-void run(Device device, RandomJob job, void*) {
+void run(Device device, RandomSpec spec, void*) {
   with_queue(device, [&](const auto& queue) {
-    job.draw = for_replays(job.draw);
-    kernels::launch(queue, job);
+    spec.draw = for_replays(spec.draw);
+    kernels::launch(queue, spec);
   });
 }
 
-void run(Device device, AttentionJob job, void*) {
+void run(Device device, AttentionSpec spec, void*) {
   with_queue(device, [&](const auto& queue) {
-    job.dropout = for_replays(job.dropout);
-    if (job.tensor_cores && kernels::has_flash_attention()) return kernels::launch_flash(queue, job);
-    kernels::launch(queue, job);
+    spec.dropout = for_replays(spec.dropout);
+    if (spec.tensor_cores && kernels::has_flash_attention()) return kernels::launch_flash(queue, spec);
+    kernels::launch(queue, spec);
   });
 }
 
-void run(Device device, AttentionGradJob job, void* workspace) {
+void run(Device device, AttentionGradSpec spec, void* workspace) {
   with_queue(device, [&](const auto& queue) {
-    job.dropout = for_replays(job.dropout);
+    spec.dropout = for_replays(spec.dropout);
     auto* expected = static_cast<float*>(workspace);
-    if (job.tensor_cores && kernels::has_flash_attention())
-      return kernels::launch_flash(queue, job, expected);
-    kernels::launch(queue, job, expected);
+    if (spec.tensor_cores && kernels::has_flash_attention())
+      return kernels::launch_flash(queue, spec, expected);
+    kernels::launch(queue, spec, expected);
   });
 }
 

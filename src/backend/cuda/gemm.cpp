@@ -73,47 +73,47 @@ Choice choose(const LtProduct& product, void* workspace, const Stream& stream) {
 }
 
 /// Whether cuBLASLt had an algorithm for it.
-bool try_multiply(Device device, const GemmJob& job, void* workspace) {
+bool try_multiply(Device device, const GemmSpec& spec, void* workspace) {
   const Stream stream = current_stream(device);
-  const LtProduct product(device, job, allow_tf32() && job.a.buffer.dtype == DType::f32);
+  const LtProduct product(device, spec, allow_tf32() && spec.a.buffer.dtype == DType::f32);
   const Choice algorithm = choose(product, workspace, stream);
   if (algorithm) product.submit(*algorithm, workspace, stream);
   return algorithm.has_value();
 }
 
 /// With no epilogue the bias goes into the output first, and the product adds to it.
-void spread_bias(Device device, GemmJob& job) {
-  MapJob sum{fn::Add{}, DType::f32, {}};
+void spread_bias(Device device, GemmSpec& spec) {
+  MapSpec sum{fn::Add{}, DType::f32, {}};
   sum.layout.rank = 3;
-  sum.layout.sizes = {job.n, job.m, job.batch};
-  sum.layout.rows = job.m * job.batch;
-  sum.layout.out = {job.out.buffer, {}, {1, job.out.row_stride, job.out.batch_stride}};
-  sum.layout.inputs[0] = {job.bias, {}, {1, 0, 0}};
-  if (job.addend.buffer) sum.layout.inputs[1] = {job.addend.buffer, {}, sum.layout.out.strides};
+  sum.layout.sizes = {spec.n, spec.m, spec.batch};
+  sum.layout.rows = spec.m * spec.batch;
+  sum.layout.out = {spec.out.buffer, {}, {1, spec.out.row_stride, spec.out.batch_stride}};
+  sum.layout.inputs[0] = {spec.bias, {}, {1, 0, 0}};
+  if (spec.addend.buffer) sum.layout.inputs[1] = {spec.addend.buffer, {}, sum.layout.out.strides};
   run(device, sum, nullptr);
-  job.bias = {};
-  job.addend = job.out;
+  spec.bias = {};
+  spec.addend = spec.out;
 }
 
-void multiply(Device device, GemmJob job, void* workspace) {
-  const Buffer vector = job.bias ? job.bias : job.row_sums;
+void multiply(Device device, GemmSpec spec, void* workspace) {
+  const Buffer vector = spec.bias ? spec.bias : spec.row_sums;
   const bool aligned = reinterpret_cast<std::uintptr_t>(vector.data) % 16 == 0;
-  if (vector && aligned && try_multiply(device, job, workspace)) return;
-  if (job.bias) spread_bias(device, job);
-  if (job.row_sums) run(device, job.summing_rows(), workspace);
-  job.row_sums = {};
-  check(try_multiply(device, job, workspace), "matmul: cuBLASLt has no algorithm for ", Shape{job.m, job.k},
-        " times ", Shape{job.k, job.n}, " in ", job.a.buffer.dtype);
+  if (vector && aligned && try_multiply(device, spec, workspace)) return;
+  if (spec.bias) spread_bias(device, spec);
+  if (spec.row_sums) run(device, spec.summing_rows(), workspace);
+  spec.row_sums = {};
+  check(try_multiply(device, spec, workspace), "matmul: cuBLASLt has no algorithm for ",
+        Shape{spec.m, spec.k}, " times ", Shape{spec.k, spec.n}, " in ", spec.a.buffer.dtype);
 }
 
 }  // namespace
 
-void run(Device device, const GemmJob& job, void* workspace) {
+void run(Device device, const GemmSpec& spec, void* workspace) {
   const gpu::CurrentDevice current(device);
-  if (job.batch <= max_lt_batch) return multiply(device, job, workspace);
-  for (std::int64_t first = 0; first < job.batch; first += max_lt_batch) {
-    GemmJob part = job.block(0, job.m, 0, job.n, first);
-    part.batch = std::min(max_lt_batch, job.batch - first);
+  if (spec.batch <= max_lt_batch) return multiply(device, spec, workspace);
+  for (std::int64_t first = 0; first < spec.batch; first += max_lt_batch) {
+    GemmSpec part = spec.block(0, spec.m, 0, spec.n, first);
+    part.batch = std::min(max_lt_batch, spec.batch - first);
     multiply(device, part, workspace);
   }
 }

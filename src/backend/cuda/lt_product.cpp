@@ -47,8 +47,8 @@ std::uint32_t alignment(const Matrix& matrix) {
   return static_cast<std::uint32_t>(std::gcd(bits, std::uintptr_t{256}));
 }
 
-std::uint32_t addend_alignment(const GemmJob& job) {
-  return alignment(job.addend.buffer ? job.addend : job.out);
+std::uint32_t addend_alignment(const GemmSpec& spec) {
+  return alignment(spec.addend.buffer ? spec.addend : spec.out);
 }
 
 LtProduct::Key::value_type key_of(const Matrix& matrix) {
@@ -58,17 +58,17 @@ LtProduct::Key::value_type key_of(const Matrix& matrix) {
 
 }  // namespace
 
-LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
-    : job_(job),
+LtProduct::LtProduct(Device device, const GemmSpec& spec, bool tf32)
+    : spec_(spec),
       handle_(handle_for(device)),
-      key_{{{device.index(), job.bias ? 1 : 0, job.row_sums ? 1 : 0, tf32 ? 1 : 0, addend_alignment(job)},
-            {job.m, job.n, job.k, job.batch},
-            key_of(job.a),
-            key_of(job.b),
-            key_of(job.out)}},
-      left_(describe(job.b, job.k, job.n)),
-      right_(describe(job.a, job.m, job.k)),
-      out_(describe(job.out, job.m, job.n)) {
+      key_{{{device.index(), spec.bias ? 1 : 0, spec.row_sums ? 1 : 0, tf32 ? 1 : 0, addend_alignment(spec)},
+            {spec.m, spec.n, spec.k, spec.batch},
+            key_of(spec.a),
+            key_of(spec.b),
+            key_of(spec.out)}},
+      left_(describe(spec.b, spec.k, spec.n)),
+      right_(describe(spec.a, spec.m, spec.k)),
+      out_(describe(spec.out, spec.m, spec.n)) {
   cublasLtMatmulDesc_t operation = nullptr;
   check_cublas(
       lt().create_operation(&operation, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
@@ -77,13 +77,13 @@ LtProduct::LtProduct(Device device, const GemmJob& job, bool tf32)
   const auto op = [](const Matrix& matrix) {
     return rows_are_contiguous(matrix) ? CUBLAS_OP_N : CUBLAS_OP_T;
   };
-  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(job.b));
-  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(job.a));
-  if (job.bias || job.row_sums) {
+  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(spec.b));
+  set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(spec.a));
+  if (spec.bias || spec.row_sums) {
     set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
-        job.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB);
+        spec.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB);
     set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-        (job.bias ? job.bias : job.row_sums).data);
+        (spec.bias ? spec.bias : spec.row_sums).data);
   }
 }
 
@@ -96,8 +96,8 @@ LtProduct::Owned<cublasLtMatrixLayout_t> LtProduct::describe(const Matrix& matri
                          by_rows ? rows : columns, by_rows ? matrix.row_stride : matrix.column_stride),
       "describing a matrix");
   Owned<cublasLtMatrixLayout_t> owned(layout, lt().destroy_layout);
-  if (job_.batch > 1) {
-    set(lt().set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(job_.batch));
+  if (spec_.batch > 1) {
+    set(lt().set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(spec_.batch));
     set(lt().set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
   }
   return owned;
@@ -113,10 +113,10 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{lt_workspace_bytes});
   // Other schemes round the partial sums of a split k to the output's type.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(job_.b));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(job_.a));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(job_));
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(job_.out));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(spec_.b));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(spec_.a));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(spec_));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(spec_.out));
 
   std::vector<cublasLtMatmulHeuristicResult_t> results(most);
   int count = 0;
@@ -132,11 +132,11 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
 
 void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const {
   const float alpha = 1;
-  const float beta = job_.addend.buffer ? 1 : 0;
-  void* out = job_.out.buffer.data;
-  const void* addend = job_.addend.buffer ? job_.addend.buffer.data : out;
-  check_cublas(lt().matmul(handle_, operation_.get(), &alpha, job_.b.buffer.data, left_.get(),
-                           job_.a.buffer.data, right_.get(), &beta, addend, out_.get(), out, out_.get(),
+  const float beta = spec_.addend.buffer ? 1 : 0;
+  void* out = spec_.out.buffer.data;
+  const void* addend = spec_.addend.buffer ? spec_.addend.buffer.data : out;
+  check_cublas(lt().matmul(handle_, operation_.get(), &alpha, spec_.b.buffer.data, left_.get(),
+                           spec_.a.buffer.data, right_.get(), &beta, addend, out_.get(), out, out_.get(),
                            &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
                "a matmul");
 }

@@ -13,7 +13,7 @@
 
 namespace halftape::cuda {
 
-/// One `GemmJob` in cuBLASLt's terms. Those are column-major, so it is posed as out^T = b^T a^T, which also
+/// One `GemmSpec` in cuBLASLt's terms. Those are column-major, so it is posed as out^T = b^T a^T, which also
 /// lays the bias along the side where the epilogue wants it.
 class LtProduct {
  public:
@@ -21,11 +21,11 @@ class LtProduct {
   using Key = std::array<std::array<std::int64_t, 5>, 5>;
 
   /// The device must be current.
-  LtProduct(Device device, const GemmJob& job, bool tf32);
+  LtProduct(Device device, const GemmSpec& spec, bool tf32);
 
   const Key& key() const { return key_; }
   /// Whether running it twice gives what running it once does.
-  bool can_repeat() const { return job_.addend.buffer.data != job_.out.buffer.data; }
+  bool can_repeat() const { return spec_.addend.buffer.data != spec_.out.buffer.data; }
   /// The best guesses first; none if cuBLASLt cannot do it.
   std::vector<cublasLtMatmulAlgo_t> candidates(int most) const;
   void submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const;
@@ -36,7 +36,7 @@ class LtProduct {
 
   Owned<cublasLtMatrixLayout_t> describe(const Matrix& matrix, std::int64_t rows, std::int64_t columns) const;
 
-  GemmJob job_;
+  GemmSpec spec_;
   cublasLtHandle_t handle_;
   Key key_;
   Owned<cublasLtMatmulDesc_t> operation_{nullptr, nullptr};

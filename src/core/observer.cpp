@@ -1,4 +1,4 @@
-#include "autograd/observer.h"
+#include "core/observer.h"
 
 #include <algorithm>
 #include <utility>

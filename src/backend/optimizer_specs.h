@@ -11,7 +11,7 @@
 
 #include "backend/math/scalar.h"
 
-// An optimiser step is three jobs: sum the gradients' squares, decide, update. Each carries its own
+// An optimiser step is three specs: sum the gradients' squares, decide, update. Each carries its own
 // arithmetic, which both back ends run. Every pointer is to the parameters' device.
 
 namespace halftape {
@@ -34,7 +34,7 @@ struct ParameterSlot {
 };
 
 /// No sum of squared floats overflows a double, so it is finite exactly when every gradient is.
-struct SquareSumJob {
+struct SquareSumSpec {
   std::span<const ParameterSlot> slots;
   double* chunk_sums = nullptr;
 };
@@ -54,7 +54,7 @@ HT_HOST_DEVICE double schedule_factor(const optim::Schedule& schedule, std::int6
   return schedule.min_factor + (1 - schedule.min_factor) * (1 + std::cos(3.141592653589793 * progress)) / 2;
 }
 
-struct DecideJob {
+struct DecideSpec {
   const double* chunk_sums = nullptr;
   std::int64_t chunks = 0;
   const float* loss_scale = nullptr;       ///< Null when the gradients are not scaled.
@@ -159,7 +159,7 @@ HT_HOST_DEVICE void round_at_random(float& first, float& second, std::uint32_t k
 }
 
 /// Unless skipped, updates every slot and counts its step.
-struct UpdateJob {
+struct UpdateSpec {
   std::span<const ParameterSlot> slots;
   UpdateRule rule;
   const bool* skipped = nullptr;
@@ -167,7 +167,7 @@ struct UpdateJob {
   DType moment_dtype = DType::f32;
 };
 
-struct LossScaleJob {
+struct LossScaleSpec {
   float* scale = nullptr;
   std::int64_t* clean_steps = nullptr;
   const bool* overflow = nullptr;

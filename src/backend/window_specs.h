@@ -6,7 +6,7 @@
 #include "array/buffer.h"
 #include "backend/math/scalar.h"
 
-// The jobs that slide a window over row-major planes: convolution's rearrangements, and pooling.
+// The specs that slide a window over row-major planes: convolution's rearrangements, and pooling.
 
 namespace halftape {
 
@@ -52,7 +52,7 @@ struct Window {
 };
 
 /// Lays out the windows of some output rows as the columns of a matrix, so that convolution is a matmul.
-struct UnfoldJob {
+struct UnfoldSpec {
   Buffer images;   ///< [count, channels, height, width]
   Buffer columns;  ///< [channels, kernel height, kernel width, count, rows, output width], in the same type.
   std::int64_t count = 0;
@@ -69,11 +69,11 @@ struct UnfoldJob {
 
 /// The other way: writes each pixel of `input_rows` as the sum of its copies in `columns`, which has the
 /// compute type. `rows` must hold every window that touches them.
-struct FoldJob : UnfoldJob {
+struct FoldSpec : UnfoldSpec {
   Range input_rows;
 };
 
-struct PoolJob {
+struct PoolSpec {
   Buffer in;
   Buffer out;
   /// For max pooling, each output's position in its plane, as i32. Without them it takes the mean.
@@ -105,6 +105,6 @@ struct PoolJob {
 };
 
 /// Here `out` holds the output's gradient, and `in` receives the input's.
-struct PoolGradJob : PoolJob {};
+struct PoolGradSpec : PoolSpec {};
 
 }  // namespace halftape

@@ -9,8 +9,8 @@
 
 #include "autograd/backward.h"
 #include "autograd/node.h"
-#include "autograd/observer.h"
-#include "autograd/recipe.h"
+#include "core/observer.h"
+#include "saving/recipe.h"
 
 namespace halftape {
 

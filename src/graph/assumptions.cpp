@@ -1,4 +1,4 @@
-#include "autograd/assumptions.h"
+#include "graph/assumptions.h"
 
 #include <tuple>
 

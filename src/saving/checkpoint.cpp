@@ -1,4 +1,4 @@
-#include "autograd/checkpoint.h"
+#include "saving/checkpoint.h"
 
 #include <halftape/checkpoint.h>
 
@@ -8,11 +8,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "autograd/autocast.h"
-#include "autograd/saving.h"
-#include "autograd/snapshots.h"
 #include "core/check.h"
 #include "core/state.h"
+#include "saving/casts.h"
+#include "saving/saving.h"
+#include "saving/snapshots.h"
 
 // A segment's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches one
 // of them, the segment runs its function again and fills each slot with the tensor that has the same lineage.

@@ -1,4 +1,4 @@
-#include "autograd/offload.h"
+#include "saving/offload.h"
 
 #include <mutex>
 

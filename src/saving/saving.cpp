@@ -1,10 +1,10 @@
-#include "autograd/saving.h"
+#include "saving/saving.h"
 
 #include <halftape/saving.h>
 
-#include "autograd/checkpoint.h"
-#include "autograd/offload.h"
-#include "autograd/recipe.h"
+#include "saving/checkpoint.h"
+#include "saving/offload.h"
+#include "saving/recipe.h"
 
 namespace halftape {
 

@@ -1,16 +1,16 @@
-#include "autograd/autocast.h"
+#include "saving/casts.h"
 
 #include <algorithm>
 #include <map>
 #include <memory>
 
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
-#include "autograd/recipe.h"
 #include "backend/arrays.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
+#include "saving/checkpoint.h"
+#include "saving/recipe.h"
 
 namespace halftape {
 namespace {

@@ -3,10 +3,10 @@
 #include <set>
 #include <utility>
 
-#include "autograd/autocast.h"
-#include "autograd/op.h"
 #include "backend/arrays.h"
 #include "core/check.h"
+#include "ops/op.h"
+#include "saving/casts.h"
 
 namespace halftape {
 namespace {

@@ -11,13 +11,13 @@
 #include "backend/math/philox.h"
 
 // The primitives that each back end implements, as plain data that a kernel can take by value. Buffers are
-// row-major unless a job gives strides, may each have a type of their own, and are optional where a comment
+// row-major unless a spec gives strides, may each have a type of their own, and are optional where a comment
 // says so. Statistics and partial sums have the `compute_dtype`. Indices and targets are i64.
 
 namespace halftape {
 
 /// out = functor(inputs...). Dimensions are listed innermost first.
-struct MapJob {
+struct MapSpec {
   using Extents = std::array<std::int64_t, max_rank>;
 
   struct Operand {
@@ -48,7 +48,7 @@ struct MapJob {
 };
 
 /// Reduces the middle of [outer, length, inner].
-struct ReduceJob {
+struct ReduceSpec {
   enum class Kind { sum, max, argmax };
 
   Kind kind = Kind::sum;
@@ -76,7 +76,7 @@ struct Matrix {
 
 /// out [m, n] = a [m, k] b [k, n], with no size 0. `a` and `b` have one type; `out` has that or its compute
 /// type, and contiguous rows.
-struct GemmJob {
+struct GemmSpec {
   Matrix a;
   Matrix b;
   Matrix out;
@@ -91,8 +91,8 @@ struct GemmJob {
   Buffer row_sums = {};
 
   /// The product that gives a block of one matrix of `out`.
-  constexpr GemmJob block(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
-                          std::int64_t matrix = 0) const {
+  constexpr GemmSpec block(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
+                           std::int64_t matrix = 0) const {
     return {a.at(row, 0, matrix),
             b.at(0, column, matrix),
             out.at(row, column, matrix),
@@ -104,13 +104,13 @@ struct GemmJob {
             addend.buffer ? addend.at(row, column, matrix) : addend};
   }
 
-  /// `row_sums` as a job of its own.
-  constexpr ReduceJob summing_rows() const {
+  /// `row_sums` as a spec of its own.
+  constexpr ReduceSpec summing_rows() const {
     return {.in = a.buffer, .out = row_sums, .length = k, .inner = m};
   }
 };
 
-struct RandomJob {
+struct RandomSpec {
   enum class Kind { uniform, normal, dropout };
 
   Kind kind = Kind::uniform;
@@ -139,7 +139,7 @@ struct RandomJob {
   }
 };
 
-struct EmbeddingJob {
+struct EmbeddingSpec {
   Buffer table;
   Buffer indices;
   Buffer rows;  ///< [count, width]
@@ -149,11 +149,11 @@ struct EmbeddingJob {
 };
 
 /// The other way: adds `rows` into `table`, which has the compute type.
-struct EmbeddingGradJob : EmbeddingJob {};
+struct EmbeddingGradSpec : EmbeddingSpec {};
 
 /// Each row is measured from its first element. Far from zero that difference is exact where the mean is not,
 /// so a row keeps its digits at any offset, and a constant one gives zeros.
-struct LayerNormJob {
+struct LayerNormSpec {
   Buffer x;
   Buffer residual = {};  ///< Optional. With it, x + residual is written to `sum`, and that is normalised.
   Buffer sum = {};
@@ -167,7 +167,7 @@ struct LayerNormJob {
   double eps = 0;
 };
 
-struct LayerNormGradJob {
+struct LayerNormGradSpec {
   Buffer x;  ///< What was normalised.
   Buffer weight;
   Buffer statistics;
@@ -185,7 +185,7 @@ struct LayerNormGradJob {
   std::int64_t groups = 0;
 };
 
-struct SoftmaxJob {
+struct SoftmaxSpec {
   Buffer in;
   Buffer out;
   std::int64_t rows = 0;
@@ -193,7 +193,7 @@ struct SoftmaxJob {
   bool log = false;
 };
 
-struct SoftmaxGradJob {
+struct SoftmaxGradSpec {
   Buffer y;
   Buffer grad;
   Buffer grad_x;
@@ -203,7 +203,7 @@ struct SoftmaxGradJob {
 };
 
 /// A row with the ignored label has loss 0 and gradient 0.
-struct CrossEntropyJob {
+struct CrossEntropySpec {
   Buffer logits;
   Buffer targets;
   Buffer losses = {};       ///< Optional: [rows].
@@ -226,7 +226,7 @@ struct Heads {
   std::int64_t column_stride = 1;
 };
 
-struct AttentionJob {
+struct AttentionSpec {
   Heads query;
   Heads key;
   Heads value;
@@ -271,7 +271,7 @@ struct AttentionJob {
 };
 
 /// Here `out` is the gradient of the output.
-struct AttentionGradJob : AttentionJob {
+struct AttentionGradSpec : AttentionSpec {
   Heads grad_query;
   Heads grad_key;
   Heads grad_value;

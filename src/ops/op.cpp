@@ -1,12 +1,12 @@
-#include "autograd/op.h"
+#include "ops/op.h"
 
-#include "autograd/assumptions.h"
-#include "autograd/autocast.h"
-#include "autograd/checkpoint.h"
-#include "autograd/saving.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/state.h"
+#include "graph/assumptions.h"
+#include "saving/casts.h"
+#include "saving/checkpoint.h"
+#include "saving/saving.h"
 
 namespace halftape {
 

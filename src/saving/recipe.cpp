@@ -1,8 +1,8 @@
-#include "autograd/recipe.h"
+#include "saving/recipe.h"
 
 #include <optional>
 
-#include "autograd/checkpoint.h"
+#include "saving/checkpoint.h"
 
 namespace halftape {
 namespace {

@@ -6,13 +6,13 @@
 #include <optional>
 
 #include "array/array.h"
-#include "autograd/checkpoint.h"
 #include "autograd/node.h"
-#include "autograd/observer.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
+#include "core/observer.h"
+#include "saving/checkpoint.h"
 
 namespace halftape {
 namespace {
