@@ -1,6 +1,6 @@
 add_library(halftape_kernels OBJECT
-  attention.cu embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu layer_norm_walked.cu map.cu
-  optimizer.cu random.cu reduce.cu softmax.cu window.cu)
+  attention.cu counting.cu embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu
+  layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu softmax.cu window.cu)
 halftape_use_internals(halftape_kernels)
 set_target_properties(halftape_kernels PROPERTIES
   CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"

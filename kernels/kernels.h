@@ -26,6 +26,7 @@ inline constexpr int reduce_block_columns = 128;
 void launch(const Queue& queue, const MapSpec& spec);
 /// Cuts the length into `pieces`, and writes [outer, pieces, inner].
 void launch(const Queue& queue, const ReduceSpec& spec, std::int64_t pieces);
+void launch(const Queue& queue, const CountingSpec& spec);
 void launch(const Queue& queue, const RandomSpec& spec);
 void launch(const Queue& queue, const EmbeddingSpec& spec);
 void launch(const Queue& queue, const EmbeddingGradSpec& spec, bool in_order);

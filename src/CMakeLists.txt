@@ -17,31 +17,36 @@ if(HALFTAPE_ONEDNN)
 endif()
 
 add_library(halftape
-  core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/shape.cpp core/state.cpp core/timer.cpp
-  core/tuning.cpp
-  memory/bytes.cpp memory/claim.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp
-  memory/pool.cpp memory/pools.cpp memory/resources.cpp
+  core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/observer.cpp core/shape.cpp core/state.cpp
+  core/timer.cpp core/tuning.cpp
+  memory/bytes.cpp memory/claims.cpp memory/dry_pool.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp
+  memory/monitor.cpp memory/pool.cpp memory/pools.cpp memory/resources.cpp
   array/array.cpp array/storage.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
-  autograd/assumptions.cpp autograd/autocast.cpp autograd/backward.cpp autograd/checkpoint.cpp autograd/engine.cpp
-  autograd/function.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/observer.cpp
-  autograd/offload.cpp autograd/op.cpp autograd/recipe.cpp autograd/saved.cpp autograd/saving.cpp
-  autograd/step_graph.cpp autograd/tensor.cpp
+  autograd/backward.cpp autograd/engine.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/saved.cpp
+  autograd/tensor.cpp autograd/variables.cpp
+  saving/casts.cpp saving/checkpoint.cpp saving/choices.cpp saving/offload.cpp saving/recipe.cpp saving/region.cpp
+  saving/saving.cpp
   ops/attention.cpp ops/autocast_tensors.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp
-  ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/in_place.cpp ops/layer_norm.cpp
-  ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/pooling.cpp ops/print.cpp ops/reductions.cpp
-  ops/softmax.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
-  nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/sequential.cpp nn/state_dict.cpp
-  nn/transformer.cpp
+  ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/function.cpp ops/in_place.cpp ops/layer_norm.cpp
+  ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
+  ops/reductions.cpp ops/softmax.cpp ops/stack_columns.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
+  nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
+  nn/state_dict.cpp nn/transformer.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
-  plan/block_times.cpp plan/chain.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/plan.cpp
-  plan/planner.cpp plan/profile.cpp plan/recorder.cpp plan/solver.cpp
+  graph/assumptions.cpp graph/graph_memory.cpp graph/step_graph.cpp
+  plan/block_times.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/holders.cpp plan/links.cpp
+  plan/outline.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp plan/recorder.cpp
+  plan/refine.cpp plan/routes.cpp plan/solver.cpp
+  plan/stretches.cpp plan/subject.cpp plan/units.cpp
   dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp
   interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
+# Or no public function could be inlined into another, and a tiny op is mostly such calls.
+target_compile_options(halftape PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
 if(HALFTAPE_ONEDNN)
   target_link_libraries(halftape PRIVATE ${ONEDNN_LIBRARY})

@@ -21,12 +21,14 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   core/device_test.cpp core/timer_test.cpp
   memory/monitor_test.cpp memory/pool_test.cpp
   backend/cast_test.cpp backend/math_test.cpp backend/sizes_test.cpp backend/threads_test.cpp backend/tuning_test.cpp
-  autograd/autocast_test.cpp saving/checkpoint_test.cpp saving/ownership_test.cpp saving/saving_test.cpp
-  autograd/step_graph_test.cpp autograd/tape_test.cpp
+  autograd/autocast_test.cpp saving/checkpoint_test.cpp saving/ownership_test.cpp saving/region_test.cpp saving/saving_test.cpp
+ 
+  graph/step_graph_test.cpp autograd/tape_test.cpp
   ops/conv_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
-  plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/solver_test.cpp
+  plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/promises_test.cpp
+  plan/regions_test.cpp plan/solver_test.cpp
   dist/threads_test.cpp
   io/files_test.cpp io/locale_test.cpp io/safetensors_test.cpp
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp

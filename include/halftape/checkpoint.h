@@ -1,80 +1,16 @@
 #pragma once
 
-#include <halftape/autograd.h>
-#include <halftape/tensor.h>
-#include <halftape/tensor_tree.h>
-
-#include <functional>
-#include <memory>
-#include <tuple>
-#include <type_traits>
-#include <utility>
+#include <halftape/region.h>
 
 #pragma GCC visibility push(default)
 namespace halftape {
 
-/// True while a checkpoint replays its function. Guard side effects with it, other than tensors' own in-place
-/// methods.
-bool is_recomputing();
-
-namespace detail {
-
-/// While it lives, ops drop what they would save, and backward gets it back by calling `replay`.
-class CheckpointScope {
- public:
-  CheckpointScope(const Tensors& inputs, std::function<void(const Tensors&)> replay);
-  ~CheckpointScope();
-  CheckpointScope(const CheckpointScope&) = delete;
-  CheckpointScope& operator=(const CheckpointScope&) = delete;
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
-};
-
-template <class Fn>
-concept PointsToCallable = requires(Fn fn) {
-  typename Fn::element_type;
-};
-
-/// A callable that can be kept until backward: a copy, or for a module the module itself.
-template <class Fn>
-auto keep_callable(Fn&& fn) {
-  using Plain = std::decay_t<Fn>;
-  if constexpr (requires { fn.keep_for_replay(); }) {
-    return [&fn, alive = fn.keep_for_replay()](auto&... args) { return (alive(), fn(args...)); };
-  } else if constexpr (PointsToCallable<Plain>) {
-    return [pointer = Plain(std::forward<Fn>(fn))](auto&... args) { return (*pointer)(args...); };
-  } else {
-    return Plain(std::forward<Fn>(fn));
-  }
-}
-
-}  // namespace detail
-
-/// Returns `fn(inputs...)`, but keeps only the inputs: backward calls `fn` again for the rest, and gives
-/// the same gradients bit for bit. Inputs may be tensors, nestings of them or other copyable values, and
-/// the result may be anything. `fn` may use parameters that it captured.
-///
-/// `fn` is copied and outlives this call, so it should capture local variables by value.
+/// A `region` that is recomputed whatever the plan says: it keeps only the inputs, and backward calls `fn`
+/// again for the rest.
 template <class Fn, class... Inputs>
 auto checkpoint(Fn&& fn, Inputs... inputs) {
-  auto callable = detail::keep_callable(std::forward<Fn>(fn));
-  if (!is_grad_enabled()) return std::invoke(callable, inputs...);
-
-  // The tape holds the tensors, where an enclosing checkpoint can drop them; the closure holds the rest.
-  Tensors tensors;
-  std::tuple<Inputs...> others(inputs...);
-  detail::for_each_tensor(others, [&](Tensor& tensor) { tensors.push_back(std::exchange(tensor, {})); });
-
-  const detail::CheckpointScope scope(tensors, [callable, others](const Tensors& restored) {
-    auto arguments = others;
-    auto next = restored.begin();
-    detail::for_each_tensor(arguments, [&](Tensor& tensor) { tensor = *next++; });
-    auto fresh = callable;  // A callable with state starts each replay as it started the forward.
-    std::apply(fresh, arguments);
-  });
-  return std::invoke(callable, inputs...);
+  return detail::RegionScope("checkpoint", {}, true)
+      .run(detail::keep_callable(std::forward<Fn>(fn)), inputs...);
 }
 
 }  // namespace halftape

@@ -92,10 +92,14 @@ struct DryRunReport {
   std::vector<TimelinePoint> timeline = {};
   /// If the step has several backward passes: the peak of reserved bytes when the very first had ended.
   std::optional<std::size_t> first_backward_reserved_bytes = {};
+  /// The part of `peak_reserved_bytes` that allows for a layout which never repeats.
+  std::size_t margin_bytes = 0;
 };
 
 /// Runs `step` inside a `DryRun` three times, and again until its layout in memory repeats. The peaks are
-/// those that real steps would have, to the byte, with the same number of CPU threads.
+/// those that real steps would have, to the byte, with the same number of CPU threads. If the layout never
+/// repeats, a budget gets a margin: the bytes that a step leaves to the next. Afterwards each `Tensor`
+/// variable that the step assigned is as it was.
 DryRunReport dry_run(const Step& step, const DryRunOptions& options = {});
 
 }  // namespace halftape

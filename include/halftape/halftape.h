@@ -29,7 +29,9 @@
 #include <halftape/optim.h>
 #include <halftape/plan.h>
 #include <halftape/random.h>
+#include <halftape/region.h>
 #include <halftape/saving.h>
+#include <halftape/scan.h>
 #include <halftape/shape.h>
 #include <halftape/state_dict.h>
 #include <halftape/step_graph.h>

@@ -2,7 +2,10 @@
 
 #include <halftape/scoped_call.h>
 
+#include <cstddef>
+#include <string>
 #include <utility>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace halftape {
@@ -24,6 +27,38 @@ struct SavePolicy {
   static constexpr SavePolicy cheap() { return {true, true, true}; }
 
   bool operator==(const SavePolicy&) const = default;
+};
+
+/// How a region, such as a module's call, saves memory.
+struct SaveOption {
+  /// It adds to the policy of the caller.
+  SavePolicy policy = {};
+  /// Which of the regions directly inside it are checkpoints, such as a module's `parts`.
+  std::vector<std::string> parts = {};
+  /// Whether the whole call is one.
+  bool checkpoint = false;
+
+  bool operator==(const SaveOption&) const = default;
+};
+
+/// A scan's steps from `begin` up to `end`, as one checkpoint. Runs may nest, but not cross.
+struct CheckpointRun {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  bool operator==(const CheckpointRun&) const = default;
+};
+
+/// One row of a plan.
+struct RegionChoice {
+  /// The names of the regions around it and its own, joined by dots: `model.layers.3.mlp`. A scan's step is
+  /// named by its index, and a region's second call ends in `#2`.
+  std::string path;
+  SaveOption option = {};
+  /// For a scan.
+  std::vector<CheckpointRun> runs = {};
+
+  bool operator==(const RegionChoice&) const = default;
 };
 
 SavePolicy save_policy();

@@ -26,9 +26,9 @@ struct StepGraphStats {
 /// the step's host code, so that must queue the same work on the same tensors every time: `copy_` each new
 /// batch into the tensors that it reads. Tensors that it leaves behind are overwritten by the next call.
 ///
-/// When the graph no longer stands for the step, because a tensor is gone or a module, an optimiser or a
-/// scope has changed, the step runs and is captured again. One that cannot be captured, because it reads a
-/// value or computes on the CPU, just runs. So does any step on the CPU or in a dry run.
+/// When the graph no longer stands for the step, because a tensor is gone, or a scope, or a module or an
+/// optimiser that it uses, has changed, the step runs and is captured again. One that cannot be captured,
+/// because it reads a value or computes on the CPU, just runs. So does any step on the CPU or in a dry run.
 class StepGraph {
  public:
   explicit StepGraph(std::function<void()> step, Device device = default_device());

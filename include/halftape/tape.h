@@ -66,7 +66,7 @@ struct TapeEntry {
   std::optional<std::size_t> segment = {};
 };
 
-/// One call of `checkpoint`.
+/// One checkpoint.
 struct TapeSegment {
   /// The one around it, which has a lower index.
   std::optional<std::size_t> outer = {};

@@ -4,6 +4,7 @@
 #include <halftape/dtype.h>
 #include <halftape/shape.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -18,6 +19,10 @@ namespace halftape {
 
 class TensorOrScalar;
 struct TensorImpl;
+
+namespace detail {
+extern std::atomic<int> threads_restoring_variables;
+}
 
 struct BackwardOptions {
   /// Keeps the saved tensors, so that the same graph can be walked again.
@@ -46,6 +51,20 @@ class Tensor {
   /// An undefined tensor, which stands for "none".
   Tensor() = default;
   explicit Tensor(std::shared_ptr<TensorImpl> impl) : impl_(std::move(impl)) {}
+  Tensor(const Tensor& other) : impl_(other.impl_) {}
+  Tensor(Tensor&& other) noexcept : impl_(other.impl_ ? std::move(other.to_change()) : nullptr) {}
+  Tensor& operator=(const Tensor& other) {
+    if (this != &other && impl_ != other.impl_) to_change() = std::shared_ptr(other.impl_);
+    return *this;
+  }
+  Tensor& operator=(Tensor&& other) noexcept {
+    Tensor taken(std::move(other));
+    if (impl_ != taken.impl_) to_change().swap(taken.impl_);
+    return *this;
+  }
+  ~Tensor() {
+    if (is_remembered_) forget();
+  }
 
   bool defined() const { return impl_ != nullptr; }
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
@@ -135,7 +154,17 @@ class Tensor {
  private:
   void read(void* destination, DType dtype, std::int64_t count) const;
 
+  // A dry run of a step puts back the variables that the step assigns.
+  friend class RestoredVariables;
+  std::shared_ptr<TensorImpl>& to_change() noexcept {
+    if (detail::threads_restoring_variables.load(std::memory_order_relaxed) > 0) remember();
+    return impl_;
+  }
+  void remember() noexcept;
+  void forget() noexcept;
+
   std::shared_ptr<TensorImpl> impl_;
+  bool is_remembered_ = false;
 };
 
 using Tensors = std::vector<Tensor>;

@@ -5,6 +5,7 @@
 
 #include "core/capture.h"
 #include "core/check.h"
+#include "core/dry.h"
 
 namespace halftape {
 
@@ -21,6 +22,11 @@ Array Array::empty(const Shape& shape, DType dtype, Device device, MemoryCategor
 }
 
 Buffer Array::buffer() const {
+  if (defined() && storage_->is_phantom() && dry_state == nullptr) {
+    fail("the ", dtype_, ' ', shape_, " tensor on ", device(),
+         " was made in a dry run, so it has no values. If a step keeps it for the next, make it before "
+         "planning, and then assign to it or write to it in place");
+  }
   std::byte* base = defined() ? storage_->use() : nullptr;
   if (active_capture != nullptr && defined())
     active_capture->uses.try_emplace(storage_->id(), Capture::Use{storage_, storage_->version()});

@@ -48,9 +48,9 @@ Storage::~Storage() {
   pool_->deallocate(allocation_);
 }
 
-void Storage::require_dry_run() {
-  check(dry_state != nullptr,
-        "this tensor was made in a dry run, so it has no values and cannot be used after it");
+void Storage::require_own_pool(std::string_view op, std::string_view advice) const {
+  check(dry_state == nullptr || is_in(*Pool::of(device_)), op,
+        ": a dry run has no values to give a tensor from outside it; ", advice);
 }
 
 void Storage::set_category(MemoryCategory category) {

@@ -38,6 +38,10 @@ class Storage {
 
   Device device() const { return device_; }
   bool is_in(const Pool& pool) const { return pool_.get() == &pool; }
+  /// For a change that cannot be undone. Throws if the storage is older than a dry run that is under way.
+  void require_own_pool(std::string_view op, std::string_view advice) const;
+  /// Made in a dry run, so that it has no bytes.
+  bool is_phantom() const { return pool_ && pool_->is_dry(); }
   /// 0 for the caller's memory.
   std::size_t owned_bytes() const { return allocation_.bytes; }
   MemoryCategory category() const { return allocation_.category; }
@@ -45,7 +49,6 @@ class Storage {
 
   /// The address, for work about to be queued on the current stream.
   std::byte* use() {
-    if (pool_ && pool_->is_dry()) require_dry_run();
     if (device_.is_cuda()) record_stream(current_stream(device_));
     return data_;
   }
@@ -83,8 +86,6 @@ class Storage {
   void swap_contents(Storage& other) noexcept;
 
  private:
-  static void require_dry_run();
-
   Device device_;
   /// Null for the caller's memory.
   std::shared_ptr<Pool> pool_;

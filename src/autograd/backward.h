@@ -34,7 +34,7 @@ class Backward {
   /// Passes a gradient on. It is summed over the dimensions that the input was broadcast along, and
   /// converted. `rounded` is an optional copy of it, in the type of `rounds_to`.
   void give(int input, Array gradient, Array rounded = {});
-  std::optional<DType> rounds_to(int input) const { return node_.inputs[input].node->rounds_to; }
+  std::optional<DType> rounds_to(int input) const { return this->input(input).rounds_to; }
   /// What newer ops have given this input so far, if anything. The caller adds it to what it gives.
   Array take_pending(int input);
   /// The same, left in place. For a leaf it may include earlier passes.

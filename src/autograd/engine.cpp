@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "array/arguments.h"
 #include "autograd/backward.h"
 #include "autograd/hooks.h"
+#include "autograd/site.h"
 #include "autograd/stream_relay.h"
 #include "backend/arrays.h"
 #include "core/check.h"
-#include "core/dry.h"
 #include "core/observer.h"
 
 namespace halftape {
@@ -39,6 +40,7 @@ Engine::Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets,
     : targets_(std::move(targets)), retain_graph_(retain_graph) {
   std::vector<std::shared_ptr<Node>> nodes = nodes_behind(outputs);
   visits_.reserve(nodes.size());
+  sequences_.reserve(nodes.size());
   for (std::shared_ptr<Node>& node : nodes) {
     sequences_.push_back(node->sequence);
     visits_.push_back({std::move(node)});
@@ -67,7 +69,7 @@ void Engine::mark_paths_to_targets() {
     if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
     for (const Edge& input : node.inputs) {
       if (!wants(input)) continue;
-      visit.runs = true;
+      visit.leads_to_target = true;
       if (input.node->leaf) ++visits_[position_of(*input.node)].readers;
     }
   }
@@ -78,11 +80,11 @@ void Engine::check_can_run() const {
   bool scaled = false;
   for (const Visit& visit : visits_) {
     const Node& node = *visit.node;
-    check(!visit.runs || node.gradient, "backward: an earlier pass freed what ", node.name,
+    check(!visit.leads_to_target || node.gradient, "backward: an earlier pass freed what ", node.name,
           " saved; give that pass {.retain_graph = true} to walk the graph again");
     check(!visit.is_target || !node.leaf || !node.leaf->moved,
           "backward: Module::to has moved a parameter since the forward");
-    scaled |= node.scales_loss;
+    scaled |= node.site && node.site->scales_loss;
   }
   const auto unscaled = [](const Visit& visit) {
     return visit.node->leaf && !visit.node->leaf->unscaled.expired();
@@ -95,7 +97,7 @@ void Engine::check_can_run() const {
 bool Engine::wants(const Edge& edge) const {
   if (!edge.node) return false;
   const Visit& visit = visits_[position_of(*edge.node)];
-  return visit.runs || visit.is_target;
+  return visit.leads_to_target || visit.is_target;
 }
 
 bool Engine::fills_directly(const Node& node) const {
@@ -126,13 +128,13 @@ Array Engine::gradient_so_far(const Edge& edge) const {
   return visit.grads.empty() ? Array() : visit.grads[edge.output];
 }
 
-std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
-                               const LeafCallback& on_complete) {
+std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds) {
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (wants(outputs[i].impl().edge)) deliver(outputs[i].impl().edge, std::move(seeds[i]));
   }
 
   std::vector<Array> results(targets_ ? targets_->size() : 0);
+  Observer::tell(&Observer::on_backward_start, *this);
   StreamRelay streams;
   std::size_t prefetched = 0;
   for (Visit& pending : visits_) {
@@ -146,14 +148,14 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds,
     for (std::size_t i = 0; pending.is_target && !grads.empty() && i < results.size(); ++i) {
       if ((*targets_)[i].node == node) results[i] = grads[(*targets_)[i].output];
     }
-    if (!pending.runs) continue;
+    if (!pending.leads_to_target) continue;
     streams.continue_on(node->stream);
-    if (DryObserver* observer = dry_observer()) observer->on_node(node->sequence);
-    const ScopedValue module(execution_state().module, node->module);
     run_node(*node, std::move(grads), std::move(rounded));
-    if (on_complete) release_inputs(*node, on_complete);
+    if (Observer::any_needs(&ObserverNeeds::finished_leaves)) release_inputs(*node);
   }
-  if (DryObserver* observer = dry_observer()) observer->on_backward_end();
+  // A plan counts the calls of its outermost regions from here.
+  if (!execution_state().site) ++execution_state().backward_passes;
+  Observer::tell(&Observer::on_backward_end, *this);
   return results;
 }
 
@@ -168,18 +170,18 @@ void Engine::complete(Visit& visit) const {
     add_to_leaf(leaf_to_change(visit.node), std::move(std::exchange(visit.grads, {})[0]));
 }
 
-void Engine::release_inputs(const Node& node, const LeafCallback& on_complete) {
+void Engine::release_inputs(const Node& node) {
   for (const Edge& input : node.inputs) {
     if (!wants(input) || !input.node->leaf) continue;
     Visit& leaf = visits_[position_of(*input.node)];
     if (--leaf.readers > 0) continue;
     complete(leaf);
-    on_complete(*input.node);
+    Observer::tell(&Observer::on_leaf_finished, *this, *input.node);
   }
 }
 
 void Engine::prefetch(const Visit& visit) {
-  if (!visit.runs || visit.node->stream.device().is_cpu()) return;
+  if (!visit.leads_to_target || visit.node->stream.device().is_cpu()) return;
   for (const auto& slot : visit.node->saved) {
     if (slot) slot->prefetch();
   }
@@ -192,10 +194,10 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;
   check(gradient != nullptr, "backward: a nested pass freed what ", node.name, " saved");
   const bool reached = !grads.empty();
-  const std::vector<Array> given = TapeObserver::any() ? grads : std::vector<Array>();
+  const Arguments given{Observer::any_needs(&ObserverNeeds::values) ? grads : std::vector<Array>()};
   Backward pass(*this, node, std::move(grads), std::move(rounded));
   if (reached) {
-    TapeObserver::tell_all(&TapeObserver::before_gradient, pass);
+    Observer::tell(&Observer::before_gradient, pass);
     const ScopedValue making(execution_state().making_gradients, true);
     gradient(pass);
   }
@@ -203,7 +205,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   for (const auto& slot : node.saved) {
     if (slot) slot->drop_if_restorable();
   }
-  if (reached) TapeObserver::tell_all(&TapeObserver::after_gradient, pass, given);
+  if (reached) Observer::tell(&Observer::after_gradient, pass, given);
 }
 
 }  // namespace halftape

@@ -2,7 +2,6 @@
 
 #include <halftape/autograd.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -15,11 +14,6 @@ namespace halftape {
 /// No distance changes a result, which the random programs check.
 HT_EXPORT inline thread_local std::size_t prefetch_nodes = 8;
 
-using LeafCallback = std::function<void(const Node& leaf)>;
-
-/// `loss.backward()`, which calls `on_complete` for each leaf as soon as the pass has no more to add to it.
-void backward_and_tell(const Tensor& loss, const LeafCallback& on_complete);
-
 /// One backward pass. It walks the nodes that the outputs reach, newest first, and frees each as it passes.
 class Engine {
  public:
@@ -27,8 +21,7 @@ class Engine {
   Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph);
 
   /// Runs the pass, and returns the targets' gradients.
-  std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds,
-                         const LeafCallback& on_complete = {});
+  std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds);
 
   bool retains_graph() const { return retain_graph_; }
   bool wants(const Edge& edge) const;
@@ -42,11 +35,11 @@ class Engine {
   struct Visit {
     std::shared_ptr<Node> node;
     std::vector<Array> grads = {};
-    /// A copy of the only gradient, in the type of `Node::rounds_to`.
+    /// A copy of the only gradient, in the type of `TensorMeta::rounds_to`.
     std::unique_ptr<Array> rounded = nullptr;
     bool is_target = false;
-    /// Whether its gradient function leads to a target.
-    bool runs = false;
+    /// Only then is its gradient function called.
+    bool leads_to_target = false;
     /// For a leaf, how many edges to it have yet to be walked.
     int readers = 0;
   };
@@ -58,7 +51,7 @@ class Engine {
   void check_can_run() const;
   static void prefetch(const Visit& visit);
   void complete(Visit& visit) const;
-  void release_inputs(const Node& node, const LeafCallback& on_complete);
+  void release_inputs(const Node& node);
   void run_node(Node& node, std::vector<Array> grads, Array rounded);
 
   std::optional<std::vector<Edge>> targets_;

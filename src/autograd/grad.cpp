@@ -29,14 +29,6 @@ Array seed_for(std::string_view op, const Tensor& output, const Tensor& seed) {
   return arrays::cast(array_of(seed), output.dtype());
 }
 
-void fill_leaves(const Tensor& output, const Tensor& seed, bool retain_graph,
-                 const LeafCallback& on_complete) {
-  std::vector<Array> seeds;
-  seeds.push_back(seed_for("backward", output, seed));
-  const Tensors outputs{output};
-  Engine(outputs, std::nullopt, retain_graph).run(outputs, std::move(seeds), on_complete);
-}
-
 }  // namespace
 
 bool is_grad_enabled() { return execution_state().grad_enabled; }
@@ -48,11 +40,10 @@ void Tensor::backward(BackwardOptions options) const { backward(Tensor(), option
 
 void Tensor::backward(const Tensor& seed, BackwardOptions options) const {
   refuse_double_backward("backward", options.create_graph);
-  fill_leaves(*this, seed, options.retain_graph, {});
-}
-
-void backward_and_tell(const Tensor& loss, const LeafCallback& on_complete) {
-  fill_leaves(loss, {}, false, on_complete);
+  std::vector<Array> seeds;
+  seeds.push_back(seed_for("backward", *this, seed));
+  const Tensors outputs{*this};
+  Engine(outputs, std::nullopt, options.retain_graph).run(outputs, std::move(seeds));
 }
 
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const GradOptions& options) {

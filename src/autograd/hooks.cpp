@@ -3,10 +3,8 @@
 #include <halftape/autograd.h>
 
 #include "autograd/node.h"
-#include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
-#include "saving/checkpoint.h"
+#include "core/lasting.h"
 
 namespace halftape {
 
@@ -14,12 +12,13 @@ HookHandle Tensor::register_hook(std::function<Tensor(const Tensor&)> hook) cons
   check(hook != nullptr, "register_hook: expected a function to call");
   check(requires_grad(), "register_hook: this tensor does not require a gradient");
   Node& node = *impl().edge.node;
-  if (is_older_than_replay(node)) return {};  // The forward has registered it already.
+  const std::optional<Replay>& replay = execution_state().replay;
+  if (replay && node.sequence < replay->first_node) return {};  // The forward has registered it already.
 
-  // Only a leaf outlasts a step, and so a dry run of one, or a graph that was captured from one.
+  // Only a leaf outlasts a step.
   const auto will_change = [lasts = is_leaf()](const std::shared_ptr<GradientHooks>& hooks) {
-    if (lasts) restore_after_dry_run(hooks);
-    if (lasts && dry_state == nullptr) note_settings_changed();
+    if (lasts) note_change(hooks);
+    if (lasts) hooks->revision.advance();
   };
   if (!node.hooks) node.hooks = std::make_shared<GradientHooks>();
   const auto added =

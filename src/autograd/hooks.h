@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "array/array.h"
+#include "core/lasting.h"
 
 namespace halftape {
 
@@ -20,6 +21,7 @@ struct GradientHooks {
   };
 
   std::vector<std::shared_ptr<Hook>> list;
+  Revision revision;
 };
 
 bool has_hooks(const Node& node);

@@ -5,32 +5,33 @@
 #include <queue>
 #include <utility>
 
-#include "core/dry.h"
-#include "graph/assumptions.h"
+#include "core/lasting.h"
 
 namespace halftape {
 namespace {
 
 std::atomic<std::uint64_t> nodes_made = 0;
 
-/// Deleting a node releases its inputs. They queue up here rather than nest on the stack.
-void delete_without_recursion(Node* node) {
-  thread_local Node* queue = nullptr;
-  thread_local bool draining = false;
-  node->next_to_delete = std::exchange(queue, node);
-  if (std::exchange(draining, true)) return;
-  while (queue != nullptr) delete std::exchange(queue, queue->next_to_delete);
-  draining = false;
-}
-
 }  // namespace
 
-std::shared_ptr<Node> Node::make(std::string_view name) {
-  std::shared_ptr<Node> node(new Node, delete_without_recursion);
-  node->name = name;
-  node->sequence = nodes_made++;
-  node->module = execution_state().module;
-  return node;
+Node::Node(std::string_view op) : name(op), sequence(nodes_made++), site(execution_state().site) {}
+
+Node::~Node() {
+  // The outermost destructor takes over the inputs that would die with the nodes inside it.
+  thread_local std::vector<std::shared_ptr<Node>>* orphans = nullptr;
+  std::vector<std::shared_ptr<Node>> mine;
+  for (Edge& input : inputs) {
+    if (input.node.use_count() == 1)
+      (orphans != nullptr ? *orphans : mine).push_back(std::move(input.node));
+    else
+      input.node.reset();
+  }
+  if (mine.empty()) return;
+  const ScopedValue adopting(orphans, &mine);
+  while (!mine.empty()) {
+    const std::shared_ptr<Node> next = std::move(mine.back());
+    mine.pop_back();
+  }
 }
 
 std::uint64_t Node::next_sequence() { return nodes_made; }
@@ -54,9 +55,16 @@ std::vector<std::shared_ptr<Node>> nodes_behind(const Tensors& outputs) {
 }
 
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node) {
-  if (dry_state != nullptr) restore_after_dry_run(std::shared_ptr<Leaf>(node, node->leaf.get()));
-  assume_leaf_unchanged(node);
+  if (Observer::any()) note_change(std::shared_ptr<Leaf>(node, node->leaf.get()));
+  Observer::tell(&Observer::before_leaf_change, node);
   return *node->leaf;
+}
+
+TensorImpl& tensor_to_change(const Tensor& tensor) {
+  TensorImpl& impl = tensor.impl();
+  // A snapshot would keep values of this very dry run alive, and so count them for too long.
+  if (!impl.array.storage().is_in(*Pool::of(tensor.device()))) note_change(impl.shared_from_this());
+  return impl;
 }
 
 bool Edge::requires_grad() const { return node && (!node->leaf || node->leaf->requires_grad); }

@@ -12,6 +12,8 @@
 #include "array/array.h"
 #include "autograd/saved.h"
 #include "core/export.h"
+#include "core/small_vector.h"
+#include "core/state.h"
 
 namespace halftape {
 
@@ -19,11 +21,15 @@ class Backward;
 struct GradientHooks;
 struct Node;
 
-/// What a tensor's gradient must look like.
+/// One output of a node, and so what its gradient must look like.
 struct TensorMeta {
   Shape shape;
   DType dtype = DType::f32;
   Device device;
+  bool is_view = false;
+  /// The half type that the gradient function rounds this output's FP32 gradient to. The op that makes that
+  /// gradient may write both at once.
+  std::optional<DType> rounds_to = {};
 
   static TensorMeta of(const Array& array) { return {array.shape(), array.dtype(), array.device()}; }
 };
@@ -32,7 +38,7 @@ struct TensorMeta {
 struct Edge {
   std::shared_ptr<Node> node;
   int output = 0;
-  /// The op that has this edge computed on a copy in that type.
+  /// Set when autocast cast this input, so that pictures of the tape can show it.
   std::optional<DType> cast_to = {};
 
   bool requires_grad() const;
@@ -52,43 +58,30 @@ struct Leaf {
   bool shared_by_ranks = false;
 };
 
-/// What a node knows of the checkpoint that recorded it. It keeps nothing alive.
-struct SegmentMark {
-  std::shared_ptr<const SegmentMark> outer;
-  std::uint64_t first_new_storage = 0;
-  std::vector<std::weak_ptr<SavedTensor>> inputs = {};
-};
-
 /// One op on the tape.
 struct Node {
-  /// Dropping the last reference to a long chain of these does not recurse.
-  static std::shared_ptr<Node> make(std::string_view name);
+  explicit Node(std::string_view op);
+  /// Dropping a long chain of nodes does not recurse.
+  ~Node();
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+
   static std::uint64_t next_sequence();
 
   std::string name;
   /// Larger than that of any node it depends on.
-  std::uint64_t sequence = 0;
-  std::vector<Edge> inputs;
-  std::vector<TensorMeta> outputs;
+  std::uint64_t sequence;
+  SmallVector<Edge, 2> inputs;
+  SmallVector<TensorMeta, 1> outputs;
   /// Null where the op turned out not to need the tensor.
-  std::vector<std::shared_ptr<SavedTensor>> saved;
-  /// Captures no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
+  Slots saved;
+  /// Holds no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
   std::function<void(Backward&)> gradient;
+  /// Where the op ran, and so where its gradient function will.
   Stream stream;
   std::unique_ptr<Leaf> leaf;
   std::shared_ptr<GradientHooks> hooks;
-  bool scales_loss = false;
-  bool is_view = false;
-  /// The half type that its gradient function rounds an FP32 gradient to. The op that makes that gradient may
-  /// write both at once.
-  std::optional<DType> rounds_to;
-
-  // Where it was recorded. Only `DetectAnomaly` fills in the return addresses.
-  const void* module = nullptr;
-  std::shared_ptr<const SegmentMark> segment;
-  std::vector<std::uintptr_t> call_stack;
-
-  Node* next_to_delete = nullptr;
+  std::shared_ptr<const Site> site;
 };
 
 /// What a `Tensor` points to.
@@ -101,8 +94,9 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
   Leaf* leaf() const { return edge.node ? edge.node->leaf.get() : nullptr; }
 };
 
-/// Call before changing a leaf, so that a dry run can undo it.
+/// These tell observers of the change that is coming.
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
+TensorImpl& tensor_to_change(const Tensor& tensor);
 
 /// All the nodes that these tensors were computed from, newest first: the order of a backward pass.
 std::vector<std::shared_ptr<Node>> nodes_behind(const Tensors& outputs);

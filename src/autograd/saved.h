@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "array/array.h"
+#include "core/small_vector.h"
 
 namespace halftape {
 
@@ -58,5 +59,7 @@ class SavedTensor {
   std::shared_ptr<Restorer> restorer_;
   Origin origin_;
 };
+
+using Slots = SmallVector<std::shared_ptr<SavedTensor>, 2>;
 
 }  // namespace halftape

@@ -5,13 +5,14 @@
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/lasting.h"
 
 namespace halftape {
 
 TensorImpl& Tensor::impl() const {
   check(defined(),
-        "expected a tensor, got an undefined one (such as the grad() of a leaf that backward never reached)");
+        "expected a tensor, got an undefined one (such as the grad() of a leaf that backward never reached, "
+        "or a variable that was first set to a tensor made in a dry run)");
   return *impl_;
 }
 
@@ -46,10 +47,10 @@ Tensor Tensor::set_requires_grad(bool value) const {
   check(is_floating(dtype()), "set_requires_grad: expected a floating tensor, got ", dtype());
   Edge& edge = impl().edge;
   if (!edge.node) {
-    edge.node = Node::make("leaf");
+    edge.node = std::make_shared<Node>("leaf");
     edge.node->leaf = std::make_unique<Leaf>();
-    note_made_in_dry_run(edge.node->leaf.get());
-    edge.node->outputs = {TensorMeta::of(impl().array)};
+    note_created(edge.node->leaf.get());
+    edge.node->outputs.push_back(TensorMeta::of(impl().array));
   }
   leaf_to_change(edge.node).requires_grad = value;
   return *this;

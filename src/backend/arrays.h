@@ -43,6 +43,9 @@ Array reshape(const Array& source, const Shape& shape);
 /// From a GPU to the CPU, this waits for the device.
 Array to_device(const Array& source, Device device, MemoryCategory category = MemoryCategory::activations);
 
+/// Of a contiguous array on the CPU. 0 in a dry run.
+std::uint64_t hash_of_values(const Array& values);
+
 /// `spare` itself if nothing else can see it and it has that type; else a new array of its shape.
 Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category = MemoryCategory::activations);
 

@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "backend/arrays.h"
+#include "backend/work.h"
 #include "core/capture.h"
 #include "core/dry.h"
 #include "core/gpu.h"
@@ -11,7 +12,7 @@ namespace {
 /// Between contiguous arrays of one shape and type, on any devices.
 void copy_bytes(const Array& out, const Array& source) {
   const std::size_t bytes = out.numel() * size_of(out.dtype());
-  if (DryObserver* observer = dry_observer()) observer->on_work({.bytes = 2 * static_cast<double>(bytes)});
+  note_work({.bytes = 2 * static_cast<double>(bytes)});
   if (bytes == 0 || dry_state != nullptr) return;
   if (out.device().is_cpu() || source.device().is_cpu()) interrupt_capture("copies to or from the host");
   if (out.device().is_cpu() && source.device().is_cpu()) {
@@ -61,6 +62,12 @@ Array to_device(const Array& source, Device device, MemoryCategory category) {
   Array out = Array::empty(source.shape(), source.dtype(), device, category);
   copy_bytes(out, contiguous(source));
   return out;
+}
+
+std::uint64_t hash_of_values(const Array& values) {
+  if (dry_state != nullptr) return 0;
+  return hash_of(
+      std::string_view(values.buffer().as<const char>(), values.numel() * size_of(values.dtype())));
 }
 
 Array reuse_or_empty(const Array& spare, DType dtype, MemoryCategory category) {

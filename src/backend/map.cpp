@@ -42,7 +42,7 @@ void lay_out(MapSpec::Layout& layout, const Array& out, MapInputs inputs) {
     layout.sizes[layout.rank++] = size;
   }
   if (layout.rank == 0) layout.sizes[layout.rank++] = 1;
-  layout.rows = out.numel() / layout.sizes[0];
+  for (int dim = 1; dim < layout.rank; ++dim) layout.rows *= layout.sizes[dim];
 }
 
 }  // namespace

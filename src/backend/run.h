@@ -8,6 +8,7 @@
 #include "backend/cuda/workspace.h"
 #include "backend/work.h"
 #include "core/capture.h"
+#include "core/dry.h"
 
 namespace halftape {
 
@@ -18,7 +19,7 @@ void run(Device device, const Spec& spec) {
   const std::int64_t bytes = device.is_cuda() ? cuda::workspace_bytes(device, spec) : 0;
   const Array workspace =
       bytes > 0 ? Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace) : Array();
-  if (DryObserver* observer = dry_observer()) observer->on_work(work_of(spec));
+  if (Observer::any()) note_work(work_of(spec));
   if (device.is_cpu()) {
     interrupt_capture("computes on the CPU");
     return cpu::run(spec);

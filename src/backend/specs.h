@@ -110,6 +110,12 @@ struct GemmSpec {
   }
 };
 
+/// out[i] = i.
+struct CountingSpec {
+  Buffer out;
+  std::int64_t count = 0;
+};
+
 struct RandomSpec {
   enum class Kind { uniform, normal, dropout };
 

@@ -2,6 +2,8 @@
 
 #include <initializer_list>
 
+#include "core/dry.h"
+
 namespace halftape {
 namespace {
 
@@ -36,6 +38,12 @@ Work attention_work(const AttentionSpec& spec, std::int64_t depth, int passes) {
 
 }  // namespace
 
+void note_work(const Work& work) {
+  const double repeats = dry_state != nullptr ? dry_state->repeats : 1;
+  Observer::tell(&Observer::on_work,
+                 Work{repeats * work.matmul_flops, repeats * work.bytes, repeats * work.offloaded_bytes});
+}
+
 Work work_of(const MapSpec& spec) {
   Work work{.bytes = bytes_in(spec.layout, spec.layout.out)};
   for (const MapSpec::Operand& input : spec.layout.inputs) work.bytes += bytes_in(spec.layout, input);
@@ -51,6 +59,7 @@ Work work_of(const GemmSpec& spec) {
 Work work_of(const ReduceSpec& spec) {
   return {.bytes = bytes_in({spec.in}, {spec.outer, spec.length, spec.inner})};
 }
+Work work_of(const CountingSpec& spec) { return {.bytes = bytes_in({spec.out}, {spec.count})}; }
 Work work_of(const RandomSpec& spec) { return {.bytes = bytes_in({spec.in, spec.out}, {spec.count})}; }
 Work work_of(const EmbeddingSpec& spec) {
   return {.bytes = bytes_in({spec.table, spec.rows}, {spec.count, spec.width})};

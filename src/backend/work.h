@@ -3,16 +3,20 @@
 #include "backend/optimizer_specs.h"
 #include "backend/specs.h"
 #include "backend/window_specs.h"
-#include "core/dry.h"
+#include "core/observer.h"
 
 // What each spec costs: its matmul FLOPs, and the bytes that it cannot avoid touching.
 
 namespace halftape {
 
+/// Tells the observers.
+void note_work(const Work& work);
+
 Work work_of(const MapSpec& spec);
 Work work_of(const ReduceSpec& spec);
 Work work_of(const GemmSpec& spec);
 Work work_of(const RandomSpec& spec);
+Work work_of(const CountingSpec& spec);
 Work work_of(const EmbeddingSpec& spec);
 Work work_of(const LayerNormSpec& spec);
 Work work_of(const LayerNormGradSpec& spec);

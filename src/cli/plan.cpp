@@ -32,7 +32,7 @@ void print_verdict(const train::JobPlan& job) {
   const Plan& plan = job.plan;
   if (job.refusal) {
     fmt::print("No: {}.\nThe figures below are for that smallest budget.\n",
-               BudgetTooSmall(*job.refusal, job.refused_for_accumulation).what());
+               BudgetTooSmall(*job.refusal, job.refused_for_accumulation, job.holders).what());
   } else if (job.budget_bytes) {
     fmt::print("Yes, it fits in {}.\n", in_mebibytes(*job.budget_bytes));
   } else if (plan.device.index() >= cuda_device_count()) {
@@ -119,7 +119,7 @@ void add_plan_command(CLI::App& app) {
   command.callback([flags, files] {
     const train::JobPlan job = train::plan_job(flags->job);
     if (!files->plan.empty()) {
-      if (job.refusal) throw BudgetTooSmall(*job.refusal, job.refused_for_accumulation);
+      if (job.refusal) throw BudgetTooSmall(*job.refusal, job.refused_for_accumulation, job.holders);
       io::save_plan(files->plan, job.plan);
     }
     if (!files->timeline.empty()) io::save_perfetto_trace(files->timeline, job.report);

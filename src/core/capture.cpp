@@ -3,17 +3,10 @@
 #include <halftape/error.h>
 
 #include <algorithm>
-#include <atomic>
 
-#include "core/dry.h"
 #include "core/gpu.h"
 
 namespace halftape {
-namespace {
-
-std::atomic<std::uint64_t> settings_changes = 0;
-
-}  // namespace
 
 void Capture::finish() {
   active_capture = nullptr;
@@ -37,12 +30,6 @@ void interrupt_capture_quietly(std::string_view reason) noexcept {
   } catch (const Error&) {
     // The capture is left with no graph.
   }
-}
-
-std::uint64_t settings_epoch() { return settings_changes; }
-
-void note_settings_changed() {
-  if (dry_state == nullptr) ++settings_changes;
 }
 
 }  // namespace halftape

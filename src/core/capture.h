@@ -4,7 +4,6 @@
 #include <halftape/random.h>
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -42,12 +41,8 @@ struct Capture {
   /// See `DropoutDraw::moved`.
   const RandomState* random_moved = nullptr;
   std::uint64_t first_storage = 0;
-  std::uint64_t first_node = 0;
   /// By storage id.
   std::map<std::uint64_t, Use> uses = {};
-  /// What else must hold for the graph to stand for the step, by the object that each is about. Each is
-  /// called once the step has ended, and gives the test to make before a launch.
-  std::map<const void*, std::function<std::function<bool()>()>> assumptions = {};
 
   std::string_view interruption = {};
   /// Null until it is finished, and if CUDA failed.
@@ -65,10 +60,5 @@ inline void interrupt_capture(std::string_view reason) {
 
 /// The same, where nothing may throw. The capture's owner reports a failure.
 void interrupt_capture_quietly(std::string_view reason) noexcept;
-
-/// Counts the changes to settings that a step's host code reads, such as a module's mode. Any of them retires
-/// every graph.
-std::uint64_t settings_epoch();
-void note_settings_changed();
 
 }  // namespace halftape

@@ -7,6 +7,8 @@
 
 #include "core/check.h"
 
+#include "core/dry.h"
+
 namespace halftape {
 namespace {
 
@@ -37,6 +39,10 @@ void write_log(LogLevel level, std::string_view message) {
   const LogSink sink = logger().sink;
   lock.unlock();  // The sink may call back into the library.
   if (sink) sink(level, message);
+}
+
+void warn_once(bool& warned, std::string_view message) {
+  if (dry_state == nullptr && !std::exchange(warned, true)) write_log(LogLevel::warning, message);
 }
 
 }  // namespace halftape

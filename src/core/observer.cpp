@@ -1,28 +1,32 @@
 #include "core/observer.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "core/dry.h"
+
 namespace halftape {
+namespace {
 
-TapeObserver::TapeObserver() : outer_(std::exchange(innermost, this)) {}
+thread_local std::uint64_t observers_made = 0;
 
-TapeObserver::~TapeObserver() {
-  TapeObserver** link = &innermost;
+}  // namespace
+
+Observer::Observer(ObserverNeeds needs)
+    : outer_(std::exchange(innermost, this)), serial_(observers_made++), needs_(needs), dry_run_(dry_state) {}
+
+Observer::~Observer() {
+  Observer** link = &innermost;
   while (*link != this) link = &(*link)->outer_;
   *link = outer_;
 }
 
-void TapeObserver::for_each(const std::function<void(TapeObserver&)>& tell) {
-  const auto alive = [] {
-    std::vector<TapeObserver*> observers;
-    for (TapeObserver* next = innermost; next != nullptr; next = next->outer_) observers.push_back(next);
-    return observers;
-  };
-  // A user's hook may end any of them.
-  for (TapeObserver* observer : alive()) {
-    if (std::ranges::count(alive(), observer) > 0) tell(*observer);
+Observer* Observer::next_older(std::uint64_t& serial) {
+  for (Observer* next = innermost; next != nullptr; next = next->outer_) {
+    if (next->serial_ >= serial || (next->dry_run_ != dry_state && !next->needs_.values)) continue;
+    serial = next->serial_;
+    return next;
   }
+  return nullptr;
 }
 
 }  // namespace halftape

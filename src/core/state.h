@@ -6,6 +6,8 @@
 #include <halftape/saving.h>
 
 #include <array>
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -34,6 +36,18 @@ struct AutocastState {
   bool operator==(const AutocastState&) const = default;
 };
 
+namespace detail {
+struct Site;
+}
+using detail::Site;
+
+struct Replay {
+  /// Nodes with a lower sequence number are from before it.
+  std::uint64_t first_node = 0;
+  /// The process-wide switch, as the forward found it.
+  bool allows_tf32 = false;
+};
+
 /// Everything besides its arguments that decides what an op does. Guards change it, and a replay restores it.
 struct ExecutionState {
   bool grad_enabled = true;
@@ -42,8 +56,12 @@ struct ExecutionState {
   SavePolicy saving;
   /// In a gradient function, and not restoring what it saved.
   bool making_gradients = false;
-  /// The innermost module that is running, to which a dry run puts down memory and work.
-  const void* module = nullptr;
+  /// Set while a checkpoint runs its function again.
+  std::optional<Replay> replay;
+  /// What new nodes are told of where they were recorded.
+  std::shared_ptr<const Site> site;
+  /// Those that have ended outside any region.
+  std::uint64_t backward_passes = 0;
   PerDevice<std::optional<Stream>> streams{};
 };
 

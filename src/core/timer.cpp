@@ -5,9 +5,9 @@
 #include <memory>
 #include <mutex>
 
-#include "core/capture.h"
 #include "core/dry.h"
 #include "core/gpu.h"
+#include "core/lasting.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -54,7 +54,7 @@ TimerSettings TimerSettings::from_environment() {
 
 TimerSettings set_timer_settings(const TimerSettings& settings) {
   const std::lock_guard lock(settings_mutex);
-  if (detail::timers_enabled.exchange(settings.enabled) != settings.enabled) note_settings_changed();
+  if (detail::timers_enabled.exchange(settings.enabled) != settings.enabled) switches_revision().advance();
   return std::exchange(settings_in_force, settings);
 }
 

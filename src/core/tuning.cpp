@@ -2,7 +2,8 @@
 
 #include <atomic>
 
-#include "core/capture.h"
+#include "core/lasting.h"
+#include "core/state.h"
 
 namespace halftape {
 namespace {
@@ -13,13 +14,27 @@ std::atomic<bool> determinism_required = true;
 std::atomic<bool> device_restored = true;
 
 void set_switch(std::atomic<bool>& setting, bool value) {
-  if (setting.exchange(value) != value) note_settings_changed();
+  if (setting.exchange(value) != value) switches_revision().advance();
 }
 
 }  // namespace
 
-void set_allow_tf32(bool allow) { set_switch(tf32_allowed, allow); }
-bool allow_tf32() { return tf32_allowed; }
+const Revision& switches_revision() {
+  static const Revision* const revision = new Revision;  // A static's destructor may still flip a switch.
+  return *revision;
+}
+
+void set_allow_tf32(bool allow) {
+  if (std::optional<Replay>& replay = execution_state().replay)
+    replay->allows_tf32 = allow;
+  else
+    set_switch(tf32_allowed, allow);
+}
+
+bool allow_tf32() {
+  const std::optional<Replay>& replay = execution_state().replay;
+  return replay ? replay->allows_tf32 : tf32_allowed.load();
+}
 
 void set_matmul_autotune(bool enable) { set_switch(autotune_enabled, enable); }
 bool matmul_autotune() { return autotune_enabled; }

@@ -8,10 +8,11 @@
 #include <set>
 #include <utility>
 
-#include "autograd/engine.h"
+#include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/capture.h"
 #include "core/check.h"
+#include "core/observer.h"
 #include "dist/roll_call.h"
 
 namespace halftape::dist {
@@ -154,6 +155,24 @@ Tensors in_order_of_completion(Group& group, const Tensors& parameters) {
   return sorted;
 }
 
+/// Tells an exchange of the leaves that the next backward pass finishes, but not those of a pass inside it.
+class LeafRelay final : public Observer {
+ public:
+  explicit LeafRelay(Exchange& exchange) : Observer({.finished_leaves = true}), exchange_(exchange) {}
+
+  void on_backward_start(const Engine& engine) override {
+    if (outermost_ == nullptr) outermost_ = &engine;
+  }
+
+  void on_leaf_finished(const Engine& engine, const Node& leaf) override {
+    if (&engine == outermost_) exchange_.on_complete(leaf);
+  }
+
+ private:
+  Exchange& exchange_;
+  const Engine* outermost_ = nullptr;
+};
+
 }  // namespace
 
 DataParallel::DataParallel(std::shared_ptr<Group> group, Tensors parameters,
@@ -199,7 +218,8 @@ void DataParallel::backward(const Tensor& loss) {
     roll_call(*group_, {"DataParallel::backward", "", exchange.layout(), device});
     out_of_step_ = !is_dry_run();
     try {
-      backward_and_tell(loss, [&](const Node& leaf) { exchange.on_complete(leaf); });
+      const LeafRelay relay(exchange);
+      loss.backward();
     } catch (...) {
       exchange.send_the_rest();  // The others hear of the failure only after their last bucket.
       throw;

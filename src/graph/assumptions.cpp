@@ -2,37 +2,52 @@
 
 #include <tuple>
 
+#include "autograd/hooks.h"
 #include "core/capture.h"
+#include "core/lasting.h"
 
 namespace halftape {
 
-void assume_leaf_unchanged(const std::shared_ptr<Node>& node) {
-  if (active_capture == nullptr || !node->leaf || node->sequence >= active_capture->first_node) return;
-  // A launch moves no handles, so the leaf must already be both as the step found it and as it left it.
+void Assumptions::before_leaf_change(const std::shared_ptr<Node>& node) {
+  if (!node->leaf || node->sequence >= first_node_) return;
+  if (node->hooks) on_read(node->hooks->revision);
   const auto state_of = [weak = std::weak_ptr(node)] {
     const std::shared_ptr<Node> alive = weak.lock();
     const Leaf leaf = alive ? *alive->leaf : Leaf{false, {}, {}};
-    return std::tuple(leaf.requires_grad, leaf.grad.defined(),
-                      leaf.grad.defined() ? leaf.grad.storage().id() : 0);
+    return std::pair(
+        std::tuple(leaf.requires_grad, leaf.grad.defined(), leaf.moved, alive && has_hooks(*alive)),
+        leaf.grad.defined() ? leaf.grad.storage().id() : 0);
   };
-  active_capture->assumptions.try_emplace(node.get(), [state_of, found = state_of()] {
-    const auto left = state_of();
-    const bool repeats = std::get<0>(left) == std::get<0>(found) && std::get<1>(left) == std::get<1>(found);
-    return [state_of, left, repeats] { return repeats && state_of() == left; };
+  // A launch moves no handles, so the leaf must already be both as the step found it and as it left it.
+  tensors_.try_emplace(node.get(), [state_of, found = state_of()] {
+    return [state_of, found, left = state_of()] { return left.first == found.first && state_of() == left; };
   });
 }
 
-void assume_unchanged_in_capture(const Tensor& tensor) {
-  if (active_capture == nullptr) return;
+void Assumptions::on_input(const Tensor& tensor) {
   TensorImpl& impl = tensor.impl();
-  if (impl.edge.node) return assume_leaf_unchanged(impl.edge.node);
-  if (impl.array.storage().id() >= active_capture->first_storage) return;
-  active_capture->assumptions.try_emplace(&impl, [weak = impl.weak_from_this()] {
-    return [weak] {
+  if (impl.edge.node) before_leaf_change(impl.edge.node);
+  const std::uint64_t storage = impl.array.storage().id();
+  if (storage >= first_storage_) return;
+  tensors_.try_emplace(&impl, [weak = impl.weak_from_this(), storage, node = impl.edge.node.get()] {
+    return [=] {
       const std::shared_ptr<TensorImpl> alive = weak.lock();
-      return !alive || !alive->edge.node;
+      return !alive || (alive->edge.node.get() == node && alive->array.storage().id() == storage);
     };
   });
+}
+
+void Assumptions::on_read(const Revision& revision) {
+  if (settings_.contains(revision.identity())) return;
+  settings_[revision.identity()] = [revision, seen = revision.number()] { return revision.number() == seen; };
+}
+
+void Assumptions::on_host_value(std::string_view what) { interrupt_capture(what); }
+
+std::vector<Assumptions::Test> Assumptions::tests_of_tensors() const {
+  std::vector<Test> tests;
+  for (const auto& entry : tensors_) tests.push_back(entry.second());
+  return tests;
 }
 
 }  // namespace halftape

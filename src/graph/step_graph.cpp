@@ -11,7 +11,10 @@
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
+#include "core/lasting.h"
 #include "core/observer.h"
+#include "graph/assumptions.h"
+#include "graph/graph_memory.h"
 #include "saving/checkpoint.h"
 
 namespace halftape {
@@ -26,7 +29,7 @@ struct Surroundings {
   bool operator==(const Surroundings&) const = default;
 
   Stream stream;
-  std::uint64_t epoch = settings_epoch();
+  std::uint64_t switches = switches_revision().number();
   bool grad_enabled = execution_state().grad_enabled;
   AutocastState autocast = execution_state().autocast;
   SavePolicy saving = save_policy();
@@ -51,14 +54,14 @@ class Recording {
                  .id = ++captures_made,
                  .first_random = random_state(),
                  .random_moved = random_moved.buffer().as<RandomState>(),
-                 .first_storage = Storage::next_id(),
-                 .first_node = Node::next_sequence()} {}
+                 .first_storage = Storage::next_id()} {}
 
   /// Does the step, once. Returns why it cannot be replayed; nothing if it can.
   std::string_view record(const std::function<void()>& step, StorageIds from_last_run) {
     send_random_state();
     gpu::begin_capture(capture_.recorder);
     active_capture = &capture_;
+    Assumptions assumptions;
     try {
       step();
     } catch (...) {
@@ -75,7 +78,8 @@ class Recording {
     std::erase_if(capture_.uses, [&](const auto& entry) {
       return entry.first >= capture_.first_storage && entry.second.storage.expired();
     });
-    for (const auto& entry : capture_.assumptions) tests_.push_back(entry.second());
+    tests_ = assumptions.tests_of_tensors();
+    settings_ = assumptions.tests_of_settings();
     if (!capture_.interruption.empty()) return capture_.interruption;
     for (auto& [id, use] : capture_.uses) {
       const std::shared_ptr<Storage> storage = use.storage.lock();
@@ -91,7 +95,9 @@ class Recording {
 
   /// Does the step again, or returns why it cannot.
   std::string_view replay(const Surroundings& around) {
-    if (around != around_) return "runs with other settings";
+    if (around != around_ ||
+        !std::ranges::all_of(settings_, [](const auto& entry) { return entry.second(); }))
+      return "runs with other settings";
     if (!std::ranges::all_of(tests_, [](const auto& holds) { return holds(); }))
       return "finds other gradients, or parameters frozen";
     if (std::ranges::any_of(capture_.uses, [](const auto& entry) { return entry.second.storage.expired(); }))
@@ -119,11 +125,12 @@ class Recording {
   }
 
   Surroundings around_;
-  Pool::GraphMemory memory_;
-  Pool::GraphMemory pinned_memory_;
+  GraphMemory memory_;
+  GraphMemory pinned_memory_;
   Array random_moved_;
   Capture capture_;
-  std::vector<std::function<bool()>> tests_;
+  std::vector<Assumptions::Test> tests_;
+  std::map<const void*, Assumptions::Test> settings_;
   std::uint64_t draws_ = 0;
 };
 
@@ -192,8 +199,8 @@ StepGraph::State& StepGraph::state() const {
 void StepGraph::operator()() {
   State& own = state();
   if (dry_state != nullptr) return own.step();
-  const bool eligible =
-      own.device.is_cuda() && active_capture == nullptr && !in_checkpoint() && !TapeObserver::any();
+  const bool eligible = own.device.is_cuda() && active_capture == nullptr && !in_checkpoint() &&
+                        !Observer::any_needs(&ObserverNeeds::values);
   const Surroundings around(own.device);
   if (eligible && own.try_replay(around)) return;
   ++own.stats.runs;

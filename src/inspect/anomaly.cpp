@@ -4,7 +4,9 @@
 #include <cctype>
 #include <cmath>
 
+#include "array/arguments.h"
 #include "autograd/backward.h"
+#include "autograd/site.h"
 #include "core/check.h"
 #include "core/observer.h"
 #include "core/state.h"
@@ -33,11 +35,13 @@ namespace {
 
 }  // namespace
 
-class DetectAnomaly::Observer final : public TapeObserver {
+class DetectAnomaly::Observer final : public halftape::Observer {
  public:
-  explicit Observer(AnomalyOptions options) : options_(options) {}
+  explicit Observer(AnomalyOptions options) : halftape::Observer({.values = true}), options_(options) {}
 
-  void on_recorded(Node& node) override { node.call_stack = capture_call_stack(); }
+  void on_recorded(Node& node) override {
+    node.site = Site::with(node.site, &Site::call_stack, capture_call_stack());
+  }
 
   void on_result(std::string_view op, const Arguments& arguments, const Array& result) override {
     // What a gradient function gives is checked as a whole, below.
@@ -76,7 +80,7 @@ class DetectAnomaly::Observer final : public TapeObserver {
     }
   }
 
-  void after_gradient(const Backward& pass, const std::vector<Array>&) override {
+  void after_gradient(const Backward& pass, const Arguments&) override {
     for (int i = 0; i < std::ssize(pass.node().inputs); ++i)
       check_gradient(pass, pass.gradient_so_far(i), "made ", concat("the gradient of input ", i));
   }
@@ -86,7 +90,7 @@ class DetectAnomaly::Observer final : public TapeObserver {
                       const std::string& what) const {
     if (!options_.backward) return;
     if (const Flaws flaws(gradient); flaws.any())
-      throw_anomaly(pass.node().name, true, verb + flaws.in(what), pass.node().call_stack);
+      throw_anomaly(pass.node().name, true, verb + flaws.in(what), Site::of(pass.node().site).call_stack);
   }
 
   AnomalyOptions options_;

@@ -1,7 +1,9 @@
 #include <halftape/histogram.h>
 
+#include "array/arguments.h"
 #include "autograd/backward.h"
 #include "autograd/engine.h"
+#include "autograd/site.h"
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "core/observer.h"
@@ -9,9 +11,11 @@
 namespace halftape {
 namespace {
 
-struct GradientCounter final : TapeObserver {
+struct GradientCounter final : Observer {
+  GradientCounter() : Observer({.values = true}) {}
+
   void before_gradient(Backward& pass) override {
-    if (pass.node().is_view) return;  // The op behind it is about to get the same values.
+    if (pass.node().outputs[0].is_view) return;  // The op behind it is about to get the same values.
     for (int i = 0; i < std::ssize(pass.node().outputs); ++i) histogram.add(make_tensor(pass.grad(i)));
   }
 
@@ -25,7 +29,8 @@ ExponentHistogram gradient_histogram(const Tensor& loss) {
   check(loss.numel() == 1, "gradient_histogram: expected a loss with one element, got shape ", loss.shape());
   std::vector<Edge> leaves;
   for (const std::shared_ptr<Node>& node : nodes_behind({loss})) {
-    check(!node->scales_loss, "gradient_histogram: expected the loss from before LossScaler::scale");
+    check(!Site::of(node->site).scales_loss,
+          "gradient_histogram: expected the loss from before LossScaler::scale");
     if (node->leaf) leaves.push_back({node});
   }
   GradientCounter counter;

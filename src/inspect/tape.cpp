@@ -4,6 +4,7 @@
 #include <map>
 
 #include "autograd/node.h"
+#include "autograd/site.h"
 #include "core/check.h"
 
 namespace halftape {
@@ -21,7 +22,7 @@ class TapeNames {
 
   std::string of(const Node& node) const {
     auto found = names_.find(&node);
-    if (found == names_.end() && !node.leaf) found = names_.find(node.module);
+    if (found == names_.end() && !node.leaf) found = names_.find(Site::of(node.site).module);
     return found != names_.end() ? found->second : "";
   }
 
@@ -41,18 +42,18 @@ class TapeNames {
   std::map<const void*, std::string> names_;
 };
 
-/// `segment` is the checkpoint in which the slot was made, if any.
-Saving saving_of(const SavedTensor& slot, const SegmentMark* segment) {
+/// `checkpoint` is the one in which the slot was made, if any.
+Saving saving_of(const SavedTensor& slot, const CheckpointMark* checkpoint) {
   if (slot.restorer() == nullptr) return Saving::kept;
   if (slot.restorer()->is_on_host()) return Saving::offloaded;
-  if (segment == nullptr) return Saving::recomputed;
+  if (checkpoint == nullptr) return Saving::recomputed;
   // A replay makes again only what its forward made. The rest is an input, or something that it captured.
   const std::uint64_t storage = slot.origin().storage;
-  for (; segment != nullptr; segment = segment->outer.get()) {
-    if (storage >= segment->first_new_storage) return Saving::recomputed;
-    for (const auto& weak : segment->inputs) {
+  for (; checkpoint != nullptr; checkpoint = checkpoint->outer.get()) {
+    if (storage >= checkpoint->first_new_storage) return Saving::recomputed;
+    for (const auto& weak : checkpoint->inputs) {
       const std::shared_ptr<SavedTensor> input = weak.lock();
-      if (input && input->origin().storage == storage) return saving_of(*input, segment->outer.get());
+      if (input && input->origin().storage == storage) return saving_of(*input, checkpoint->outer.get());
     }
   }
   // Autocast's copy of a weight lasts only as long as the scope that cached it.
@@ -60,9 +61,9 @@ Saving saving_of(const SavedTensor& slot, const SegmentMark* segment) {
 }
 
 void describe_saved(std::vector<SavedInfo>& list, const std::shared_ptr<SavedTensor>& slot,
-                    const SegmentMark* segment) {
+                    const CheckpointMark* checkpoint) {
   if (!slot) return;
-  const Saving how = saving_of(*slot, segment);
+  const Saving how = saving_of(*slot, checkpoint);
   list.push_back({.shape = slot->layout().shape(),
                   .dtype = slot->layout().dtype(),
                   .bytes = slot->origin().bytes,
@@ -72,12 +73,12 @@ void describe_saved(std::vector<SavedInfo>& list, const std::shared_ptr<SavedTen
                   .storage = slot->origin().storage});
 }
 
-/// Adds each segment to the list when it is first met, after those around it.
-class SegmentIndex {
+/// Adds each checkpoint to the list when it is first met, after those around it.
+class CheckpointIndex {
  public:
-  explicit SegmentIndex(std::vector<TapeSegment>& segments) : segments_(segments) {}
+  explicit CheckpointIndex(std::vector<TapeSegment>& segments) : segments_(segments) {}
 
-  std::optional<std::size_t> of(const SegmentMark* mark) {
+  std::optional<std::size_t> of(const CheckpointMark* mark) {
     if (mark == nullptr) return std::nullopt;
     if (const auto found = indices_.find(mark); found != indices_.end()) return found->second;
     TapeSegment segment{of(mark->outer.get())};
@@ -88,7 +89,7 @@ class SegmentIndex {
 
  private:
   std::vector<TapeSegment>& segments_;
-  std::map<const SegmentMark*, std::size_t> indices_;
+  std::map<const CheckpointMark*, std::size_t> indices_;
 };
 
 }  // namespace
@@ -99,7 +100,7 @@ std::string_view to_string(Saving saving) {
 
 Tape::Tape(const Tensor& output, const TapeOptions& options) {
   const TapeNames names(options);
-  SegmentIndex segments(segments_);
+  CheckpointIndex segments(segments_);
   std::vector<std::shared_ptr<Node>> nodes = nodes_behind({output});
   std::ranges::reverse(nodes);
   for (const std::shared_ptr<Node>& node : nodes) {
@@ -109,13 +110,14 @@ Tape::Tape(const Tensor& output, const TapeOptions& options) {
                     .is_leaf = node->leaf != nullptr,
                     .is_cast = node->name == "cast",
                     .freed = !node->leaf && !node->gradient,
-                    .segment = segments.of(node->segment.get())};
+                    .segment = segments.of(Site::of(node->site).checkpoint.get())};
     for (const Edge& input : node->inputs) {
       if (input.node) entry.inputs.push_back({*index_of(input.node->sequence), input.output, input.cast_to});
     }
     for (const TensorMeta& meta : node->outputs)
       entry.outputs.push_back({meta.shape, meta.dtype, meta.device});
-    for (const auto& slot : node->saved) describe_saved(entry.saved, slot, node->segment.get());
+    for (const auto& slot : node->saved)
+      describe_saved(entry.saved, slot, Site::of(node->site).checkpoint.get());
     entries_.push_back(std::move(entry));
   }
 }

@@ -9,8 +9,9 @@
 namespace halftape::io {
 namespace {
 
-/// Version 2 has the same keys as 1. It rises whenever the same schedule comes to take other bytes.
-constexpr int plan_version = 2;
+/// Version 3 adds `regions`. Version 2 has the keys of 1, whose bytes were measured with other kernels.
+constexpr int plan_version = 3;
+constexpr int stale_version = 1;
 /// A peak becomes the size of a slab, in which offsets are signed.
 constexpr std::size_t max_peak_bytes = std::numeric_limits<std::int64_t>::max();
 
@@ -31,7 +32,7 @@ Json to_json(const nn::SaveOption& option) {
   return json;
 }
 
-nn::SaveOption option_from(Json json) {
+nn::SaveOption option_from(Json json, const char* owner) {
   const auto take = [&](const char* key, auto fallback) {
     auto value = json.value(key, fallback);
     json.erase(key);
@@ -39,7 +40,7 @@ nn::SaveOption option_from(Json json) {
   };
   nn::SaveOption option{{}, take("parts", std::vector<std::string>()), take("checkpoint", false)};
   for (const auto& [key, member] : policy_switches) option.policy.*member = take(key, false);
-  if (!json.empty()) fail("a block has the unknown key '", json.begin().key(), "'");
+  if (!json.empty()) fail(owner, " has the unknown key '", json.begin().key(), "'");
   return option;
 }
 
@@ -57,6 +58,33 @@ const Json& list_at(const Json& json, const char* key) {
   return json.at(key);
 }
 
+Json to_json(const std::vector<CheckpointRun>& runs) {
+  Json json = Json::array();
+  for (const auto [begin, end] : runs) json.push_back({{"begin", begin}, {"end", end}});
+  return json;
+}
+
+std::vector<CheckpointRun> runs_in(const Json& json) {
+  std::vector<CheckpointRun> runs;
+  for (const Json& run : list_at(json, "runs"))
+    runs.push_back({count_at(run, "begin"), count_at(run, "end")});
+  return runs;
+}
+
+Json to_json(const RegionChoice& row) {
+  Json json = to_json(row.option);
+  json["path"] = row.path;
+  if (!row.runs.empty()) json["runs"] = to_json(row.runs);
+  return json;
+}
+
+RegionChoice row_from(Json json) {
+  RegionChoice row{json.at("path"), {}, json.contains("runs") ? runs_in(json) : std::vector<CheckpointRun>()};
+  for (const char* key : {"path", "runs"}) json.erase(key);
+  row.option = option_from(std::move(json), "a region");
+  return row;
+}
+
 Plan plan_from(const Json& json) {
   Plan plan{.chain = json.at("chain"),
             .device = Device::parse(json.at("device").get<std::string>()),
@@ -68,19 +96,20 @@ Plan plan_from(const Json& json) {
   if (!json.at("budget_bytes").is_null()) plan.budget_bytes = count_at(json, "budget_bytes");
   if (json.contains("model_device"))
     plan.model_device = Device::parse(json.at("model_device").get<std::string>());
-  for (const Json& block : list_at(json, "blocks")) plan.blocks.push_back(option_from(block));
-  for (const Json& run : list_at(json, "runs"))
-    plan.runs.push_back({count_at(run, "begin"), count_at(run, "end")});
+  for (const Json& block : list_at(json, "blocks")) plan.blocks.push_back(option_from(block, "a block"));
+  plan.runs = runs_in(json);
+  if (json.at("format_version") < plan_version) return plan;
+  for (const Json& row : list_at(json, "regions")) plan.regions.push_back(row_from(row));
   return plan;
 }
 
 }  // namespace
 
 void save_plan(const Path& file, const Plan& plan) {
-  Json json{{"format_version", plan.stale ? 1 : plan_version},
+  Json json{{"format_version", plan.stale && plan.regions.empty() ? stale_version : plan_version},
             {"chain", plan.chain},
             {"blocks", Json::array()},
-            {"runs", Json::array()},
+            {"runs", to_json(plan.runs)},
             {"device", to_string(plan.device)},
             {"threads", plan.threads},
             {"budget_bytes", plan.budget_bytes ? Json(*plan.budget_bytes) : Json()},
@@ -90,8 +119,13 @@ void save_plan(const Path& file, const Plan& plan) {
             {"extra_cost", plan.extra_cost}};
   if (plan.model_device) json["model_device"] = to_string(*plan.model_device);
   for (const nn::SaveOption& option : plan.blocks) json["blocks"].push_back(to_json(option));
-  for (const auto [begin, end] : plan.runs) json["runs"].push_back({{"begin", begin}, {"end", end}});
-  replace_file(file, pretty(json));
+  if (json["format_version"] == plan_version) json["regions"] = Json::array();
+  for (const RegionChoice& row : plan.regions) json["regions"].push_back(to_json(row));
+  std::string text = pretty(json);
+  if (text.size() > max_json_bytes) text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  check(text.size() <= max_json_bytes, "save_plan: the plan takes ", format_bytes(text.size()),
+        ", and a file may have ", format_bytes(max_json_bytes));
+  replace_file(file, text);
 }
 
 Plan load_plan(const Path& file) {
@@ -99,9 +133,9 @@ Plan load_plan(const Path& file) {
   try {
     const Json& version = json.at("format_version");
     check(version.is_number_integer() && version >= 1 && version <= plan_version, "it has format version ",
-          version, ", and this halftape reads versions 1 and ", plan_version);
+          version, ", and this halftape reads versions 1 to ", plan_version);
     Plan plan = plan_from(json);
-    plan.stale = version != plan_version;
+    plan.stale = version == stale_version;
     return plan;
   } catch (const Json::exception& error) {
     fail(file, " is not a plan, or is damaged: ", error.what());

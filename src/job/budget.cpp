@@ -27,11 +27,20 @@ bool has_an_old_runs_budget(const config::Config& config, const JobOptions& opti
              config.get<std::string>("budget", "");
 }
 
+/// Such as the `resolved_config.yaml` of an old run.
+bool has_an_old_files_budget(const config::Config& config, const JobOptions& options) {
+  if (options.config_file.empty()) return false;
+  const config::Config file = config::Config::load(options.config_file);
+  return file.get("format_version", 0) == 1 && file.contains("budget") && !config["budget"].is_null() &&
+         file["budget"].to_yaml() == config["budget"].to_yaml();
+}
+
 }  // namespace
 
 void refit_old_budget(const config::Config& config, const JobOptions& options, JobSettings& settings) {
   const bool old_plan = settings.saved_plan && settings.saved_plan->stale;
-  const bool inherited = (old_plan && config["budget"].is_null()) || has_an_old_runs_budget(config, options);
+  const bool inherited = (old_plan && config["budget"].is_null()) ||
+                         has_an_old_runs_budget(config, options) || has_an_old_files_budget(config, options);
   if (!settings.budget || !(old_plan || inherited)) return;
   const auto needed = [&] {
     const Rehearsal rehearsal(config, settings, true);

@@ -196,6 +196,7 @@ Config resolve_job_config(const Config& config, const JobSettings& settings) {
   const Config whole = pinned(config, settings).resolved();
   Config resolved;
   for (const std::string& key : known_keys()) resolved.set(key, whole[key]);
+  if (settings.budget_was_raised) resolved.set("format_version", 1);  // So that it is raised again.
   return resolved;
 }
 

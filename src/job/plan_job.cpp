@@ -42,6 +42,7 @@ JobPlan plan_job(const JobOptions& options) {
     const BudgetTooSmall refusal = rehearsal.refusal(planner, *settings.budget);
     result.refusal = refusal.details();
     result.refused_for_accumulation = refusal.is_due_to_accumulation();
+    result.holders = refusal.holders();
   }
   result.plan = rehearsal.plan_within(planner, std::max(*settings.budget, result.min_budget_bytes)).value();
   result.report = rehearsal.report(result.plan);

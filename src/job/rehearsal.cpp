@@ -4,10 +4,17 @@
 
 #include <utility>
 
+#include "core/dry.h"
+#include "core/shape.h"
 #include "plan/largest_batch.h"
-#include "plan/solver.h"
 
 namespace halftape::train {
+namespace {
+
+/// More would lie in memory as these do, and only make planning slow.
+constexpr std::int64_t most_micro_batches = 64;
+
+}  // namespace
 
 Rehearsal::Rehearsal(const config::Config& config, const JobSettings& settings, bool under_budget)
     : settings_(settings), under_budget_(under_budget) {
@@ -24,7 +31,7 @@ std::optional<Plan> Rehearsal::plan_within(Planner& planner, std::size_t budget)
 }
 
 std::size_t Rehearsal::min_budget(Planner& planner) const {
-  const bool as_it_is = !can_plan() || (is_by_hand() && settings_.budget);
+  const bool as_it_is = is_by_hand() && settings_.budget;
   return as_it_is ? planner.as_is(0).peak_reserved_bytes : planner.min_budget();
 }
 
@@ -34,8 +41,9 @@ BudgetTooSmall Rehearsal::refusal(Planner& whole_batch, std::size_t budget) cons
   const BudgetTooSmall::Details details{
       budget, min_budget(whole_batch),
       largest_batch(batch, [&](std::int64_t rows) { return fits(planner(rows)); }),
-      is_by_hand() && can_plan() ? std::optional(whole_batch.min_budget()) : std::nullopt};
-  return BudgetTooSmall(details, settings_.accumulate > 1 && fits(planner(batch, 1)));
+      is_by_hand() ? std::optional(whole_batch.min_budget()) : std::nullopt};
+  return {details, settings_.accumulate > 1 && fits(planner(batch, 1)),
+          whole_batch.describe_peak(plan_within(whole_batch, details.min_budget_bytes).value())};
 }
 
 DryRunReport Rehearsal::report(const Plan& plan) const {
@@ -44,12 +52,10 @@ DryRunReport Rehearsal::report(const Plan& plan) const {
                  {.model = &model(), .under_budget = under_budget_});
 }
 
-bool Rehearsal::can_plan() const { return std::cmp_less_equal(model().config().layers, max_chain_blocks); }
-
 Planner Rehearsal::planner(std::int64_t batch, std::int64_t micro_batches) const {
   return {model(),
           step(batch, micro_batches),
-          {.offload = settings_.offload, .device = settings_.batches.device}};
+          {.chain = "h", .offload = settings_.offload, .device = settings_.batches.device}};
 }
 
 Step Rehearsal::step(std::int64_t batch, std::int64_t micro_batches) const {
@@ -59,8 +65,17 @@ Step Rehearsal::step(std::int64_t batch, std::int64_t micro_batches) const {
       return detail::from_host(&never_read, shape.numel(), DType::i64, shape,
                                {.device = settings_.batches.device});
     };
+    const std::int64_t rehearsed =
+        micro_batches > most_micro_batches ? most_micro_batches - micro_batches % 2 : micro_batches;
     std::vector<Batch> batches;
-    while (std::ssize(batches) < micro_batches) batches.push_back({tokens(), tokens()});
+    while (std::ssize(batches) < rehearsed) batches.push_back({tokens(), tokens()});
+    // One tensor stands for the tokens of the rest, and for the copy of them that a CUDA graph reads.
+    const Device device = settings_.batches.device;
+    const std::int64_t copies = device.is_cuda() && settings_.cuda_graph && !settings_.group ? 4 : 2;
+    const std::int64_t padded = round_up(shape.numel(), MemoryResource::alignment / sizeof(std::int64_t));
+    const Tensor rest = empty({micro_batches - rehearsed, copies, padded}, {DType::i64, device});
+    const ScopedValue repeats(dry_state->repeats,
+                              static_cast<double>(micro_batches) / static_cast<double>(rehearsed));
     parts_->trainer->step(batches);
   };
 }

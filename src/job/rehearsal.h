@@ -21,7 +21,6 @@ class Rehearsal {
   DryRunReport report(const Plan& plan) const;
 
  private:
-  bool can_plan() const;
   bool is_by_hand() const { return settings_.recompute || settings_.saved_plan; }
   Planner planner(std::int64_t batch, std::int64_t micro_batches) const;
   Step step(std::int64_t batch, std::int64_t micro_batches) const;

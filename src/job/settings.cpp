@@ -123,7 +123,9 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
   count_from(0, config["sample"]);
   if (saved_plan && recompute) refuse_at(config["recompute"], "the plan file already says what to recompute");
   const auto offloads = [](const nn::SaveOption& option) { return option.policy.offload; };
-  if (saved_plan && !offload && std::ranges::any_of(saved_plan->blocks, offloads))
+  if (saved_plan && !offload &&
+      (std::ranges::any_of(saved_plan->blocks, offloads) ||
+       std::ranges::any_of(saved_plan->regions, offloads, &RegionChoice::option)))
     refuse_at(config["offload"], "it is off, but the plan file offloads");
   if (saved_plan && !budget) budget = saved_plan->budget_bytes;
   if (save_every > 0 && out.empty()) refuse_at(config["save_every"], "there is no out folder to save to");

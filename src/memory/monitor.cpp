@@ -6,7 +6,7 @@
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/log.h"
-#include "memory/pool.h"
+#include "memory/peak_watch.h"
 #include "memory/scope.h"
 
 namespace halftape {
@@ -64,7 +64,7 @@ struct MemoryMonitor::State {
   MemoryManager manager;
   MemoryPressure warned = MemoryPressure::normal;
   std::size_t live_at_entry = 0;
-  std::optional<Pool::PeakWatch> watch;
+  std::optional<PeakWatch> watch;
 };
 
 MemoryMonitor::MemoryMonitor(std::string name, const MemoryManager& manager)

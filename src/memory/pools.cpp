@@ -27,7 +27,7 @@ const std::shared_ptr<Pool>& pool_in(DryState* dry, Pools DryState::*copies, con
                                      Device device) {
   if (dry == nullptr) return real.on(device);
   std::shared_ptr<Pool>& copy = (dry->*copies).on(device);
-  if (!copy) copy = pool_in(dry->outer, copies, real, device)->dry_copy(copies == &DryState::pools);
+  if (!copy) copy = pool_in(dry->outer, copies, real, device)->dry_copy();
   return copy;
 }
 
@@ -52,8 +52,7 @@ void set_memory_resource(Device device, std::shared_ptr<MemoryResource> resource
 MemoryStats memory_stats(Device device) { return Pool::of(device)->stats(); }
 
 void reset_peak_memory(Device device) {
-  if (dry_observer() == nullptr)
-    Pool::of(device)->reset_peak();  // A step must not hide its peak from dry_run.
+  if (dry_state == nullptr || !dry_state->owns_peaks) Pool::of(device)->reset_peak();
 }
 
 void empty_cache(Device device) {

@@ -3,6 +3,7 @@
 #include <halftape/memory.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -28,6 +29,8 @@ struct Segment {
   std::shared_ptr<MemoryResource> resource;
   Stream stream;
   std::byte* base;
+  /// Counts the segments that its pool made before it.
+  std::uint64_t age = 0;
 };
 
 }  // namespace halftape

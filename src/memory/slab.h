@@ -16,6 +16,7 @@ namespace halftape {
 class Slab {
  public:
   enum End { activations_end, gradients_end };
+  static End other(End end) { return end == activations_end ? gradients_end : activations_end; }
 
   /// The offset from that end, unless the two ends would then need more than `size` bytes.
   std::optional<std::size_t> take(End end, std::size_t bytes, std::size_t size) {

@@ -6,7 +6,7 @@
 #include <map>
 
 #include "autograd/node.h"
-#include "core/dry.h"
+#include "core/state.h"
 #include "core/text.h"
 #include "nn/evaluating.h"
 #include "nn/init.h"
@@ -58,15 +58,14 @@ void materialize(const Tensor& lazy, const Tensor& values) {
   // The replay would not draw the weights again, so its random numbers would differ.
   check(!in_checkpoint(),
         "materialize: a lazy module cannot start in a checkpoint; call materialize_lazy_params");
-  check(dry_state == nullptr || array_of(lazy).storage().is_in(*Pool::of(lazy.device())),
-        "materialize: a dry run has no values for a lazy module; call materialize_lazy_params first");
+  array_of(lazy).storage().require_own_pool("materialize", "call materialize_lazy_params first");
   const Tensor own = empty(values.shape(), {lazy.dtype(), lazy.device()}).copy_(values.detach());
   array_of(own).storage().set_category(MemoryCategory::weights);
   TensorImpl& impl = lazy.impl();
   impl.array = array_of(own);
   impl.lazy_shape.reset();
   if (first_values != nullptr && first_values->contains(&impl)) (*first_values)[&impl] = own.clone();
-  if (impl.leaf() != nullptr) impl.edge.node->outputs = {TensorMeta::of(impl.array)};
+  if (impl.leaf() != nullptr) impl.edge.node->outputs[0] = TensorMeta::of(impl.array);
 }
 
 Tensor LazyLinear::forward(const Tensor& x) {

@@ -6,14 +6,11 @@
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
-#include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
-#include "core/state.h"
 #include "core/text.h"
 #include "nn/lazy.h"
+#include "nn/module_state.h"
 #include "nn/state_dict.h"
-#include "saving/checkpoint.h"
 
 namespace halftape::nn {
 namespace {
@@ -27,10 +24,7 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
     result.storage().extend_lineage(result.storage().id());
     return result;
   };
-  note_settings_changed();
-  TensorImpl& impl = tensor.impl();
-  // Undoing it needs the old values, but those made in this dry run must be freed as they would be.
-  if (!impl.array.storage().is_in(*Pool::of(tensor.device()))) restore_after_dry_run(impl.shared_from_this());
+  TensorImpl& impl = tensor_to_change(tensor);
   const bool requires_grad = tensor.requires_grad();
   const Array gradient =
       tensor.grad().defined() ? moved(impl.leaf()->grad, MemoryCategory::gradients) : Array();
@@ -45,11 +39,6 @@ void relocate(const Tensor& tensor, DType dtype, Device device) {
 }
 
 bool is_frozen(const Tensor& tensor) { return tensor.impl().leaf() != nullptr && !tensor.requires_grad(); }
-
-SavePolicy either(SavePolicy a, SavePolicy b) {
-  return {a.recompute_activations || b.recompute_activations, a.recompute_norms || b.recompute_norms,
-          a.recompute_casts || b.recompute_casts, a.offload || b.offload};
-}
 
 Tensors without_names(const NamedTensors& named) {
   Tensors tensors;
@@ -83,30 +72,16 @@ NamedTensors materialized(NamedTensors named) {
 
 }  // namespace
 
-struct Module::State {
-  explicit State(const Module* module) : owner(module) {}
+void ModuleState::check_new_name(const std::string& wanted) const {
+  check(!wanted.empty() && wanted.find('.') == std::string::npos,
+        "Module: expected a name with no dot, got '", wanted, "'");
+  const auto same = [&](const auto& entry) { return entry.first == wanted; };
+  check(std::ranges::none_of(parameters, same) && std::ranges::none_of(buffers, same) &&
+            std::ranges::none_of(children, same),
+        "Module: the name '", wanted, "' is already registered");
+}
 
-  void check_new_name(const std::string& name) const {
-    check(!name.empty() && name.find('.') == std::string::npos, "Module: expected a name with no dot, got '",
-          name, "'");
-    const auto same = [&](const auto& entry) { return entry.first == name; };
-    check(std::ranges::none_of(parameters, same) && std::ranges::none_of(buffers, same) &&
-              std::ranges::none_of(children, same),
-          "Module: the name '", name, "' is already registered");
-  }
-
-  const Module* owner;
-  NamedTensors parameters;
-  NamedTensors buffers;
-  NamedChildren children;
-  ReplayedFlag training{true};
-  ReplayedFlag checkpointed{false};
-  ReplayedFlag mixed_precision{false};
-  SavePolicy saving;
-  std::vector<std::string> checkpointed_parts;
-};
-
-Module::Module() : state_(std::make_shared<State>(this)) { note_made_in_dry_run(state_.get()); }
+Module::Module() : state_(std::make_shared<ModuleState>(this)) { note_created(state_.get()); }
 Module::Module(Module&& other) noexcept { *this = std::move(other); }
 Module::~Module() = default;
 
@@ -116,22 +91,18 @@ Module& Module::operator=(Module&& other) noexcept {
   return *this;
 }
 
-Module::State& Module::state() const {
+ModuleState& Module::state() const {
   check(state_ != nullptr,
         "Module: this module has been moved from; share it with a std::shared_ptr instead");
+  state_->revision.note_read();
   return *state_;
 }
 
-Module::State& Module::state_to_change() {
-  State& current = state();
-  restore_after_dry_run(state_);
-  note_settings_changed();
+ModuleState& Module::state_to_change() {
+  ModuleState& current = state();
+  note_change(state_);
+  current.revision.advance();
   return current;
-}
-
-Tensor Module::operator()(const Tensor& x) {
-  const CallScope scope(*this);
-  return is_checkpointed() ? checkpoint_forward(x) : forward(x);
 }
 
 Tensor Module::forward(const Tensor&) {
@@ -144,14 +115,14 @@ Tensor Module::register_parameter(const std::string& name, const Tensor& tensor,
   check(tensor.is_leaf(), "Module: the parameter '", name, "' is the result of a recorded op; detach() it");
   array_of(tensor).storage().set_category(MemoryCategory::weights);
   tensor.set_requires_grad(requires_grad.value_or(!is_frozen(tensor)));
-  return state().parameters.emplace_back(name, tensor).second;
+  return state_to_change().parameters.emplace_back(name, tensor).second;
 }
 
 Tensor Module::register_buffer(const std::string& name, const Tensor& tensor) {
   state().check_new_name(name);
   array_of(tensor).storage().set_category(MemoryCategory::weights);
   if (!tensor.requires_grad()) tensor.set_requires_grad(false);  // Or a layer tied to it would train it.
-  return state().buffers.emplace_back(name, tensor).second;
+  return state_to_change().buffers.emplace_back(name, tensor).second;
 }
 
 Tensor Module::register_lazy_parameter(const std::string& name, const Shape& shape, bool requires_grad) {
@@ -165,11 +136,15 @@ Tensor Module::register_lazy_buffer(const std::string& name, const Shape& shape)
 void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
   state().check_new_name(name);
   check(module != nullptr, "Module: the child '", name, "' is null");
-  note_settings_changed();
-  state().children.emplace_back(name, std::move(module));
+  if (ModuleState& child = module->state(); child.parent.expired()) {
+    note_change(module->state_);
+    child.parent = state_;
+    child.name = name;
+  }
+  state_to_change().children.emplace_back(name, std::move(module));
 }
 
-NamedTensors Module::collect(NamedTensors State::*list) const {
+NamedTensors Module::collect(NamedTensors ModuleState::*list) const {
   NamedTensors all = state().*list;
   for (const auto& [prefix, child] : named_children()) {
     for (const auto& [name, tensor] : child->collect(list))
@@ -179,15 +154,15 @@ NamedTensors Module::collect(NamedTensors State::*list) const {
 }
 
 NamedTensors Module::parameters_and_buffers() const {
-  NamedTensors all = collect(&State::parameters);
-  std::ranges::move(collect(&State::buffers), std::back_inserter(all));
+  NamedTensors all = collect(&ModuleState::parameters);
+  std::ranges::move(collect(&ModuleState::buffers), std::back_inserter(all));
   return all;
 }
 
 NamedTensors Module::named_parameters() const {
-  return materialized(under_first_names(collect(&State::parameters)));
+  return materialized(under_first_names(collect(&ModuleState::parameters)));
 }
-NamedTensors Module::named_buffers() const { return under_first_names(collect(&State::buffers)); }
+NamedTensors Module::named_buffers() const { return under_first_names(collect(&ModuleState::buffers)); }
 Tensors Module::parameters() const { return without_names(named_parameters()); }
 Tensors Module::buffers() const { return without_names(named_buffers()); }
 const Module::NamedChildren& Module::named_children() const { return state().children; }
@@ -229,52 +204,9 @@ Module& Module::train(bool training) {
 bool Module::is_training() const { return state().training.get(); }
 
 void Module::zero_grad() const {
-  for (const auto& [name, parameter] : collect(&State::parameters)) parameter.set_grad({});
+  for (const auto& [name, parameter] : collect(&ModuleState::parameters)) parameter.set_grad({});
 }
 
 void Module::set_mixed_precision(bool enabled) { state_to_change().mixed_precision.set(enabled); }
-
-Module::CallScope::CallScope(const Module& module)
-    : saving_(either(save_policy(), module.state().saving)), caller_(execution_state().module) {
-  if (!execution_state().autocast.in_scope && module.state().mixed_precision.get()) autocast_.emplace();
-  execution_state().module = &module;
-}
-
-Module::CallScope::~CallScope() { execution_state().module = caller_; }
-
-void Module::set_save_option(const SaveOption& option) {
-  const std::vector<std::string> known = parts();
-  for (const std::string& name : option.parts) {
-    check(std::ranges::find(known, name) != known.end(), "set_save_option: the module has no part '", name,
-          "'; it has ", listing(known));
-  }
-  state_to_change().saving = option.policy;
-  state().checkpointed_parts = option.parts;
-  set_checkpointed(option.checkpoint);
-}
-
-SaveOption Module::save_option() const {
-  return {state().saving, state().checkpointed_parts, is_checkpointed()};
-}
-
-bool Module::is_part_checkpointed(std::string_view name) const {
-  return std::ranges::find(state().checkpointed_parts, name) != state().checkpointed_parts.end();
-}
-
-void Module::set_checkpointed(bool checkpointed) { state_to_change().checkpointed.set(checkpointed); }
-bool Module::is_checkpointed() const { return state().checkpointed.get(); }
-
-Tensor Module::checkpoint_forward(const Tensor& x) {
-  return checkpoint(
-      [this, alive = keep_for_replay()](const Tensor& input) { return (alive(), forward(input)); }, x);
-}
-
-std::function<void()> Module::keep_for_replay() const {
-  return [module = this, owner = weak_from_this().lock(), weak_state = std::weak_ptr(state_)] {
-    const std::shared_ptr<State> state = weak_state.lock();
-    check(state && state->owner == module,
-          "checkpoint: a module was destroyed or moved between forward and backward");
-  };
-}
 
 }  // namespace halftape::nn

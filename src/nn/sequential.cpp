@@ -1,10 +1,8 @@
 #include <halftape/nn/sequential.h>
+#include <halftape/scan.h>
 
-#include <algorithm>
-
-#include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "nn/module_state.h"
 
 namespace halftape {
 namespace {
@@ -16,44 +14,6 @@ class FunctionModule final : public nn::Module {
 
  private:
   std::function<Tensor(const Tensor&)> function_;
-};
-
-/// What a replay needs of a `Sequential`, which may have changed or gone by then.
-struct Chain : std::enable_shared_from_this<Chain> {
-  Chain(const nn::Sequential& sequential, std::vector<nn::CheckpointRun> checkpoints)
-      : owner(&sequential), layers(sequential.named_children()), runs(std::move(checkpoints)) {}
-
-  Tensor apply(const Tensor& x) const {
-    Tensor y = apply({0, layers.size()}, 0, x);
-    announce(layers.size(), y);
-    return y;
-  }
-
-  /// The runs before `next_run` are open or over.
-  Tensor apply(nn::CheckpointRun span, std::size_t next_run, Tensor x) const {
-    for (std::size_t i = span.begin; i < span.end;) {
-      while (next_run < runs.size() && runs[next_run].begin < i) ++next_run;
-      if (next_run < runs.size() && runs[next_run].begin == i) {
-        const nn::CheckpointRun run = runs[next_run++];
-        x = checkpoint([self = shared_from_this(), run,
-                        next_run](const Tensor& input) { return self->apply(run, next_run, input); },
-                       x);
-        i = run.end;
-      } else {
-        announce(i, x);
-        x = (*layers[i++].second)(x);
-      }
-    }
-    return x;
-  }
-
-  void announce(std::size_t index, const Tensor& x) const {
-    if (dry_observer() != nullptr && !is_recomputing()) dry_observer()->on_block(owner, index, x);
-  }
-
-  const nn::Module* owner;
-  nn::Module::NamedChildren layers;
-  std::vector<nn::CheckpointRun> runs;
 };
 
 }  // namespace
@@ -71,26 +31,24 @@ nn::Module& nn::Sequential::operator[](std::size_t index) const {
   return *named_children()[index].second;
 }
 
-Tensor nn::Sequential::forward(const Tensor& x) {
-  return std::make_shared<Chain>(*this, checkpoint_runs())->apply(x);
+Tensor nn::Sequential::forward(const Tensor& x) { return run_children(x, checkpoint_runs()); }
+
+Tensor nn::Sequential::run_children(const Tensor& x, const std::vector<CheckpointRun>& runs) const {
+  // A direct call of `forward` has no region yet for the steps to belong to.
+  const bool has_region = Region::innermost() != nullptr && Region::innermost()->label().module == this;
+  const detail::RegionScope scope(has_region ? nullptr : ModuleState::of(*this).open_region(nullptr), {},
+                                  false);
+  // A replay has its own list of the children, since this module may have changed or gone by then.
+  auto call_child = [children = named_children()](std::size_t i, const Tensor& input) {
+    return (*children[i].second)(input);
+  };
+  return detail::run_steps(size(), x, std::move(call_child), runs);
 }
 
 void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {
-  std::ranges::sort(runs, [](CheckpointRun a, CheckpointRun b) {
-    return a.begin != b.begin ? a.begin < b.begin : a.end > b.end;
-  });
-  runs.erase(std::unique(runs.begin(), runs.end()), runs.end());
-  std::vector<std::size_t> open_ends{size()};
-  for (const auto [begin, end] : runs) {
-    check(begin < end && end <= size(), "set_checkpoint_runs: expected a run within ", size(),
-          " modules, got ", begin, " to ", end);
-    while (open_ends.back() <= begin) open_ends.pop_back();
-    check(end <= open_ends.back(), "set_checkpoint_runs: the run from ", begin, " to ", end,
-          " crosses another");
-    open_ends.push_back(end);
-  }
-  restore_after_dry_run(runs_);
-  note_settings_changed();
+  runs = sorted_runs("set_checkpoint_runs", std::move(runs), size());
+  ModuleState::of(*this).revision.advance();
+  note_change(runs_);
   *runs_ = std::move(runs);
 }
 
@@ -105,7 +63,7 @@ Tensor nn::Sequential::run_in_segments(int segments, const Tensor& x) const {
         "checkpoint_sequential: expected 1 to ", size(), " segments, got ", segments);
   std::vector<CheckpointRun> runs;
   for (int i = 1; i < segments; ++i) runs.push_back({size() * (i - 1) / segments, size() * i / segments});
-  return std::make_shared<Chain>(*this, std::move(runs))->apply(x);
+  return run_children(x, runs);
 }
 
 }  // namespace halftape

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/dry.h"
+#include "autograd/node.h"
 #include "core/log.h"
 #include "core/shape.h"
 #include "core/text.h"
@@ -114,8 +114,9 @@ CheckedLoad::CheckedLoad(const nn::NamedTensors& targets, const StoredStateDict&
     const auto [position, is_first] = copy_of.try_emplace(&target.impl(), copies_.size());
     if (is_first) copies_.push_back({target, name, &found->second});
     const Copy& first = copies_[position->second];
-    check(is_first || dry_state != nullptr || same_values(*first.source, found->second), context, ": '",
-          first.name, "' and '", name, "' are one tied tensor, but their values differ");
+    const bool takes_values = !array_of(target).storage().is_phantom();
+    check(is_first || !takes_values || same_values(*first.source, found->second), context, ": '", first.name,
+          "' and '", name, "' are one tied tensor, but their values differ");
   }
   for (const auto& [name, target] : targets) {
     if (copy_of.try_emplace(&target.impl()).second) result_.missing_keys.push_back(name);

@@ -71,7 +71,7 @@ Array mask_for(const Tensor& mask, const Shape& leading, const Qkv& in) {
   return as_heads(arrays::cast(array_of(mask), dtype), leading, matrix);
 }
 
-/// One call's settings. It holds no tensors, so a gradient function can capture it.
+/// One call's settings. It holds no tensors, so a gradient function can keep a copy of it.
 class Attention {
  public:
   Attention(const AttentionOptions& options, std::int64_t key_size)

@@ -24,7 +24,7 @@ struct Tile {
   Range rows;
 };
 
-/// One call's sizes. It holds no tensors, so a gradient function can capture it.
+/// One call's sizes. It holds no tensors, so a gradient function can keep a copy of it.
 class Convolution {
  public:
   Convolution(const Shape& x, std::int64_t filters, const Window& window, std::size_t workspace_bytes)

@@ -1,22 +1,20 @@
 #include <halftape/factories.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
-#include "core/dry.h"
 #include "ops/dtypes.h"
 #include "saving/checkpoint.h"
 
 namespace halftape {
 namespace {
 
-/// Inside a checkpoint the replay will make the tensor again, so its lineage is how it was made: `recipe`.
-Tensor new_leaf(Array array, bool requires_grad, std::uint64_t recipe = 0) {
-  array.storage().extend_lineage(in_checkpoint() ? recipe : array.storage().id());
+/// Inside a checkpoint the replay will make the tensor again, so its lineage is a hash of how it was made.
+Tensor new_leaf(Array array, bool requires_grad, std::uint64_t cause = 0) {
+  array.storage().extend_lineage(in_checkpoint() ? cause : array.storage().id());
   const Tensor tensor = make_tensor(std::move(array));
   return requires_grad ? tensor.set_requires_grad() : tensor;
 }
@@ -48,10 +46,9 @@ Tensor zeros_like(const Tensor& other) { return zeros(other.shape(), {other.dtyp
 Tensor ones_like(const Tensor& other) { return ones(other.shape(), {other.dtype(), other.device()}); }
 
 Tensor arange(std::int64_t count, const TensorOptions& options) {
-  const Array values = Array::empty({count}, DType::i64, Device::cpu());
-  auto* first = values.buffer().as<std::int64_t>();
-  if (dry_state == nullptr) std::iota(first, first + count, std::int64_t{0});
-  return detail::from_host(first, count, DType::i64, {count}, options);
+  const Array out = Array::empty({count}, options.dtype.value_or(DType::i64), options.device);
+  if (count > 0) run(out.device(), CountingSpec{out.buffer(), count});
+  return new_leaf(out, options.requires_grad, hash_of(std::string_view("arange")));
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
@@ -68,9 +65,8 @@ Tensor detail::from_host(const void* values, std::size_t count, DType dtype, con
         shape.numel(), " values, got ", count);
   const Tensor borrowed = from_blob(const_cast<void*>(values), shape, {.dtype = dtype});
   const Array copy = arrays::clone(array_of(borrowed), options.dtype.value_or(dtype));
-  const std::string_view bytes(static_cast<const char*>(values), count * size_of(dtype));
   return new_leaf(arrays::to_device(copy, options.device), options.requires_grad,
-                  in_checkpoint() && dry_state == nullptr ? hash_of(bytes) : 0);
+                  in_checkpoint() ? arrays::hash_of_values(array_of(borrowed)) : 0);
 }
 
 Tensor from_blob(void* data, const Shape& shape, BlobOptions options) {

@@ -1,6 +1,7 @@
 #include <halftape/autograd.h>
 #include <halftape/tensor.h>
 
+#include "array/arguments.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "core/check.h"
@@ -34,12 +35,13 @@ const Tensor& write_in_place(std::string_view op, const Tensor& self, const Tens
     // Another view of the target could be overwritten before it is read.
     if (source.may_overlap(target)) source = arrays::clone(source, source.dtype());
   }
-  const Array before = TapeObserver::any() ? arrays::clone(target, target.dtype()) : Array();
+  const Array before =
+      Observer::any_needs(&ObserverNeeds::values) ? arrays::clone(target, target.dtype()) : Array();
   write(target, source);
   target.storage().mark_written(cause);
   if (before.defined()) {
     const Arguments arguments{{before, source}, {other.scalar()}, true};
-    TapeObserver::tell_all(&TapeObserver::on_result, op, arguments, target);
+    Observer::tell(&Observer::on_result, op, arguments, target);
   }
   return self;
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/alike.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "core/check.h"
@@ -190,10 +191,12 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const Array losses = Array::empty({count}, wide, device);
   const Array chunk = Array::empty({chunk_rows, round_up(classes, row_alignment)}, dtype, device,
                                    keeps_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
+  if (chunk_rows > 1) Observer::tell(&Observer::on_adjustable, "linear_cross_entropy's chunk_rows");
   if (keeps_chunk) cast_parameters();
 
   // No rows still make one chunk, which zeroes the weights' gradients.
-  for (std::int64_t first = 0; first < std::max<std::int64_t>(count, 1); first += chunk_rows) {
+  for_each_alike(ceil_div(std::max<std::int64_t>(count, 1), chunk_rows), [&](std::int64_t index) {
+    const std::int64_t first = index * chunk_rows;
     const std::int64_t last = std::min(first + chunk_rows, count);
     const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, padded);
     arrays::gemm(logits, rows.sliced(0, first, last), matrix.transposed(), with_bias);
@@ -207,7 +210,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                                  .row_stride = chunk.size(1),
                                  .ignore_index = options.ignore_index});
     gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
-  }
+  });
 
   const Array divisor = loss_divisor(labels, options.ignore_index, options.reduction, wide);
   const auto unpadded = [&](const Array& sum) { return sum.defined() ? sum.sliced(0, 0, classes) : sum; };

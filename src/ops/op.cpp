@@ -1,9 +1,7 @@
 #include "ops/op.h"
 
-#include "core/capture.h"
 #include "core/check.h"
 #include "core/state.h"
-#include "graph/assumptions.h"
 #include "saving/casts.h"
 #include "saving/checkpoint.h"
 #include "saving/saving.h"
@@ -15,7 +13,7 @@ Op::Op(std::string_view name, std::size_t input_count)
       input_count_(input_count),
       first_new_storage_(Storage::next_id()),
       lineage_(std::hash<std::string_view>()(name)) {
-  if (TapeObserver::any())
+  if (Observer::any_needs(&ObserverNeeds::values))
     observed_ = std::make_unique<Arguments>(Arguments{std::vector<Array>(input_count)});
 }
 
@@ -42,7 +40,7 @@ void Op::add_input(const Tensor& input, std::size_t position) {
   if (!input.defined()) return;
   const Edge& edge = input.impl().edge;
   depends_on(position, array_of(input).lineage());
-  if (active_capture != nullptr) assume_unchanged_in_capture(input);
+  Observer::tell(&Observer::on_input, input);
   if (observed_) observed_->arrays[position] = array_of(input);
   if (!edge.requires_grad() || !execution_state().grad_enabled) return;
   if (!recording()) start_recording();
@@ -50,10 +48,9 @@ void Op::add_input(const Tensor& input, std::size_t position) {
 }
 
 void Op::start_recording() {
-  node_ = Node::make(name_);
-  node_->inputs.resize(input_count_);
-  node_->segment = innermost_segment_mark();
-  TapeObserver::tell_all(&TapeObserver::on_recorded, *node_);
+  node_ = std::make_shared<Node>(name_);
+  node_->inputs.grow_to(input_count_);
+  Observer::tell(&Observer::on_recorded, *node_);
 }
 
 Array Op::operand(const Tensor& input, DType dtype) {
@@ -73,7 +70,6 @@ void Op::save_if(bool needed, const Array& array) {
   const std::uint64_t cause = hash_combine(lineage_, saves_++);
   auto slot = array.defined() ? save_for_backward(name_, array, cause, needed && recording()) : nullptr;
   if (!recording()) return;
-  node_->saved.reserve(2);
   node_->saved.push_back(std::move(slot));
 }
 
@@ -81,15 +77,14 @@ Tensor Op::add_output(Array output, bool differentiable) {
   // A view keeps the lineage of the storage that it shares.
   const bool is_view = output.storage().id() < first_new_storage_;
   if (!is_view) {
-    output.storage().extend_lineage(lineage_++);
-    if (observed_) TapeObserver::tell_all(&TapeObserver::on_result, name_, *observed_, output);
+    output.storage().extend_lineage(lineage_++);  // So that each output gets its own.
+    if (observed_) Observer::tell(&Observer::on_result, name_, *observed_, output);
   }
   Edge edge;
   if (recording()) {
     if (differentiable && is_floating(output.dtype()))
       edge = {node_, static_cast<int>(node_->outputs.size())};
-    node_->outputs.push_back(TensorMeta::of(output));
-    node_->is_view = is_view;
+    node_->outputs.push_back({output.shape(), output.dtype(), output.device(), is_view, rounds_to_});
     if (output.device().is_cuda()) node_->stream = current_stream(output.device());
   }
   return make_tensor(std::move(output), std::move(edge));

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "array/arguments.h"
 #include "autograd/backward.h"
 #include "autograd/node.h"
 #include "core/observer.h"
@@ -41,9 +42,7 @@ class Op {
     if (recording()) halftape::offer_recipe(output, node_->saved, std::move(remake));
   }
   /// Says that the gradient function will ask for `Backward::take_grad_as(half)`.
-  void rounds_gradient_to(DType half) {
-    if (recording()) node_->rounds_to = half;
-  }
+  void rounds_gradient_to(DType half) { rounds_to_ = half; }
   /// Declares the settings that the result depends on, so that a replay notices if one has changed.
   template <class... Settings>
   void depends_on(const Settings&... settings) {
@@ -78,8 +77,9 @@ class Op {
   std::uint64_t first_new_storage_;
   std::uint64_t lineage_;
   int saves_ = 0;
+  std::optional<DType> rounds_to_;
   std::shared_ptr<Node> node_;
-  /// Null unless there is a `TapeObserver`.
+  /// Null unless an `Observer` reads values.
   std::unique_ptr<Arguments> observed_;
 };
 

@@ -7,11 +7,11 @@
 #include <map>
 
 #include "autograd/node.h"
+#include "autograd/site.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
-#include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/lasting.h"
 #include "core/log.h"
 #include "nn/state_dict.h"
 #include "optim/state.h"
@@ -47,7 +47,8 @@ struct LossScaler::State : std::enable_shared_from_this<State> {
 
   /// The state lives where it is first needed, and is copied to any other device that asks.
   Array scale_on(Device device) {
-    restore_after_dry_run(shared_from_this());
+    note_change(shared_from_this());
+    revision.note_read();
     if (!scale.defined()) {
       clean_steps = arrays::full({}, init_clean_steps, DType::i64, device, MemoryCategory::optimizer);
       scale = arrays::full({}, options.init_scale, DType::f32, device, MemoryCategory::optimizer);
@@ -61,6 +62,7 @@ struct LossScaler::State : std::enable_shared_from_this<State> {
   Array clean_steps;
   std::map<std::weak_ptr<optim::OptimizerState>, Progress, std::owner_less<>> progress;
   bool warned_of_idle_update = false;
+  Revision revision;
 };
 
 LossScaler::LossScaler(const LossScalerOptions& options) : state_(std::make_shared<State>()) {
@@ -77,7 +79,7 @@ LossScaler::LossScaler(const LossScalerOptions& options) : state_(std::make_shar
   check(options.growth_interval > 0, "LossScaler: expected a positive growth_interval, got ",
         options.growth_interval);
   state_->options = options;
-  note_made_in_dry_run(state_.get());
+  note_created(state_.get());
 }
 
 const LossScalerOptions& LossScaler::options() const { return state_->options; }
@@ -87,7 +89,8 @@ Tensor LossScaler::scale(const Tensor& loss) {
   // The first scale, 65536, is already past FP16.
   Tensor scaled =
       loss.to(promote_types(loss.dtype(), DType::f32)) * make_tensor(state_->scale_on(loss.device()));
-  if (const auto& node = scaled.impl().edge.node) node->scales_loss = true;
+  if (const auto& node = scaled.impl().edge.node)
+    node->site = Site::with(node->site, &Site::scales_loss, true);
   return scaled;
 }
 
@@ -128,14 +131,14 @@ optim::StepResult LossScaler::step(optim::Optimizer& optimizer) {
 
 void LossScaler::update() {
   if (state_->progress.empty()) {
-    if (options().enabled && dry_state == nullptr && !std::exchange(state_->warned_of_idle_update, true)) {
-      write_log(LogLevel::warning,
+    if (options().enabled) {
+      warn_once(state_->warned_of_idle_update,
                 "LossScaler::update has been shown no gradients since the last update, so the scale cannot "
                 "follow their overflows; call scaler.step(optimizer) or scaler.unscale(optimizer) before it");
     }
     return;
   }
-  restore_after_dry_run(state_);
+  note_change(state_);
   const Device device = state_->scale.device();
   Array overflow;
   for (const auto& entry : state_->progress) {
@@ -198,7 +201,8 @@ void LossScaler::load_state_dict(const StoredStateDict& stored) {
     write_log(LogLevel::warning,
               concat("LossScaler: the loaded scale is ", scale,
                      ", which lifts no small gradient; the scaler that saved it may have been off"));
-  note_settings_changed();
+  note_change(state_);
+  state_->revision.advance();
   state_->options = loaded.options();
   state_->init_clean_steps = tracker;
   state_->scale = state_->clean_steps = {};

@@ -6,9 +6,8 @@
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
-#include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/lasting.h"
 #include "optim/load.h"
 #include "optim/state.h"
 
@@ -99,7 +98,7 @@ Schedule warmup_cosine(std::int64_t warmup_steps, std::int64_t total_steps, doub
 
 Optimizer::Optimizer(std::shared_ptr<OptimizerState> state, const std::vector<ParamGroup>& groups)
     : state_(std::move(state)) {
-  note_made_in_dry_run(state_.get());
+  note_created(state_.get());
   for (const ParamGroup& group : groups) add_group(*state_, group);
   check(!state_->parameters.empty(), state_->name, ": got no parameters");
   // Made now, the moments do not land among the first step's activations and fragment the pool.
@@ -112,7 +111,8 @@ Optimizer::~Optimizer() = default;
 
 const std::shared_ptr<OptimizerState>& Optimizer::state() const {
   check(state_ != nullptr, "Optimizer: this optimiser has been moved from");
-  restore_after_dry_run(state_);
+  note_change(state_);
+  state_->revision.note_read();
   return state_;
 }
 
@@ -127,7 +127,7 @@ void Optimizer::add_param_group(const ParamGroup& group) {
   add_group(extended, group);
   extended.prepare();
   *state() = std::move(extended);
-  note_settings_changed();
+  state()->revision.advance();
 }
 
 Tensors Optimizer::parameters() const {
@@ -139,7 +139,7 @@ Tensors Optimizer::parameters() const {
 void Optimizer::set_lr(double lr, std::optional<std::size_t> group) {
   non_negative(state()->name, "lr", lr);
   if (group) check_group(*state(), *group);
-  interrupt_capture("sets the learning rate from the host");
+  Observer::tell(&Observer::on_host_value, "sets the learning rate from the host");
   for (std::size_t i = 0; i < state()->groups.size(); ++i) {
     if (group.value_or(i) != i) continue;
     state()->groups[i].lr = lr;

@@ -5,7 +5,6 @@
 #include "backend/run.h"
 #include "core/check.h"
 #include "core/log.h"
-#include "graph/assumptions.h"
 
 namespace halftape::optim {
 namespace {
@@ -23,7 +22,7 @@ void make_or_move(Array& array, const Shape& shape, Scalar first_value, DType dt
 std::vector<ParameterSlot> slots_with_gradients(const OptimizerState& state) {
   std::vector<ParameterSlot> slots;
   for (const OptimizerState::Parameter& parameter : state.parameters) {
-    assume_unchanged_in_capture(parameter.tensor);
+    Observer::tell(&Observer::on_input, parameter.tensor);
     const Array gradient = gradient_of(parameter.tensor);
     if (!gradient.defined()) continue;
     const OptimizerState::Group& group = state.groups[parameter.group];

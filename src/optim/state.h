@@ -7,6 +7,7 @@
 
 #include "array/array.h"
 #include "backend/optimizer_specs.h"
+#include "core/lasting.h"
 
 namespace halftape::optim {
 
@@ -62,6 +63,7 @@ struct OptimizerState {
   std::vector<Parameter> parameters = {};
   Array steps = {};
   bool warned_of_unshared = false;
+  Revision revision = {};
 };
 
 }  // namespace halftape::optim

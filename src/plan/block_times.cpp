@@ -19,7 +19,9 @@ struct BlockTimes {
 /// The best of a few runs, on made-up input. `grad` leaves the model's own gradients alone.
 BlockTimes time_block(nn::Module& block, const BlockCall& call) {
   using Clock = std::chrono::steady_clock;
-  const auto& [shape, dtype, device] = call.input;
+  const Shape& shape = call.input.shape;
+  const DType dtype = call.input.dtype;
+  const Device device = call.input.device;
   const Tensor x =
       is_floating(dtype) ? randn(shape, {dtype, device, call.requires_grad}) : zeros(shape, {dtype, device});
   Tensors inputs = block.parameters();
@@ -29,8 +31,8 @@ BlockTimes time_block(nn::Module& block, const BlockCall& call) {
   BlockTimes best;
   for (int run = 0; run < 3; ++run) {
     synchronize(device);
-    const auto lap = [start = Clock::now(), where = device] {
-      synchronize(where);
+    const auto lap = [start = Clock::now(), device] {
+      synchronize(device);
       return std::chrono::nanoseconds(Clock::now() - start).count();
     };
     Tensor y;
@@ -46,30 +48,42 @@ BlockTimes time_block(nn::Module& block, const BlockCall& call) {
   return best;
 }
 
+void time_options(nn::Module& block, Unit& unit, int passes) {
+  const SaveOption before = block.save_option();
+  try {
+    for (std::size_t i = 0; i < unit.footprints.size(); ++i) {
+      if (!unit.footprints[i]) continue;
+      block.set_save_option(unit.options[i]);
+      const BlockTimes times = time_block(block, *unit.block_call);
+      unit.footprints[i]->cost = passes * times.both;
+      if (i == keep_option) unit.forward_cost = passes * times.forward;
+    }
+  } catch (...) {
+    block.set_save_option(before);
+    throw;
+  }
+  block.set_save_option(before);
+}
+
 }  // namespace
 
-void measure_block_times(const PlannedChain& chain, ChainProfile& profile) {
+void measure_block_times(Profile& profile) {
   check(!is_dry_run(), "plan: measure_time needs a real model, outside any DryRun");
-  const ScopedSchedule restored(chain, chain.schedule());
+  nn::Sequential& chain = *profile.subject.chain;
   const ScopedValue random(execution_state().random, random_state());
   double counted = 0;
   double measured = 0;
-  nn::preserving_buffers(*chain.blocks, [&] {
-    for (std::size_t i = 0; i < profile.options.size(); ++i) {
-      ChainModel::Block& block = profile.model.blocks[i];
-      counted += static_cast<double>(block.options[0].cost);
-      for (std::size_t k = 0; k < block.options.size(); ++k) {
-        (*chain.blocks)[i].set_save_option(profile.options[i][k]);
-        const BlockTimes times = time_block((*chain.blocks)[i], profile.calls[i]);
-        // Noise must not make recomputing look cheaper than keeping.
-        block.options[k].cost = std::max(profile.passes * times.both, k > 0 ? block.options[0].cost + 1 : 0);
-        if (k == 0) block.plain_cost = profile.passes * times.forward;
+  nn::preserving_buffers(chain, [&] {
+    for (PassModel& model : profile.models) {
+      for (Unit& unit : model.units) {
+        if (unit.footprints.empty()) continue;
+        counted += static_cast<double>(unit.footprints[keep_option]->cost);
+        time_options(chain[*unit.step], unit, model.passes);
+        measured += static_cast<double>(unit.footprints[keep_option]->cost);
       }
-      measured += static_cast<double>(block.options[0].cost);
     }
   });
-  profile.other_cost =
-      static_cast<std::int64_t>(static_cast<double>(profile.other_cost) * measured / std::max(counted, 1.0));
+  profile.cost *= measured / std::max(counted, 1.0);
 }
 
 }  // namespace halftape

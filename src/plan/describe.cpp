@@ -1,28 +1,73 @@
 #include <halftape/plan.h>
 
+#include <algorithm>
 #include <ostream>
 
 #include "core/shape.h"
 #include "core/text.h"
+#include "saving/choices.h"
 
 // A plan, or the refusal of one, in words.
 
 namespace halftape {
 namespace {
 
-std::string describe_option(const nn::SaveOption& option) {
+constexpr std::size_t most_runs_listed = 32;
+
+std::string describe_option(const SaveOption& option, const char* whole) {
   std::vector<std::string> dropped;
-  if (option.checkpoint) dropped.emplace_back("the whole block");
+  if (option.checkpoint) dropped.emplace_back(whole);
   dropped.insert(dropped.end(), option.parts.begin(), option.parts.end());
   if (option.policy.recompute_activations) dropped.emplace_back("activations");
   if (option.policy.recompute_norms) dropped.emplace_back("norms");
   if (option.policy.recompute_casts) dropped.emplace_back("weight casts");
-  return concat(dropped.empty() ? "keep everything" : "recompute " + listing(dropped, dropped.size()),
+  return concat(dropped.empty() ? "keep everything" : "recompute " + listing(dropped, 8),
                 option.policy.offload ? "; offload the rest" : "");
 }
 
-std::string blocks_from(std::size_t begin, std::size_t end) {
-  return end - begin == 1 ? concat("block ", begin) : concat("blocks ", begin, '-', end - 1);
+std::string numbered(const std::string& what, std::size_t begin, std::size_t end) {
+  return end - begin == 1 ? concat(what, ' ', begin) : concat(what, "s ", begin, '-', end - 1);
+}
+
+void describe_runs(const std::string& what, const std::vector<CheckpointRun>& runs,
+                   std::vector<std::string>& lines) {
+  if (runs.size() <= most_runs_listed) {
+    for (const auto [begin, end] : runs)
+      lines.push_back(concat(numbered(what, begin, end), ": replay as one run"));
+    return;
+  }
+  std::vector<CheckpointRun> sorted = runs;
+  std::ranges::sort(sorted, starts_before);
+  std::vector<std::size_t> open_ends;
+  std::size_t deepest = 0;
+  for (const auto [begin, end] : sorted) {
+    while (!open_ends.empty() && open_ends.back() <= begin) open_ends.pop_back();
+    open_ends.push_back(end);
+    deepest = std::max(deepest, open_ends.size());
+  }
+  lines.push_back(concat(numbered(what, sorted[0].begin, open_ends[0]), ": replay in ", runs.size(), " runs",
+                         deepest > 1 ? concat(", nested ", deepest, " deep") : ""));
+}
+
+/// Regions that differ only in their last number, and take one option, share a line.
+void describe_rows(const std::vector<RegionChoice>& rows, std::vector<std::string>& lines) {
+  struct Family {
+    std::string stem;
+    SaveOption option;
+    std::vector<std::string> paths;
+  };
+  std::vector<Family> families;
+  for (const RegionChoice& row : rows) {
+    describe_runs(row.path + ", step", row.runs, lines);
+    if (!row.runs.empty() && row.option == SaveOption()) continue;
+    const std::string stem = row.path.substr(0, row.path.find_last_not_of("0123456789") + 1);
+    const auto same = std::ranges::find_if(
+        families, [&](const Family& family) { return family.stem == stem && family.option == row.option; });
+    (same != families.end() ? *same : families.emplace_back(Family{stem, row.option, {}}))
+        .paths.push_back(row.path);
+  }
+  for (const Family& family : families)
+    lines.push_back(concat(listing(family.paths, 3), ": ", describe_option(family.option, "it all")));
 }
 
 /// Rounded up, so that it can be typed back in.
@@ -49,18 +94,26 @@ std::string describe_refusal(const BudgetTooSmall::Details& details, bool due_to
 }  // namespace
 
 BudgetTooSmall::BudgetTooSmall(const Details& details, bool due_to_accumulation)
-    : Error(describe_refusal(details, due_to_accumulation)),
+    : BudgetTooSmall(details, due_to_accumulation, "") {}
+
+BudgetTooSmall::BudgetTooSmall(const Details& details, bool due_to_accumulation, std::string holders)
+    : Error(describe_refusal(details, due_to_accumulation) + (holders.empty() ? "" : ". " + holders)),
       details_(details),
-      due_to_accumulation_(due_to_accumulation) {}
+      due_to_accumulation_(due_to_accumulation),
+      holders_(std::move(holders)) {}
 
 std::vector<std::string> describe_schedule(const Plan& plan) {
   std::vector<std::string> lines;
-  for (std::size_t begin = 0, end = 0; begin < plan.blocks.size(); begin = end) {
+  const bool chain_is_planned = plan.regions.empty() || !plan.runs.empty() ||
+                                std::ranges::count(plan.blocks, SaveOption()) < std::ssize(plan.blocks);
+  for (std::size_t begin = 0, end = 0; chain_is_planned && begin < plan.blocks.size(); begin = end) {
     while (end < plan.blocks.size() && plan.blocks[end] == plan.blocks[begin]) ++end;
-    lines.push_back(concat(blocks_from(begin, end), ": ", describe_option(plan.blocks[begin])));
+    lines.push_back(
+        concat(numbered("block", begin, end), ": ", describe_option(plan.blocks[begin], "the whole block")));
   }
-  for (const auto [begin, end] : plan.runs)
-    lines.push_back(concat(blocks_from(begin, end), ": replay as one run"));
+  describe_runs("block", plan.runs, lines);
+  describe_rows(plan.regions, lines);
+  if (lines.empty()) lines.emplace_back("keep everything");
   return lines;
 }
 
@@ -69,6 +122,7 @@ std::ostream& operator<<(std::ostream& out, const Plan& plan) {
       << (plan.budget_bytes ? " within " + format_bytes(*plan.budget_bytes) : "") << ": peak "
       << format_bytes(plan.peak_bytes) << " live, " << format_bytes(plan.peak_reserved_bytes) << " reserved, "
       << decimals(100 * plan.extra_matmul_flops, 1) << "% more matmul FLOPs";
+  if (!plan.regions.empty()) out << ", " << decimals(100 * plan.extra_cost, 1) << "% more cost";
   for (const std::string& line : describe_schedule(plan)) out << "\n  " << line;
   return out;
 }

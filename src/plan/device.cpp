@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/check.h"
+#include "core/dry.h"
 #include "core/log.h"
 #include "plan/dry_run.h"
 
@@ -11,15 +12,16 @@ namespace halftape {
 namespace {
 
 /// Adds up the bytes that each GPU is asked for.
-class GpuTally final : public DryObserver {
+class GpuTally final : public Observer {
  public:
-  explicit GpuTally(const nn::Module& model) {
-    for (const Tensors& tensors : {model.parameters(), model.buffers()}) {
+  explicit GpuTally(const nn::Module* model) {
+    if (model == nullptr) return;
+    for (const Tensors& tensors : {model->parameters(), model->buffers()}) {
       for (const Tensor& tensor : tensors) add(tensor.device(), tensor.nbytes());
     }
   }
 
-  void on_memory(Device device, MemoryCategory, std::int64_t change, const void*) override {
+  void on_memory(const Device& device, const Allocation&, std::int64_t change) override {
     if (change > 0) add(device, change);
   }
 
@@ -45,11 +47,12 @@ class GpuTally final : public DryObserver {
 
 }  // namespace
 
-Device device_of(const nn::Module& model) { return GpuTally(model).busiest(); }
+Device device_of(const nn::Module& model) { return GpuTally(&model).busiest(); }
 
-Device device_to_plan(const nn::Module& model, const Step& step) {
+Device device_to_plan(const nn::Module* model, const Step& step) {
+  const DrySteps dry(GpuTally(model).busiest());
   GpuTally tally(model);
-  observe_steps(step, 1, tally.busiest(), tally);
+  step();
   if (tally.gpus() > 1) {
     write_log(LogLevel::warning, concat("plan: the step uses ", tally.gpus(), " GPUs, and the budget is for ",
                                         tally.busiest(), " alone; choose one with PlanOptions::device"));

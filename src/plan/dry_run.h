@@ -2,7 +2,8 @@
 
 #include <halftape/dry_run.h>
 
-#include "core/dry.h"
+#include "autograd/variables.h"
+#include "core/observer.h"
 
 namespace halftape {
 
@@ -10,11 +11,18 @@ namespace halftape {
 /// them.
 double cost_of(const Work& work, Device device);
 
-/// Runs `steps` steps in a dry run of its own, and tells `observer` of them.
-void observe_steps(const Step& step, int steps, Device device, DryObserver& observer);
+/// A dry run in which steps are watched. It puts back the variables that they assign, and has no cap.
+class DrySteps {
+ public:
+  explicit DrySteps(Device device) { set_memory_budget(device, as_needed); }
 
-/// `dry_run`, but nothing as soon as the reserved bytes pass `most_bytes`, or if the layout never repeats.
+ private:
+  DryRun dry_;
+  RestoredVariables variables_;
+};
+
+/// `dry_run`, but nothing as soon as the reserved bytes and a `margin` pass `most_bytes`.
 std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions& options,
-                                           std::size_t most_bytes);
+                                           std::size_t most_bytes, std::size_t margin = 0);
 
 }  // namespace halftape

@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "autograd/backward.h"
+#include "autograd/site.h"
 #include "core/check.h"
 #include "plan/dry_run.h"
 
@@ -41,24 +43,36 @@ void Recorder::on_step() {
   backward_passes_ = 0;
 }
 
-void Recorder::on_backward_end() {
+const void* Recorder::running_module() const {
+  const void* in_forward = Site::current().module;
+  return in_forward != nullptr || is_recomputing() ? in_forward : backward_module_;
+}
+
+void Recorder::before_gradient(Backward& pass) {
+  phase_ = "backward";
+  backward_module_ = Site::of(pass.node().site).module;
+}
+
+void Recorder::on_backward_end(const Engine&) {
+  backward_module_ = nullptr;
   phase_ = "update";
   ++backward_passes_;
   if (!first_backward_reserved_) first_backward_reserved_ = memory_stats(device_).peak_reserved_bytes;
 }
 
-void Recorder::on_memory(Device device, MemoryCategory category, std::int64_t change, const void* module) {
+void Recorder::on_memory(const Device& device, const Allocation& allocation, std::int64_t change) {
   if (device != device_ || model_ == nullptr) return;
-  const void* running = execution_state().module;
+  const void* running = running_module();
+  const void* module = allocated_by_.try_emplace(allocation.serial, running).first->second;
   if (running != nullptr && phase_ == std::string_view("update"))
     phase_ = "forward";  // The next micro-batch.
-  events_.push_back(
-      {category, change, module, running, cost_of(work_, device_), is_recomputing() ? "recompute" : phase_});
+  events_.push_back({allocation.category, change, module, running, cost_of(work_, device_),
+                     is_recomputing() ? "recompute" : phase_});
 }
 
 void Recorder::on_work(const Work& work) {
   work_ += work;
-  if (model_ != nullptr) flops_[execution_state().module] += work.matmul_flops;
+  if (model_ != nullptr) flops_[running_module()] += work.matmul_flops;
 }
 
 std::map<const void*, std::int64_t> Recorder::bytes_at_peak() const {

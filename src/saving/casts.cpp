@@ -1,6 +1,7 @@
 #include "saving/casts.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <memory>
 
@@ -8,7 +9,7 @@
 #include "backend/arrays.h"
 #include "core/capture.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/lasting.h"
 #include "saving/checkpoint.h"
 #include "saving/recipe.h"
 
@@ -20,6 +21,7 @@ class CastCache {
   Array get(const Array& weight, DType dtype) {
     const Storage& storage = weight.storage();
     const Stream stream = current_stream(weight.device());
+    bool any_stale = false;
     for (auto [found, end] = casts_.equal_range(storage.id()); found != end; ++found) {
       const Cast& cast = found->second;
       const bool same_view = cast.offset == weight.offset() && cast.strides == weight.strides() &&
@@ -29,8 +31,11 @@ class CastCache {
           active_capture == nullptr || cast.value.storage().id() >= active_capture->first_storage;
       if (same_view && in_graph && cast.value.dtype() == dtype && cast.stream == stream && !cast.stale())
         return cast.value;
+      any_stale |= cast.stale();
     }
-    std::erase_if(casts_, [](const auto& entry) { return entry.second.stale(); });
+    // A sweep for every new cast would make a deep model's forward quadratic.
+    if (any_stale || casts_.size() < 64 || std::has_single_bit(casts_.size()))
+      std::erase_if(casts_, [](const auto& entry) { return entry.second.stale(); });
     Array value = arrays::clone(weight, dtype, MemoryCategory::weights);
     // The cache would keep alive what the checkpoint is there to drop.
     if (is_dropping_saves()) return value;
@@ -65,7 +70,7 @@ class CastCache {
 
 CastCache& cast_cache() {
   thread_local CastCache cache;
-  restore_after_dry_run(std::shared_ptr<CastCache>(std::shared_ptr<void>(), &cache));
+  note_change(std::shared_ptr<CastCache>(std::shared_ptr<void>(), &cache));
   return cache;
 }
 

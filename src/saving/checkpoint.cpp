@@ -1,6 +1,7 @@
 #include "saving/checkpoint.h"
 
-#include <halftape/checkpoint.h>
+#include <halftape/replay.h>
+#include <halftape/tuning.h>
 
 #include <algorithm>
 #include <atomic>
@@ -8,16 +9,18 @@
 #include <unordered_map>
 #include <vector>
 
+#include "autograd/site.h"
 #include "core/check.h"
 #include "core/state.h"
 #include "saving/casts.h"
+#include "saving/region.h"
 #include "saving/saving.h"
 #include "saving/snapshots.h"
 
-// A segment's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches one
-// of them, the segment runs its function again and fills each slot with the tensor that has the same lineage.
-// So backward walks the same nodes in the same order as without the checkpoint, and gives the same bits; and
-// a replay that computes anything else leaves a slot empty, which is an error.
+// A checkpoint's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches
+// one of them, the checkpoint runs its function again and fills each slot with the tensor that has the same
+// lineage. So backward walks the same nodes in the same order as without it, and gives the same bits; and a
+// replay that computes anything else leaves a slot empty, which is an error.
 
 namespace halftape {
 namespace {
@@ -27,20 +30,19 @@ using Flags = std::map<const ReplayedFlag*, bool>;
 /// Ends a replay. It is no std::exception, so that user code which handles errors lets it pass.
 struct ReplayComplete {};
 
-class CheckpointSegment;
+class Checkpoint;
 
 std::atomic<std::uint64_t> frames_made = 0;
 
-/// A segment that this thread is running, forward or again.
+/// A checkpoint that this thread is running, forward or again.
 struct Frame {
   /// Tells apart saves whose lineage is the same, by their order.
   std::uint64_t key_for(std::uint64_t lineage) { return hash_combine(lineage, occurrences[lineage]++); }
 
-  std::shared_ptr<CheckpointSegment> segment;
+  std::shared_ptr<Checkpoint> checkpoint;
   /// Null for a replay, which is cut off from whatever else is open.
   Frame* outer = nullptr;
   std::uint64_t first_new_storage = Storage::next_id();
-  std::uint64_t first_new_node = Node::next_sequence();
   std::unordered_map<std::uint64_t, std::uint64_t> occurrences = {};
 
   bool replaying = false;
@@ -58,21 +60,24 @@ Frame* enclosing_replay() {
   return frame;
 }
 
-class CheckpointSegment final : public Restorer, public std::enable_shared_from_this<CheckpointSegment> {
+class Checkpoint final : public Restorer, public std::enable_shared_from_this<Checkpoint> {
  public:
-  CheckpointSegment(const Tensors& inputs, std::function<void(const Tensors&)> function)
+  Checkpoint(const Tensors& inputs, std::function<void(const Tensors&)> function)
       : function_(std::move(function)),
         autocast_(execution_state().autocast),
         random_(execution_state().random),
         saving_(save_policy()),
-        module_(execution_state().module),
-        mark_(std::make_shared<SegmentMark>(SegmentMark{innermost_segment_mark(), Storage::next_id()})) {
+        allows_tf32_(allow_tf32()),
+        region_(Region::innermost_label()) {
+    const auto mark =
+        std::make_shared<CheckpointMark>(CheckpointMark{Site::current().checkpoint, Storage::next_id()});
+    site_ = Site::with(execution_state().site, &Site::checkpoint, mark);
     for (const Tensor& input : inputs) {
       Input& kept = inputs_.emplace_back();
       if (!input.defined()) continue;
       kept = {save_for_backward("checkpoint", array_of(input), 0, true), input.impl().weak_from_this(),
               input.requires_grad()};
-      mark_->inputs.push_back(kept.slot);
+      mark->inputs.push_back(kept.slot);
     }
   }
 
@@ -92,7 +97,7 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
   void note_flag(const ReplayedFlag* flag, bool value) { flags_.try_emplace(flag, value); }
   Snapshots& snapshots() { return snapshots_; }
-  std::shared_ptr<const SegmentMark> mark() const { return mark_; }
+  const std::shared_ptr<const Site>& site() const { return site_; }
 
   void prefetch() override {
     if (std::exchange(prefetched_, true)) return;
@@ -103,8 +108,8 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
   void restore(SavedTensor&, std::string_view) override {
     const Tensors inputs = restore_inputs();
-    // The usual function writes to nothing outside itself, so it has no snapshots and skips to the plain
-    // replay.
+    // A function that wrote in place to a tensor from outside, such as a running statistic, must find that as
+    // its forward did. Most write nothing, and need only the second replay below.
     if (!snapshots_.empty()) {
       const Snapshots::Rollback rollback(snapshots_);
       replay(inputs, true);
@@ -165,35 +170,41 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
   /// The replay's own graph is thrown away. This only makes its ops take the paths that they took before.
   static Edge stand_in_edge(const Array& array) {
-    Edge edge{Node::make("checkpoint input")};
-    edge.node->outputs = {TensorMeta::of(array)};
+    Edge edge{std::make_shared<Node>("checkpoint input")};
+    edge.node->outputs.push_back(TensorMeta::of(array));
     return edge;
   }
 
   void replay(const Tensors& inputs, bool rolled_back) {
     Frame frame{
-        .segment = shared_from_this(), .replaying = true, .rolled_back = rolled_back, .flags = flags_};
+        .checkpoint = shared_from_this(), .replaying = true, .rolled_back = rolled_back, .flags = flags_};
     frame.slots_waiting =
         std::ranges::count_if(slots_, [](const auto& entry) { return entry.second.is_waiting(); });
     const ScopedValue current(innermost_frame, &frame);
     const ScopedValue random(execution_state().random, random_);
-    const ScopedValue module(execution_state().module, module_);
+    const ScopedValue replay(execution_state().replay,
+                             std::optional(Replay{Node::next_sequence(), allows_tf32_}));
+    const ScopedValue site(execution_state().site, site_);
+    const Region region(region_);
     const SaveScope saving(saving_);
     const AutocastScope autocast(autocast_);
     const GradMode recording(true);
+    Observer::tell(&Observer::on_replay_start);
     try {
       function_(inputs);
     } catch (const ReplayComplete&) {
       // The rest of the function makes nothing that backward needs.
     }
+    Observer::tell(&Observer::on_replay_end);
   }
 
   std::function<void(const Tensors&)> function_;
   AutocastState autocast_;
   RandomState random_;
   SavePolicy saving_;
-  const void* module_;
-  std::shared_ptr<SegmentMark> mark_;
+  bool allows_tf32_;
+  Region::Label region_;
+  std::shared_ptr<const Site> site_;
   bool prefetched_ = false;
   Flags flags_;
   Snapshots snapshots_;
@@ -205,43 +216,35 @@ class CheckpointSegment final : public Restorer, public std::enable_shared_from_
 
 bool in_checkpoint() { return innermost_frame != nullptr; }
 bool is_dropping_saves() { return in_checkpoint() && !innermost_frame->replaying; }
-std::uint64_t innermost_segment() { return in_checkpoint() ? innermost_frame->id : 0; }
+std::uint64_t innermost_checkpoint() { return in_checkpoint() ? innermost_frame->id : 0; }
 
-std::shared_ptr<const SegmentMark> innermost_segment_mark() {
-  return is_dropping_saves() ? innermost_frame->segment->mark() : nullptr;
-}
-
-bool is_open(std::uint64_t segment) {
+bool is_open(std::uint64_t checkpoint) {
   const Frame* frame = innermost_frame;
-  while (frame != nullptr && frame->id != segment) frame = frame->outer;
-  return frame != nullptr || segment == 0;
+  while (frame != nullptr && frame->id != checkpoint) frame = frame->outer;
+  return frame != nullptr || checkpoint == 0;
 }
 
-bool is_recomputing() { return enclosing_replay() != nullptr; }
+bool is_recomputing() { return execution_state().replay.has_value(); }
 
-bool is_older_than_replay(const Node& node) {
-  return is_recomputing() && node.sequence < enclosing_replay()->first_new_node;
-}
-
-std::uint64_t show_to_segment(const Array& array, std::uint64_t cause) {
+std::uint64_t show_to_checkpoint(const Array& array, std::uint64_t cause) {
   Frame& frame = *innermost_frame;
   const std::uint64_t key = frame.key_for(hash_combine(cause, array.lineage()));
   if (frame.replaying) {
-    if (frame.segment->refill(key, array)) --frame.slots_waiting;
+    if (frame.checkpoint->refill(key, array)) --frame.slots_waiting;
     if (frame.slots_waiting == 0) throw ReplayComplete();
   }
   return key;
 }
 
 std::shared_ptr<SavedTensor> save_as_replay(std::string_view op, const Array& array, std::uint64_t key) {
-  return innermost_frame->segment->add_empty_slot(key, op, array);
+  return innermost_frame->checkpoint->add_empty_slot(key, op, array);
 }
 
 bool prepare_write(const Array& target) {
   for (Frame* frame = innermost_frame; frame != nullptr; frame = frame->outer) {
     if (target.storage().id() >= frame->first_new_storage) break;
-    if (frame->replaying) return frame->rolled_back && frame->segment->snapshots().has(target.storage());
-    frame->segment->snapshots().take(target.shared_storage());
+    if (frame->replaying) return frame->rolled_back && frame->checkpoint->snapshots().has(target.storage());
+    frame->checkpoint->snapshots().take(target.shared_storage());
   }
   return true;
 }
@@ -250,26 +253,29 @@ bool ReplayedFlag::get() const {
   Frame* replay = enclosing_replay();
   const bool value = replay != nullptr ? replay->flags.try_emplace(this, value_).first->second : value_;
   for (Frame* frame = innermost_frame; frame != replay; frame = frame->outer)
-    frame->segment->note_flag(this, value);
+    frame->checkpoint->note_flag(this, value);
   return value;
 }
 
 void ReplayedFlag::set(bool value) {
-  get();  // Open segments note the value that their replays must start from.
+  get();  // Open checkpoints note the value that their replays must start from.
   Frame* replay = enclosing_replay();
   (replay != nullptr ? replay->flags[this] : value_) = value;
 }
 
 struct detail::CheckpointScope::State {
-  explicit State(std::shared_ptr<CheckpointSegment> segment)
-      : frame{std::move(segment), innermost_frame}, current(innermost_frame, &frame) {}
+  explicit State(std::shared_ptr<Checkpoint> checkpoint)
+      : frame{std::move(checkpoint), innermost_frame},
+        current(innermost_frame, &frame),
+        site(execution_state().site, frame.checkpoint->site()) {}
 
   Frame frame;
   ScopedValue<Frame*> current;
+  ScopedValue<std::shared_ptr<const Site>> site;
 };
 
 detail::CheckpointScope::CheckpointScope(const Tensors& inputs, std::function<void(const Tensors&)> replay)
-    : state_(std::make_unique<State>(std::make_shared<CheckpointSegment>(inputs, std::move(replay)))) {}
+    : state_(std::make_unique<State>(std::make_shared<Checkpoint>(inputs, std::move(replay)))) {}
 
 detail::CheckpointScope::~CheckpointScope() = default;
 

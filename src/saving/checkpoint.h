@@ -6,29 +6,26 @@
 
 #include "autograd/node.h"
 
-// Checkpoint segments, as the rest of the library meets them.
+// Checkpoints, as the rest of the library meets them.
 
 namespace halftape {
 
 bool in_checkpoint();
-/// Whether ops are in a segment's forward, where what they save is dropped.
+/// Whether ops are in a checkpoint's forward, where what they save is dropped.
 bool is_dropping_saves();
-/// Names the innermost segment that this thread is running; 0 is none, and is always open.
-std::uint64_t innermost_segment();
-bool is_open(std::uint64_t segment);
-/// Null outside a segment's forward.
-std::shared_ptr<const SegmentMark> innermost_segment_mark();
-/// False outside a replay.
-bool is_older_than_replay(const Node& node);
+/// Names the innermost checkpoint that this thread is running; 0 is none, and is always open.
+std::uint64_t innermost_checkpoint();
+bool is_open(std::uint64_t checkpoint);
 
-/// Call for every array that an op in a segment might save. Returns the key by which forward and replay both
-/// know it. A replay takes it if a slot is waiting for it, and throws to end itself once it has them all.
-std::uint64_t show_to_segment(const Array& array, std::uint64_t cause);
-/// An empty slot, which a replay of the innermost segment will fill.
+/// Call for every array that an op in a checkpoint might save. Returns the key by which forward and replay
+/// both know it. A replay takes it if a slot is waiting for it, and throws to end itself once it has them
+/// all.
+std::uint64_t show_to_checkpoint(const Array& array, std::uint64_t cause);
+/// An empty slot, which a replay of the innermost checkpoint will fill.
 std::shared_ptr<SavedTensor> save_as_replay(std::string_view op, const Array& array, std::uint64_t key);
 
-/// Call before a write in place, and skip the write if it returns false. A tensor from outside a segment
-/// ends up written once, however often the segment runs.
+/// Call before a write in place, and skip the write if it returns false. A tensor from outside a checkpoint
+/// ends up written once, however often the checkpoint runs.
 bool prepare_write(const Array& target);
 
 /// A switch outside the execution state, such as a module's training mode, that a replay must see as its

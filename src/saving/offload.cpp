@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "backend/work.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
@@ -32,8 +33,7 @@ Allocation allocate_pinned(Pool& pool, std::size_t bytes, const Stream& side) tr
 
 /// After the work that the current stream has now.
 void copy_on_the_side(void* destination, const void* source, std::size_t bytes, const Stream& side) {
-  if (DryObserver* observer = dry_observer())
-    observer->on_work({.offloaded_bytes = static_cast<double>(bytes)});
+  note_work({.offloaded_bytes = static_cast<double>(bytes)});
   if (dry_state != nullptr) return;
   side.wait(current_stream(side.device()));
   gpu::copy_pinned(destination, source, bytes, side);

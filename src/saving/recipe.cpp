@@ -13,7 +13,7 @@ struct Recipe final : StandIn {
   std::shared_ptr<SavedTensor> weight;
   Remake remake;
   /// The checkpoint in which the ingredients were saved. Outside it, using them would replay it too early.
-  std::uint64_t segment = 0;
+  std::uint64_t checkpoint = 0;
 };
 
 class Remaker final : public Restorer {
@@ -52,7 +52,7 @@ std::shared_ptr<Recipe> make_recipe(const Slots& ingredients, Remake remake) {
   for (const auto& slot : ingredients)
     recipe->ingredients.push_back(slot ? std::optional(std::weak_ptr(slot)) : std::nullopt);
   recipe->remake = std::move(remake);
-  recipe->segment = innermost_segment();
+  recipe->checkpoint = innermost_checkpoint();
   return recipe;
 }
 
@@ -64,7 +64,9 @@ void offer_recipe(const Array& result, const Slots& ingredients, Remake remake) 
 
 void offer_recipe_from_weight(const Array& result, const Array& weight, Remake remake) {
   const auto slot = std::make_shared<SavedTensor>(weight);
-  const std::shared_ptr<Recipe> recipe = make_recipe({slot}, std::move(remake));
+  Slots slots;
+  slots.push_back(slot);
+  const std::shared_ptr<Recipe> recipe = make_recipe(slots, std::move(remake));
   recipe->weight = slot;
   result.storage().set_recipe(recipe);
 }
@@ -80,11 +82,11 @@ void extend_recipe(const Array& result, const Array& source, std::function<Array
 
 std::shared_ptr<SavedTensor> save_as_recipe(const Array& array) {
   const Recipe* recipe = recipe_of(array);
-  if (recipe == nullptr || !is_open(recipe->segment)) return nullptr;
+  if (recipe == nullptr || !is_open(recipe->checkpoint)) return nullptr;
   Slots ingredients;
   for (const auto& ingredient : recipe->ingredients) {
     ingredients.push_back(ingredient ? ingredient->lock() : nullptr);
-    if (ingredient && !ingredients.back()) return nullptr;
+    if (ingredient && !ingredients[ingredients.size() - 1]) return nullptr;
   }
   return std::make_shared<SavedTensor>(
       array, std::make_shared<Remaker>(array, std::move(ingredients), recipe->remake));

@@ -11,7 +11,6 @@
 
 namespace halftape {
 
-using Slots = std::vector<std::shared_ptr<SavedTensor>>;
 /// Runs the kernel that made the array, on the same values. A null slot gives an undefined array.
 using Remake = std::function<Array(const std::vector<Array>& ingredients)>;
 

@@ -2,6 +2,7 @@
 
 #include <halftape/saving.h>
 
+#include "core/observer.h"
 #include "saving/checkpoint.h"
 #include "saving/offload.h"
 #include "saving/recipe.h"
@@ -10,12 +11,17 @@ namespace halftape {
 
 std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
                                                bool needed) {
-  const std::uint64_t key = in_checkpoint() ? show_to_segment(array, cause) : 0;
+  // Even a save that is not needed, so that a forward and its replay count the same saves.
+  const std::uint64_t key = in_checkpoint() ? show_to_checkpoint(array, cause) : 0;
   if (!needed) return nullptr;
   if (auto slot = save_as_recipe(array)) return slot;
   if (is_dropping_saves()) return save_as_replay(op, array, key);
-  if (auto slot = !in_checkpoint() && save_policy().offload ? save_on_host(array) : nullptr) return slot;
-  return std::make_shared<SavedTensor>(array);
+  if (save_policy().offload && !in_checkpoint()) {
+    if (auto slot = save_on_host(array)) return slot;
+  }
+  auto slot = std::make_shared<SavedTensor>(array);
+  Observer::tell(&Observer::on_saved, *slot);
+  return slot;
 }
 
 }  // namespace halftape

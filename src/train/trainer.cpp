@@ -10,8 +10,9 @@
 #include <limits>
 
 #include "autograd/node.h"
+#include "backend/alike.h"
 #include "core/check.h"
-#include "core/dry.h"
+#include "core/lasting.h"
 #include "dist/roll_call.h"
 #include "memory/scope.h"
 #include "nn/state_dict.h"
@@ -94,7 +95,7 @@ struct Trainer::Graphed {
   explicit Graphed(Device device)
       : figures(empty({figure_count}, {.device = device})),
         graph([this] { trainer->queue_step(*inputs, figures); }, device) {
-    note_made_in_dry_run(inputs.get());
+    note_created(inputs.get());
   }
 
   bool can_take(const std::vector<Batch>& batches) const {
@@ -115,7 +116,7 @@ struct Trainer::Graphed {
   }
 
   void make_room_for(const std::vector<Batch>& batches) {
-    restore_after_dry_run(inputs);
+    note_change(inputs);
     if (!is_dry_run()) graph.reset();
     inputs->clear();
     const auto like = [](const Tensor& x) {
@@ -158,7 +159,8 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
   count = maximum(parallel_ ? all_sum(*options_.group, count, "a Trainer's targets") : count, 1);
 
   Tensor total;
-  for (const Batch& batch : micro_batches) {
+  for_each_alike(std::ssize(micro_batches), [&](std::int64_t index) {
+    const Batch& batch = micro_batches[index];
     Tensor loss;
     {
       const Phase phase("forward");
@@ -171,7 +173,7 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
     else
       scaler_.scale(loss).backward();
     total = total.defined() ? total + loss.detach() : loss.detach();
-  }
+  });
   return parallel_ ? all_sum(*options_.group, total, "a Trainer's loss") : total;
 }
 
@@ -195,7 +197,7 @@ void Trainer::queue_step(const std::vector<Batch>& micro_batches, const Tensor& 
       parallel_ && seed_offset_ == 0 ? 0x9E3779B97F4A7C15 * options_.group->place().rank : 0);
   try {
     if (parallel_) {
-      restore_after_dry_run(parallel_);
+      note_change(parallel_);
       parallel_->add(optimizer_->parameters());
     }
     update(accumulate_gradients(micro_batches), figures);

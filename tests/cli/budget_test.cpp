@@ -177,6 +177,39 @@ TEST(BudgetFlag, WhatVersion1SavedStillRunsWhenItsBytesFallShort) {
     EXPECT_EQ(resumed.status, 0);
     EXPECT_THAT(resumed.err, HasSubstr("is raised by 1 B"));
   }
+  // The config that those runs left beside them is raised again, but today's is taken at its word.
+  const std::string stored = folder.read("run/resolved_config.yaml");
+  const auto train_from = [&](const std::string& text) {
+    return ProgramRun("train out=null --config " + folder.write("again.yaml", text));
+  };
+  EXPECT_THAT(train_from(stored).err, HasSubstr("is raised by 1 B"));
+  EXPECT_THAT(
+      train_from(std::regex_replace(stored, std::regex("format_version: 1"), "format_version: 2")).err,
+      HasSubstr("does not fit"));
+}
+
+TEST(BudgetFlag, APlanForManyMicroBatchesHoldsAndCountsThemAll) {
+  const std::string small =
+      " --json --layers 3 --width 8 --heads 1 --seq 40 --batch 2 --device cpu --accumulate ";
+  const double one = ProgramRun("plan" + small + "1").json().at("matmul_flops");
+  for (const int count : {13, 64, 151}) {
+    const auto plan = ProgramRun("plan" + small + std::to_string(count)).json();
+    EXPECT_NEAR(plan.at("matmul_flops"), count * one, one / 1000);
+    const ProgramRun run("train --steps 2 --sample 0" + small + std::to_string(count) +
+                         budget_of(plan.at("min_budget_bytes")));
+    EXPECT_EQ(run.status, 0) << run.err;
+  }
+}
+
+TEST(BudgetFlag, AHugeBatchAndADeepModelGetAnAnswer) {
+  const std::string gpt2 = "plan --json --model gpt2 --device cuda --budget 3GB --batch ";
+  EXPECT_EQ(ProgramRun(gpt2 + "1000000000").json().at("largest_batch"),
+            ProgramRun(gpt2 + "1000").json().at("largest_batch"));
+
+  const std::string deep_and_thin = "plan --json --layers 140 --width 8 --heads 1 --seq 64 --device cpu";
+  const std::size_t by_hand =
+      ProgramRun(deep_and_thin + " --recompute all --budget 1GiB").json().at("peak_reserved_bytes");
+  EXPECT_LT(ProgramRun(deep_and_thin).json().at("min_budget_bytes"), by_hand);
 }
 
 TEST(BudgetFlag, AccumulationKeepsOneGradientOfTheTiedTableAndIsNamedInARefusal) {

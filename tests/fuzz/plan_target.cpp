@@ -18,7 +18,7 @@ void check_against_json(const Plan& read, std::string_view file) {
   const auto holds = [](const nlohmann::json& value, auto number) {
     return value.dump() == std::to_string(number);
   };
-  require(json.at("chain") == read.chain && holds(json.at("format_version"), read.stale ? 1 : 2) &&
+  require(json.at("chain") == read.chain && holds(json.at("format_version"), 1) == read.stale &&
               holds(json.at("threads"), read.threads) && holds(json.at("peak_bytes"), read.peak_bytes) &&
               holds(json.at("peak_reserved_bytes"), read.peak_reserved_bytes) &&
               (read.budget_bytes ? holds(json.at("budget_bytes"), *read.budget_bytes)
@@ -26,6 +26,8 @@ void check_against_json(const Plan& read, std::string_view file) {
           "the figures are the file's");
   require(json.at("blocks").size() == read.blocks.size() && json.at("runs").size() == read.runs.size(),
           "each block and run is read");
+  require(json.at("format_version") < 3 || json.at("regions").size() == read.regions.size(),
+          "each region is read");
   for (std::size_t i = 0; i < read.runs.size(); ++i) {
     require(holds(json["runs"][i].at("begin"), read.runs[i].begin) &&
                 holds(json["runs"][i].at("end"), read.runs[i].end),
@@ -39,20 +41,29 @@ nn::Sequential four_blocks() {
           nn::LayerNorm(4)};
 }
 
+bool nest_within(const std::vector<CheckpointRun>& runs, std::size_t steps) {
+  return std::ranges::none_of(runs, [&](CheckpointRun a) {
+    const auto crosses = [&](CheckpointRun b) {
+      return a.begin < b.begin && b.begin < a.end && a.end < b.end;
+    };
+    return a.begin >= a.end || a.end > steps || std::ranges::any_of(runs, crosses);
+  });
+}
+
 bool suits(const Plan& read, const nn::Sequential& model) {
+  for (const RegionChoice& row : read.regions) {
+    if (!nest_within(row.runs, SIZE_MAX) ||
+        std::ranges::count(read.regions, row.path, &RegionChoice::path) > 1)
+      return false;
+  }
+  if (read.blocks.empty() && read.runs.empty()) return true;
   if (!read.chain.empty() || read.blocks.size() != model.size()) return false;
   for (std::size_t i = 0; i < model.size(); ++i) {
     for (const std::string& part : read.blocks[i].parts) {
       if (std::ranges::count(model[i].parts(), part) == 0) return false;
     }
   }
-  for (const nn::CheckpointRun a : read.runs) {
-    const auto crosses = [&](nn::CheckpointRun b) {
-      return a.begin < b.begin && b.begin < a.end && a.end < b.end;
-    };
-    if (a.begin >= a.end || a.end > model.size() || std::ranges::any_of(read.runs, crosses)) return false;
-  }
-  return true;
+  return nest_within(read.runs, model.size());
 }
 
 bool keeps_everything(const nn::Sequential& model) {

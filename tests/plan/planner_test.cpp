@@ -38,7 +38,9 @@ TEST_P(PlannerOn, RandomChainsKeepTheirBudgetsAndTheirBits) {
       const DryRun dry;
       set_memory_budget(device(), as_needed);
       RandomChain chain(seed, device(), rows);
-      Planner planner(chain.model, chain.step());
+      // Looking beyond the chain takes longer, so only a few seeds do.
+      Planner planner(chain.model, chain.step(),
+                      {.chain = seed % 6 == 2 ? std::nullopt : std::optional<std::string>("")});
       const std::size_t least = planner.min_budget();
       const std::size_t most = std::max(least, planner.as_is(GiB).peak_reserved_bytes);
       EXPECT_FALSE(planner.try_plan(least - 1));
@@ -48,7 +50,10 @@ TEST_P(PlannerOn, RandomChainsKeepTheirBudgetsAndTheirBits) {
       std::ranges::sort(budgets);
       for (const std::size_t budget : budgets) plans.push_back(planner.plan(budget));
     }
-    EXPECT_TRUE(std::ranges::is_sorted(plans, std::greater(), &Plan::extra_cost));
+    // The plans that look beyond the chain come first, and are in order among themselves.
+    const auto by_chain = std::ranges::find_if(plans, [](const Plan& plan) { return plan.regions.empty(); });
+    EXPECT_TRUE(std::ranges::is_sorted(plans.begin(), by_chain, std::greater(), &Plan::extra_cost));
+    EXPECT_TRUE(std::ranges::is_sorted(by_chain, plans.end(), std::greater(), &Plan::extra_cost));
     EXPECT_EQ(plans.back().extra_cost, 0);
 
     for (const Plan& plan : plans) {
@@ -138,8 +143,8 @@ TEST(Planners, ARefusalGivesTheSmallestBudgetAndTheLargestBatch) {
   const FreshPool pool(Device::cpu());
   Mlp mlp(Device::cpu());
   const auto plan_for = [&](std::int64_t batch, std::size_t budget) {
-    return plan_memory(
-        mlp.model, [&](std::int64_t rows) { mlp.take_step(1024 * rows); }, batch, budget);
+    return plan_memory(mlp.model, [&](std::int64_t rows) { mlp.take_step(1024 * rows); }, batch, budget,
+                       {.chain = ""});
   };
   try {
     plan_for(32, 6 * MiB);
@@ -150,14 +155,8 @@ TEST(Planners, ARefusalGivesTheSmallestBudgetAndTheLargestBatch) {
     EXPECT_LE(plan_for(batch.value(), budget).peak_reserved_bytes, budget);
     EXPECT_THROW(plan_for(*batch + 1, budget), BudgetTooSmall);
     EXPECT_THAT(refusal.what(), HasSubstr("the largest batch that fits is " + std::to_string(*batch)));
+    EXPECT_THAT(refusal.what(), HasSubstr(" MiB in model"));
   }
-  nn::Linear alone(2, 2);
-  EXPECT_ERROR(plan_memory(
-                   alone, [] {}, GiB),
-               "to hold an nn::Sequential");
-  EXPECT_ERROR(plan_memory(
-                   mlp.model, [] {}, 1),
-               "never calls the chain");
   EXPECT_ERROR(plan_memory(mlp.model, [] {}, GiB, {.chain = "body"}), "named 'body'");
 }
 
@@ -190,11 +189,16 @@ TEST(Planners, APlanIsSavedLoadedAndPrinted) {
   EXPECT_EQ(load_with("{\n", "\xEF\xBB\xBF{\r\n\r\n"), plan);
   EXPECT_ERROR(load_with("\"offload\"", "\"ofload\""), "edited.json\": a block has the unknown key 'ofload'");
   EXPECT_ERROR(load_with("\"begin\": 1", "\"begin\": -1"), "whole number");
-  EXPECT_ERROR(load_with("\"format_version\": 1", "\"format_version\": 3"), "version 3");
+  EXPECT_ERROR(load_with("\"format_version\": 1", "\"format_version\": 4"), "version 4");
   Plan current = plan;
   current.stale = false;
   EXPECT_TRUE(plan.stale);
   EXPECT_EQ(io::load_plan(fixtures / "plan_v2.json"), current);
+  current.regions = {{"model.down", {SavePolicy::cheap(), {"convs"}, true}},
+                     {"time#2", {}, {{0, 9}, {0, 4}}}};
+  EXPECT_EQ(io::load_plan(fixtures / "plan_v3.json"), current);
+  io::save_plan(folder / "rows.json", current);
+  EXPECT_EQ(io::load_plan(folder / "rows.json"), current);
   EXPECT_ERROR(load_with("\"runs\"", "\"rums\""), "is not a plan");
 
   nn::Sequential other{nn::ReLU(), nn::ReLU(), nn::ReLU(), nn::ReLU()};

@@ -1,15 +1,87 @@
-#include "plan/solver.h"
-
 #include <algorithm>
 #include <map>
 #include <random>
 
+#include "plan/links.h"
 #include "support/tensors.h"
 
 namespace halftape {
 namespace {
 
-using Runs = std::vector<nn::CheckpointRun>;
+using Runs = std::vector<CheckpointRun>;
+
+/// A chain in the terms of Rotor's paper.
+struct ChainModel {
+  struct Option {
+    std::int64_t kept = 0;
+    std::int64_t forward_peak = 0;
+    std::int64_t backward_peak = 0;
+    std::int64_t cost = 0;
+    bool outside_runs_only = false;
+  };
+
+  struct Block {
+    std::int64_t input = 0;
+    std::int64_t plain_peak = 0;
+    std::int64_t plain_cost = 0;
+    std::int64_t waiting = 0;
+    std::vector<Option> options = {};
+  };
+
+  std::vector<Block> blocks;
+  std::int64_t before = 0;
+  std::int64_t head_peak = 0;
+};
+
+struct ChainSchedule {
+  std::int64_t peak = 0;
+  std::int64_t cost = 0;
+  std::vector<int> options = {};
+  Runs runs = {};
+};
+
+std::vector<Link> links_of(const ChainModel& chain) {
+  std::vector<Link> links;
+  for (const ChainModel::Block& block : chain.blocks) {
+    const int index = static_cast<int>(links.size());
+    const Footprint plain{block.input, chain.before + block.plain_peak, block.plain_peak, 0,
+                          block.plain_cost};
+    // A run costs one more than its forwards, and this takes that back.
+    Link& link = links.emplace_back(Link{index, 1, {}, plain, 1, block.waiting});
+    for (const auto& [kept, forward, backward, cost, outside] : block.options) {
+      const Pick pick{index, static_cast<int>(link.moves.size())};
+      link.moves.emplace_back(
+          Move{0, {kept, chain.before + forward, forward, backward, cost}, {pick}, false, outside});
+    }
+  }
+  return links;
+}
+
+std::vector<ChainSchedule> solve_chain(const ChainModel& chain, std::size_t most_links = SIZE_MAX) {
+  const std::vector<Link> links = in_groups(links_of(chain), most_links);
+  std::vector<Position> positions(1);
+  std::vector<int> starts{0};
+  for (const Link& link : links) {
+    append_link(positions, link);
+    starts.push_back(starts.back() + 1);
+  }
+  add_runs(positions, links, starts);
+  append_link(positions, {.moves = {Move{.footprint = {.forward_peak = chain.head_peak}}}});
+
+  std::vector<ChainSchedule> schedules;
+  for (const Route& route : solve(positions, SIZE_MAX)) {
+    ChainSchedule& schedule =
+        schedules.emplace_back(ChainSchedule{route.peak, route.cost, std::vector<int>(chain.blocks.size())});
+    for (const Route::Leg& leg : route.legs) {
+      for (const auto [block, option, steps] : positions[leg.from].moves[leg.move].picks) {
+        if (steps == 0) schedule.options[block] = option;
+        if (steps > 0)
+          schedule.runs.push_back({static_cast<std::size_t>(block), static_cast<std::size_t>(block + steps)});
+      }
+    }
+  }
+  return schedules;
+}
 
 /// Walks a schedule as the tape would, with no recurrence: forward over the span, then back, replaying each
 /// run.
@@ -23,7 +95,7 @@ struct Walk {
     const std::int64_t around = outermost ? chain.before : chain.blocks[end - 1].waiting;
     for (std::size_t i = begin; i < end;) {
       std::size_t run_end = 0;
-      for (const nn::CheckpointRun run : runs) {
+      for (const CheckpointRun run : runs) {
         if (run.begin == i && run.end <= end && (outermost || run.end < end))
           run_end = std::max(run_end, run.end);
       }
@@ -120,20 +192,53 @@ std::int64_t binomial(std::int64_t n, std::int64_t k) { return k == 0 ? 1 : bino
 
 // Griewank and Walther, Algorithm 799: with c checkpoints, l steps take r l - C(c + r, c + 1) plain forwards,
 // where r is the least with C(c + r, c) >= l.
+std::int64_t by_revolve(std::int64_t steps, std::int64_t checkpoints) {
+  std::int64_t repeats = 1;
+  while (binomial(checkpoints + repeats, checkpoints) < steps) ++repeats;
+  return repeats * steps - binomial(checkpoints + repeats, checkpoints + 1);
+}
+
+constexpr std::int64_t one_tape = 1000;  // So large that only one step's fits.
+
+ChainModel uniform_chain(std::int64_t steps) {
+  return {std::vector(
+      steps, ChainModel::Block{
+                 .input = 1, .plain_cost = 1, .options = {{.kept = one_tape, .backward_peak = one_tape}}})};
+}
+
+std::int64_t cost_within(const std::vector<ChainSchedule>& curve, std::int64_t checkpoints) {
+  const auto best =
+      std::ranges::find_if(curve, [&](const auto& point) { return point.peak <= one_tape + checkpoints; });
+  return best != curve.end() ? best->cost : INT64_MAX;
+}
+
 TEST(Solver, EqualsRevolveOnUniformChains) {
-  constexpr std::int64_t tape = 1000;  // So large that only one step's fits.
   for (const std::int64_t steps : {2, 3, 7, 10, 20, 45}) {
-    const ChainModel::Block block{
-        .input = 1, .plain_cost = 1, .options = {{.kept = tape, .backward_peak = tape}}};
-    const std::vector<ChainSchedule> curve = solve_chain({.blocks = std::vector(steps, block)});
-    for (std::int64_t checkpoints = 1; checkpoints < std::min<std::int64_t>(steps, 9); ++checkpoints) {
-      std::int64_t repeats = 1;
-      while (binomial(checkpoints + repeats, checkpoints) < steps) ++repeats;
-      const auto best =
-          std::ranges::find_if(curve, [&](const auto& point) { return point.peak <= tape + checkpoints; });
-      ASSERT_NE(best, curve.end());
-      EXPECT_EQ(best->cost, repeats * steps - binomial(checkpoints + repeats, checkpoints + 1))
+    const std::vector<ChainSchedule> curve = solve_chain(uniform_chain(steps));
+    for (std::int64_t checkpoints = 1; checkpoints < std::min<std::int64_t>(steps, 9); ++checkpoints)
+      EXPECT_EQ(cost_within(curve, checkpoints), by_revolve(steps, checkpoints))
           << steps << ' ' << checkpoints;
+  }
+}
+
+TEST(Solver, AlikeStepsAreSolvedOnceAndStillEqualRevolve) {
+  const ChainModel chain = uniform_chain(45);
+  std::vector<ChainSchedule> curve;
+  for (const Move& move : across_alike(links_of(chain)))
+    curve.push_back({move.footprint.backward_peak, move.footprint.cost});
+  for (std::int64_t checkpoints = 1; checkpoints < 9; ++checkpoints)
+    EXPECT_EQ(cost_within(curve, checkpoints), by_revolve(45, checkpoints)) << checkpoints;
+}
+
+TEST(Solver, GroupsGiveSchedulesThatTakeWhatTheyClaim) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 10; ++trial) {
+    const ChainModel chain = trial == 0 ? uniform_chain(100) : random_chain(random, 20 + trial);
+    for (const ChainSchedule& schedule : solve_chain(chain, 8)) {
+      const Walk walk(chain, schedule.options, schedule.runs);
+      EXPECT_TRUE(walk.valid && walk.runs_used == schedule.runs.size());
+      EXPECT_EQ(walk.cost, schedule.cost);
+      EXPECT_LE(walk.peak, schedule.peak);
     }
   }
 }

@@ -16,24 +16,21 @@
 #include <vector>
 
 #pragma GCC visibility push(default)
+namespace halftape::detail {
+struct Site;
+}
+
 namespace halftape::nn {
+
+struct ModuleState;
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-/// How a module's calls save memory.
-struct SaveOption {
-  /// It adds to the policy of the caller.
-  SavePolicy policy = {};
-  /// Which of the module's `parts` are checkpoints.
-  std::vector<std::string> parts = {};
-  /// Whether the whole call is one.
-  bool checkpoint = false;
-
-  bool operator==(const SaveOption&) const = default;
-};
+using halftape::SaveOption;
 
 /// A layer or a model. Derive from it, register its parts in the constructor and override `forward`.
-/// Call it as `module(x)`: calling `forward` directly bypasses checkpointing and mixed precision.
+/// Call it as `module(x)`, which is a `region` named by the module's path. Calling `forward` directly
+/// bypasses plans, checkpoints and mixed precision. For other arguments or results, derive from `ModuleOf`.
 class Module : public std::enable_shared_from_this<Module> {
  public:
   using NamedChildren = std::vector<std::pair<std::string, std::shared_ptr<Module>>>;
@@ -75,13 +72,13 @@ class Module : public std::enable_shared_from_this<Module> {
 
   /// Override to offer this module to `apply_gradient_checkpointing`.
   virtual bool supports_checkpointing() const { return false; }
-  /// What a call runs once this module is checkpointed. By default, all of `forward` as one segment.
+  /// What a call runs once this module is checkpointed. By default, all of `forward` is one checkpoint.
   virtual Tensor checkpoint_forward(const Tensor& x);
   /// A model's own way to checkpoint a share of itself. By default, see `apply_gradient_checkpointing`.
   virtual void gradient_checkpointing_enable(double ratio);
   void set_checkpointed(bool checkpointed);
   bool is_checkpointed() const;
-  /// Override to name the pieces that `forward` runs through `part`, each of which can be a checkpoint.
+  /// Override to name the regions that `forward` runs through `part`, for `set_save_option`.
   virtual std::vector<std::string> parts() const { return {}; }
   void set_save_option(const SaveOption& option);
   SaveOption save_option() const;
@@ -114,54 +111,73 @@ class Module : public std::enable_shared_from_this<Module> {
     return register_module(name, std::make_shared<M>(std::move(module)));
   }
 
-  /// The scopes that a call of a module opens: its mixed precision and its save policy.
+  /// The scopes that a call of a module opens: its mixed precision and its region.
   class CallScope {
    public:
-    explicit CallScope(const Module& module);
+    explicit CallScope(const Module& module, const Tensor* input = nullptr);
     ~CallScope();
     CallScope(const CallScope&) = delete;
     CallScope& operator=(const CallScope&) = delete;
 
+    const detail::RegionScope& region() const { return region_; }
+
    private:
+    detail::RegionScope region_;
     std::optional<Autocast> autocast_;
-    SaveScope saving_;
-    const void* caller_;
+    std::shared_ptr<const detail::Site> callers_site_;
   };
 
   /// Runs an entry point that has other arguments than `forward` the way a call runs `forward`.
   template <class Fn, class... Inputs>
   auto call(Fn fn, const Inputs&... inputs) {
-    const CallScope scope(*this);
-    return checkpoint_if(is_checkpointed(), fn, inputs...);
+    return run_in(CallScope(*this).region(), fn, inputs...);
   }
 
-  /// `fn(inputs...)`, as a checkpoint if the save option names this part. `fn` may capture `this`.
+  /// A `region` that is a checkpoint if the save option names this part. `fn` may use `this`.
   template <class Fn, class... Inputs>
   auto part(std::string_view name, Fn fn, const Inputs&... inputs) {
-    return checkpoint_if(is_part_checkpointed(name), fn, inputs...);
+    return run_in(detail::RegionScope(name, {}, is_part_checkpointed(name)), fn, inputs...);
   }
 
  private:
+  friend struct ModuleState;
+
   template <class Fn, class... Inputs>
-  auto checkpoint_if(bool wanted, Fn fn, const Inputs&... inputs) {
-    if (!wanted) return fn(inputs...);
-    return checkpoint([fn, alive = keep_for_replay()](auto&... args) { return (alive(), fn(args...)); },
-                      inputs...);
+  auto run_in(const detail::RegionScope& region, Fn fn, const Inputs&... inputs) {
+    if (!region.is_checkpoint()) return fn(inputs...);
+    return detail::call_for_replay(
+        [fn, alive = keep_for_replay()](auto&... args) { return (alive(), fn(args...)); }, inputs...);
   }
 
   bool is_part_checkpointed(std::string_view name) const;
 
-  struct State;
-
   void add_child(const std::string& name, std::shared_ptr<Module> module);
 
   /// These two list a tied tensor under each of its names.
-  NamedTensors collect(NamedTensors State::*list) const;
+  NamedTensors collect(NamedTensors ModuleState::*list) const;
   NamedTensors parameters_and_buffers() const;
-  State& state() const;
-  State& state_to_change();
+  ModuleState& state() const;
+  ModuleState& state_to_change();
 
-  std::shared_ptr<State> state_;
+  std::shared_ptr<ModuleState> state_;
+};
+
+template <class Signature>
+class ModuleOf;
+
+/// A module with several inputs or outputs. Override `forward` with this signature, and call `module(a, b)`.
+template <class Result, class... Inputs>
+class ModuleOf<Result(Inputs...)> : public Module {
+  static_assert(!std::same_as<void(Inputs...), void(const Tensor&)> || std::same_as<Result, Tensor>,
+                "take a lone Tensor by value: forward(const Tensor&) always returns one Tensor");
+
+ public:
+  using Module::forward;
+  virtual Result forward(Inputs... inputs) = 0;  // NOLINT(modernize-use-override): only some signatures do
+
+  Result operator()(Inputs... inputs) {
+    return call([this](const auto&... given) { return this->forward(given...); }, inputs...);
+  }
 };
 
 }  // namespace halftape::nn

@@ -13,15 +13,9 @@
 #pragma GCC visibility push(default)
 namespace halftape::nn {
 
-/// The modules from `begin` up to `end`, as one checkpoint.
-struct CheckpointRun {
-  std::size_t begin = 0;
-  std::size_t end = 0;
+using halftape::CheckpointRun;
 
-  bool operator==(const CheckpointRun&) const = default;
-};
-
-/// Modules applied in turn, named "0", "1" and so on. Each may be given as a module to move in, a
+/// A `scan` over modules, named "0", "1" and so on. Each may be given as a module to move in, a
 /// `shared_ptr` to one, or a function from tensor to tensor.
 class Sequential : public Module {
  public:
@@ -56,6 +50,7 @@ class Sequential : public Module {
   Tensor run_in_segments(int segments, const Tensor& x) const;
 
  private:
+  Tensor run_children(const Tensor& x, const std::vector<CheckpointRun>& runs) const;
   void append(std::shared_ptr<Module> module);
   void append_function(std::function<Tensor(const Tensor&)> function);
 

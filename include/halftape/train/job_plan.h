@@ -27,6 +27,8 @@ struct JobPlan {
   /// If the budget is too small.
   std::optional<BudgetTooSmall::Details> refusal = {};
   bool refused_for_accumulation = false;
+  /// See `BudgetTooSmall::holders`.
+  std::string holders = {};
 };
 
 /// What a `Job` would do with memory, for any device, from dry runs. It reads no weights and no data.

@@ -11,6 +11,7 @@ namespace halftape::cpu {
 void run(const MapSpec& spec);
 void run(const ReduceSpec& spec);
 void run(const GemmSpec& spec);
+void run(const CountingSpec& spec);
 void run(const RandomSpec& spec);
 void run(const EmbeddingSpec& spec);
 void run(const EmbeddingGradSpec& spec);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "backend/cpu/convert.h"
 #include "backend/cpu/cpu.h"
@@ -69,6 +70,15 @@ void map(const MapSpec::Layout& layout, int arity, Loop<T> body) {
 }
 
 }  // namespace
+
+void run(const CountingSpec& spec) {
+  parallel_for(ceil_div(spec.count, run_length), run_length, [&](std::int64_t task) {
+    const std::int64_t first = task * run_length;
+    std::array<std::int64_t, run_length> values;
+    std::iota(values.begin(), values.end(), first);
+    store(values.data(), std::min(run_length, spec.count - first), spec.out + first);
+  });
+}
 
 void run(const MapSpec& spec) {
   std::visit(

@@ -274,5 +274,43 @@ TEST_P(Graphs, TheTrainerFollowsBatchesOfAnyShape) {
   EXPECT_EQ(losses[1], losses[0]);
 }
 
+TEST_P(Graphs, AChangeToAModuleRetiresOnlyTheGraphsThatUseIt) {
+  const StepGraphStats stats = compare_steps(device(), 6, [](GraphedModel&, int) {
+    const RandomState random = random_state();
+    nn::Sequential other{nn::Linear(2, 2), nn::Dropout(0.5)};
+    other.eval().to(DType::bf16).set_checkpointed(true);
+    other.set_checkpoint_runs({{0, 2}});
+    other.parameters()[0].register_hook([](const Tensor& grad) { return grad; });
+    set_random_state(random);
+  });
+  EXPECT_EQ(stats.captures, on_gpu(1));
+  EXPECT_EQ(stats.replays, on_gpu(4));
+}
+
+TEST_P(Graphs, ATensorThatMovesRetiresThemWhileItsOldValuesLive) {
+  nn::Linear layer(1, 1);
+  const Tensor weight = layer.to(device()).parameters()[0];
+  Tensor doubled;
+  StepGraph graph([&] { doubled = no_grad([&] { return weight * 2; })(); }, device());
+  for (int i = 0; i < 3; ++i) graph();
+  const Tensor old_values = weight.detach();
+  layer.to(DType::f16);
+  weight.detach().fill_(4);
+  graph();
+  EXPECT_EQ(doubled.item<float>(), 8);
+}
+
+TEST_P(Graphs, HoldArangeAndTheGradientOfMax) {
+  const Tensor x = parameter({9, 0, 0, 0, 0});
+  Tensor gradient;
+  StepGraph graph([&] { gradient = grad({max(x + arange(5, on()), 0).values}, {x})[0]; }, device());
+  for (int i = 0; i < 3; ++i) graph();
+  x.detach().zero_();
+  graph();
+  EXPECT_THAT(values_of(gradient), ElementsAre(0, 0, 0, 0, 1));
+  EXPECT_EQ(graph.stats().replays, on_gpu(2)) << graph.stats().obstacle;
+  EXPECT_EQ(sum(arange(2051, on(DType::i32))).item<int>(), 2051 * 1025);
+}
+
 }  // namespace
 }  // namespace halftape

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <set>
 #include <thread>
 
-#include "memory/segment.h"
+#include "memory/allocation.h"
 
 namespace halftape {
 
@@ -42,6 +43,19 @@ struct Claim {
   std::int64_t borrowers = 0;
   /// One of its segments has gone back to the resource.
   bool lost = false;
+};
+
+/// All the claims on one pool.
+struct Claims {
+  bool is_claimed(const Segment& segment) const;
+  /// Another thread is capturing or launching a graph that uses the segment.
+  bool is_held_elsewhere(const Segment& segment) const;
+  bool is_off_limits(const Segment& segment) const;
+  /// `sign` is 1 for a new allocation, and -1 for one that ends.
+  void update(const Allocation& allocation, int sign);
+  void lose(const Segment& segment) noexcept;
+
+  std::list<Claim> list;
 };
 
 }  // namespace halftape
