@@ -163,9 +163,9 @@ std::vector<Proposal> curve_of(const PassModel& model, const Profile& profile, s
   if (profile.nodes < long_step_nodes) return curve;
   // Each may cost a slow dry run, so of those within half a percent only the smallest stays.
   std::vector<Proposal> spread;
-  for (auto next = curve.rbegin(); next != curve.rend(); ++next) {
-    if (spread.empty() || next->peak - spread.back().peak > next->peak / 200)
-      spread.push_back(std::move(*next));
+  std::ranges::reverse(curve);
+  for (Proposal& next : curve) {
+    if (spread.empty() || next.peak - spread.back().peak > next.peak / 200) spread.push_back(std::move(next));
   }
   std::ranges::reverse(spread);
   return spread;

@@ -36,7 +36,7 @@ struct Pick {
   int option = 0;
   int steps = 0;
 
-  auto operator<=>(const Pick&) const = default;
+  auto operator<=>(const Pick&) const = default;  // NOLINT(modernize-use-nullptr): it is misread
 };
 
 struct Move {

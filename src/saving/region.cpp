@@ -37,7 +37,7 @@ std::unique_ptr<Region> region_if_planned(std::string_view name) {
 
 }  // namespace
 
-std::shared_ptr<const Choices> Region::choices_in_force(std::shared_ptr<const Choices> of_model) {
+std::shared_ptr<const Choices> Region::choices_in_force(const std::shared_ptr<const Choices>& of_model) {
   if (!Choices::any() || !execution_state().grad_enabled) return nullptr;
   if (innermost() != nullptr) return innermost()->label_.choices;
   if (in_checkpoint()) return nullptr;  // Its replay could not find the same paths.

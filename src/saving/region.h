@@ -30,7 +30,8 @@ class detail::Region {
   };
 
   /// The choices for a region that opens now, if any. `of_model` are those of the model that it belongs to.
-  static std::shared_ptr<const Choices> choices_in_force(std::shared_ptr<const Choices> of_model = nullptr);
+  static std::shared_ptr<const Choices> choices_in_force(
+      const std::shared_ptr<const Choices>& of_model = nullptr);
   static Region* innermost() {
     return innermost_region && innermost_region->label_.choices ? innermost_region : nullptr;
   }
