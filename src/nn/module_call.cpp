@@ -42,8 +42,9 @@ std::unique_ptr<Region> ModuleState::open_region(const Tensor* input) const {
     const bool is_own = state->choices == in_force;
     const bool is_root = is_own || state == line.back();
     const char* root = is_own || !in_force->for_a_model() ? model_root : other_root;
-    if (!path.empty()) path.insert(0, ".");
-    path.insert(0, is_root ? root : state->name);
+    std::string longer = is_root ? root : state->name;
+    if (!path.empty()) longer.append(1, '.').append(path);
+    path = std::move(longer);
     if (is_root) break;
   }
   return std::make_unique<Region>(std::move(in_force), std::move(path), owner, input);
