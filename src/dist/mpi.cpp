@@ -42,7 +42,11 @@ Place place_in(MPI_Comm world) {
 struct Farewell {
   std::int64_t finished = 0;
   std::int64_t started = 0;
+  /// 1 if it found that the next one did not match.
+  std::int64_t saw_mismatch = 0;
 };
+
+constexpr int farewell_numbers = sizeof(Farewell) / sizeof(std::int64_t);
 
 /// What MPI and NCCL may still be using after a group has ended.
 struct Remains {
@@ -137,7 +141,8 @@ class MpiGroup final : public Group {
   void receive_farewell() {
     Farewell farewell;
     MPI_Status status{};
-    check_mpi(MPI_Recv(&farewell, 2, MPI_INT64_T, MPI_ANY_SOURCE, 0, control_, &status), "MPI_Recv");
+    check_mpi(MPI_Recv(&farewell, farewell_numbers, MPI_INT64_T, MPI_ANY_SOURCE, 0, control_, &status),
+              "MPI_Recv");
     departed_[status.MPI_SOURCE] = farewell;
   }
 
@@ -146,6 +151,8 @@ class MpiGroup final : public Group {
     check_mpi(MPI_Iprobe(MPI_ANY_SOURCE, 0, control_, &arrived, MPI_STATUS_IGNORE), "MPI_Iprobe");
     if (arrived != 0) receive_farewell();
     for (const auto& [rank, farewell] : departed_) {
+      // A farewell can overtake the comparison, which this rank will finish too, and which says more.
+      if (farewell.saw_mismatch != 0 && farewell.finished == finished_) continue;
       if (farewell.finished < started())
         break_down(
             concat("rank ", rank, " has left the group, while rank ", place().rank, " still waits for it"));
@@ -157,13 +164,17 @@ class MpiGroup final : public Group {
         std::ranges::count(operations_, MpiOperation::Stage::sending, &MpiOperation::stage) > 0;
     // Ending cleanly needs the other ranks, which may be waiting for this one somewhere else.
     const bool cleanly = std::uncaught_exceptions() <= exceptions_at_start_ && !timed_out_ && !sending;
-    Remains& remains = keep_for_ever({{finished_, started()}, std::move(operations_), std::move(gpus_)});
+    const bool mismatched =
+        !operations_.empty() && operations_.front().stage() == MpiOperation::Stage::mismatched;
+    Remains& remains =
+        keep_for_ever({{finished_, started(), mismatched ? 1 : 0}, std::move(operations_), std::move(gpus_)});
     int ended = 0;
     MPI_Finalized(&ended);
     for (int rank = 0; ended == 0 && rank < place().size; ++rank) {
       if (rank == place().rank) continue;
       MPI_Request request = MPI_REQUEST_NULL;
-      check_mpi(MPI_Isend(&remains.farewell, 2, MPI_INT64_T, rank, 0, control_, &request), "MPI_Isend");
+      check_mpi(MPI_Isend(&remains.farewell, farewell_numbers, MPI_INT64_T, rank, 0, control_, &request),
+                "MPI_Isend");
       MPI_Request_free(&request);  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): nobody waits for it
     }
     if (cleanly && is_in_step()) remains.gpus.reset();
