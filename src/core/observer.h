@@ -1,5 +1,7 @@
 #pragma once
 
+#include <halftape/tensor.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -9,22 +11,22 @@
 
 namespace halftape {
 
-enum class MemoryCategory : std::uint8_t;
 class Array;
 class Backward;
-class Device;
 class Engine;
 class Revision;
 class SavedTensor;
-class Tensor;
 struct Allocation;
 struct Arguments;
 struct DryState;
 struct Node;
 
+// As the public headers declare it.
+#pragma GCC visibility push(default)
 namespace detail {
 class Region;
 }
+#pragma GCC visibility pop
 using detail::Region;
 
 /// What a kernel or a copy costs, counted from its shapes.

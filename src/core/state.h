@@ -36,9 +36,12 @@ struct AutocastState {
   bool operator==(const AutocastState&) const = default;
 };
 
+// As the public headers declare it.
+#pragma GCC visibility push(default)
 namespace detail {
 struct Site;
 }
+#pragma GCC visibility pop
 using detail::Site;
 
 struct Replay {
