@@ -32,7 +32,7 @@ endfunction()
 
 set(config_parsers config/config config/edit config/json_events config/nearest config/node config/resolver config/yaml
   io/file)
-set(plan_parsers io/plan_file plan/plan plan/describe plan/chain nn/sequential core/device io/json io/file)
+set(plan_parsers io/plan_file plan/plan plan/describe plan/subject nn/sequential core/device io/json io/file)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
 set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/file)
