@@ -16,6 +16,8 @@ namespace halftape::train {
 struct Batch {
   Tensor inputs;
   Tensor targets;
+  /// For rows that hold several documents: each input's position in its own, as `i32`.
+  Tensor positions = {};
 };
 
 struct BatchOptions {
