@@ -2,7 +2,8 @@
 add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
   backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
-  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp backend/cpu/window.cpp)
+  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp backend/cpu/window.cpp
+  backend/cpu/row_product.cpp)
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
 halftape_use_eigen(halftape_cpu)
@@ -32,7 +33,7 @@ add_library(halftape
   ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
   ops/reductions.cpp ops/softmax.cpp ops/stack_columns.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
-  nn/state_dict.cpp nn/transformer.cpp
+  nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/key_value_cache.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
@@ -85,11 +86,14 @@ add_library(halftape_train
   config/config.cpp config/edit.cpp config/json_events.cpp config/nearest.cpp config/node.cpp
   config/resolver.cpp config/yaml.cpp
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
-  train/companions.cpp train/dataset.cpp train/gpt.cpp train/hugging_face.cpp train/trainer.cpp
-  train/training_state.cpp
+  models/companions.cpp models/generate.cpp models/gpt.cpp models/gpt2_folder.cpp models/hugging_face.cpp
+  models/language_model.cpp models/llama.cpp models/llama_folder.cpp models/lora.cpp models/merge.cpp models/peft.cpp
+  models/rope.cpp models/source.cpp
+  text/corpus.cpp
+  train/dataset.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
-  job/budget.cpp job/compose.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
-  job/rehearsal.cpp job/settings.cpp job/sweep.cpp
+  job/budget.cpp job/compose.cpp job/data.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
+  job/rehearsal.cpp job/sample.cpp job/settings.cpp job/sweep.cpp
   report/charts.cpp report/svg.cpp report/sweep_report.cpp)
 halftape_library(halftape_train train)
 # yaml-cpp renamed its target in 0.8.
@@ -108,8 +112,9 @@ add_custom_command(OUTPUT default_text.cpp
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(halftape_program
-  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/plan.cpp cli/progress_bar.cpp cli/ranks.cpp
-  cli/summary.cpp cli/sweep.cpp cli/train.cpp default_text.cpp)
+  cli/eval.cpp cli/flags.cpp cli/generate.cpp cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp
+  cli/merge.cpp cli/model_flags.cpp cli/plan.cpp cli/progress_bar.cpp cli/ranks.cpp
+  cli/summary.cpp cli/sweep.cpp cli/tokenize.cpp cli/train.cpp default_text.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
 halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)

@@ -64,7 +64,8 @@ struct GemmOptions {
   Array row_sums = {};
 };
 
-/// out = a b, for matrices or equal batches of them. See `GemmSpec` for the types.
+/// out = a b, for matrices or equal batches of them. See `GemmSpec` for the types; here a half `b` may meet
+/// an FP32 `a` on any device.
 void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options = {});
 
 }  // namespace halftape::arrays

@@ -24,7 +24,8 @@ std::optional<Matrix> as_matrix(const Array& array) {
   return std::nullopt;
 }
 
-/// Before compute capability 8.0 cuBLAS has no BF16 product. Widening is exact, so the result is the same.
+/// cuBLAS has no product of mixed types, and none of BF16 before compute capability 8.0. Widening is exact,
+/// so the result is the same.
 void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
   const auto widened = [](const Array& array) {
     if (!array.defined() || array.dtype() == DType::f32) return array;
@@ -39,8 +40,9 @@ void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOp
 
 void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
   const bool empty = out.numel() == 0 || a.size(-1) == 0;
-  const bool widens = a.dtype() == DType::bf16 && out.device().is_cuda() &&
-                      !gpu::properties_or_stand_in(out.device()).supports_bf16;
+  const bool widens = out.device().is_cuda() &&
+                      (a.dtype() != b.dtype() || (a.dtype() == DType::bf16 &&
+                                                  !gpu::properties_or_stand_in(out.device()).supports_bf16));
   const bool sums_rows = options.row_sums.defined() && !empty && !widens && a.transposed().is_contiguous();
   if (options.row_sums.defined() && !sums_rows)
     copy(options.row_sums, sum_to(a.transposed(), {a.size(0)}, out.dtype()));

@@ -74,8 +74,8 @@ struct Matrix {
   }
 };
 
-/// out [m, n] = a [m, k] b [k, n], with no size 0. `a` and `b` have one type; `out` has that or its compute
-/// type, and contiguous rows.
+/// out [m, n] = a [m, k] b [k, n], with no size 0. `a` and `b` have one type, though on the CPU `b` may be
+/// half beside an FP32 `a`. `out` has the type of `a` or its compute type, and contiguous rows.
 struct GemmSpec {
   Matrix a;
   Matrix b;

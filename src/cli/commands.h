@@ -7,6 +7,10 @@ namespace halftape::cli {
 void add_train_command(CLI::App& app);
 void add_plan_command(CLI::App& app);
 void add_sweep_command(CLI::App& app);
+void add_generate_command(CLI::App& app);
+void add_eval_command(CLI::App& app);
+void add_tokenize_command(CLI::App& app);
+void add_merge_command(CLI::App& app);
 void add_info_command(CLI::App& app);
 
 }  // namespace halftape::cli

@@ -7,43 +7,11 @@
 #include <limits>
 
 #include "cli/default_text.h"
+#include "cli/progress_bar.h"
 #include "core/text.h"
 
 namespace halftape::cli {
 namespace {
-
-constexpr std::int64_t largest_count = std::numeric_limits<std::int32_t>::max();
-constexpr double largest_real = 1e30;
-
-/// Unlike `CLI::Range` it refuses NaN, and reads a leading zero as decimal.
-template <class T>
-CLI::Validator number_in(T low, T high, const std::string& expected) {
-  return {[=](std::string& text) {
-            const std::optional<T> value = parse_number<T>(text);
-            if (!(value >= low && value <= high)) return fmt::format("expected {}, got '{}'", expected, text);
-            text = fmt::format("{}", *value);
-            return std::string();
-          },
-          ""};
-}
-
-CLI::Validator count_from(std::int64_t low, std::int64_t high = largest_count) {
-  return number_in(low, high, fmt::format("a whole number from {} to {}", low, high));
-}
-
-CLI::Validator one_of(const std::vector<std::string>& names) {
-  return CLI::IsMember(names, CLI::ignore_case);
-}
-
-std::string check_device(const std::string& text) {
-  try {
-    Device::parse(text);
-    return "";
-  } catch (const Error& error) {
-    const std::string message = error.what();
-    return message.substr(message.find(' ') + 1);  // The flag's name takes the place of the op's.
-  }
-}
 
 std::string check_ratio(std::string& text) {
   text = lower_case(text);
@@ -56,12 +24,9 @@ bool is_preset(const std::string& text) {
 }
 
 std::string check_model(const std::string& text) {
-  std::error_code error;
-  if (is_preset(text) || std::filesystem::is_directory(text, error)) return "";
-  return fmt::format("expected tiny, small, gpt2 or a folder on this machine, got '{}'", text);
+  if (is_preset(text) || check_folder_or_name(text).empty()) return "";
+  return fmt::format("expected tiny, small, gpt2, a folder on this machine or OWNER/NAME, got '{}'", text);
 }
-
-std::string check_path(const std::string& text) { return text.empty() ? "expected a path" : ""; }
 
 /// Adds flags that each set one key of the job's config.
 struct KeyFlags {
@@ -87,6 +52,11 @@ struct KeyFlags {
     command->add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
   }
 
+  void on(const char* flag, const char* key, bool value, const char* help) const {
+    command->add_flag_callback(
+        flag, [target = settings, key, value] { target->set(key, value); }, help);
+  }
+
   void group(const char* name) const { command->option_defaults()->group(name); }
 
   CLI::App* command;
@@ -96,14 +66,16 @@ struct KeyFlags {
 void add_model_flags(const KeyFlags& keys) {
   keys.group("Model");
   const auto set_model = [settings = keys.settings](const std::string& name) {
-    settings->set("pretrained", std::nullopt);
+    for (const char* key : {"pretrained", "revision"}) settings->set(key, std::nullopt);
     settings->set(is_preset(name) ? "preset" : "pretrained", is_preset(name) ? lower_case(name) : name);
   };
   keys.command
-      ->add_option_function<std::string>(
-          "--model", set_model,
-          "tiny (default), small or gpt2, with random weights; or a Hugging Face GPT-2 folder")
+      ->add_option_function<std::string>("--model", set_model,
+                                         "tiny (default), small or gpt2, with random weights; a Hugging Face "
+                                         "folder; or OWNER/NAME on the hub")
       ->check(check_model);
+  keys.on("--from-scratch", "from_scratch", true,
+          "Take the folder's shape and tokenizer, with random weights");
   keys.count("--layers", "model.layers", "Change the preset's blocks", 1, train::max_gpt_layers);
   keys.count("--width", "model.width", "Change the preset's width");
   keys.count("--heads", "model.heads", "Change the preset's attention heads");
@@ -112,19 +84,33 @@ void add_model_flags(const KeyFlags& keys) {
              number_in(0.0, 1.0, "0 to 1"));
 }
 
+void add_adapter_flags(const KeyFlags& keys) {
+  keys.group("LoRA");
+  keys.count("--lora", "lora.rank", "Freeze the model, and train a new adapter of this rank", 1, 65536);
+  keys.real("--lora-alpha", "lora.alpha",
+            "The adapter is scaled by this over its rank (default: twice the rank)");
+  keys.path("--lora-targets", "lora.targets", "NAMES",
+            "Such as q_proj,v_proj (default: every linear layer of the blocks)");
+  keys.plain("--lora-dropout", "lora.dropout", "X", "On the adapter's input (default: 0)",
+             number_in(0.0, 1.0, "0 to 1"));
+  keys.path("--adapter", "adapter", "DIR", "Train this PEFT adapter further");
+}
+
 void add_data_flags(const KeyFlags& keys) {
   keys.group("Data");
   keys.path("--data", "data", "FILE",
-            "Text, read as bytes, or tokens in a .npy or .bin file (default: halftape's manual)");
-  keys.count("--batch", "batch", "Rows in a micro-batch (default: the preset's)");
-  keys.count("--seq", "seq", "Tokens in a row (default: the model's positions)");
-  keys.command->add_flag_callback(
-      "--no-shuffle", [settings = keys.settings] { settings->set("shuffle", false); },
-      "Take the batches in order");
+            "Text, records in a .jsonl or .json file, or tokens in a .npy or .bin file (default: halftape's "
+            "manual)");
+  keys.count("--batch", "batch", "Rows in a micro-batch (default: the preset's, or 1)");
+  keys.count("--seq", "seq", "Tokens in a row (default: the preset's, or what suits the data, up to 2048)");
+  keys.on("--no-shuffle", "shuffle", false, "Take the batches in order");
   keys.path("--val-data", "val_data", "FILE", "Data for a validation loss");
-  keys.count("--val-every", "val_every", "Steps between validations; 0 is only at the end (default: 100)", 0);
+  keys.plain("--val-split", "val_split", "SHARE", "Hold this share of the data back for it instead",
+             number_in(0.0, 1.0, "0 to 1"));
+  keys.count("--val-every", "val_every",
+             "Steps between validations; 0 is only at the end (default: 100, or a shorter epoch)", 0);
   keys.count("--val-batches", "val_batches",
-             "The most steps' worth of rows in a validation (default: 20 of the preset's)");
+             "The most steps' worth of rows in a validation (default: 20 of the preset's, or all records)");
 }
 
 void add_memory_flags(const KeyFlags& keys) {
@@ -134,19 +120,18 @@ void add_memory_flags(const KeyFlags& keys) {
              one_of({"fp32", "bf16", "fp16"}));
   keys.plain("--optimizer-state", "optimizer.state_dtype", "NAME",
              "fp32 (default), or bf16 with stochastic rounding", one_of({"fp32", "bf16"}));
-  keys.command->add_flag_callback(
-      "--no-offload", [settings = keys.settings] { settings->set("offload", false); },
-      "Keep the planner from using pinned host memory");
-  keys.command->add_flag_callback(
-      "--no-cuda-graph", [settings = keys.settings] { settings->set("cuda_graph", false); },
-      "Launch each kernel of each step, instead of one captured graph");
+  keys.on("--no-offload", "offload", false, "Keep the planner from using pinned host memory");
+  keys.on("--no-cuda-graph", "cuda_graph", false,
+          "Launch each kernel of each step, instead of one captured graph");
   keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);
 }
 
 void add_optimizer_flags(const KeyFlags& keys) {
   keys.group("Optimiser");
-  keys.count("--steps", "steps", "Steps in all, also after a resume (default: 300)");
-  keys.real("--lr", "optimizer.lr", "Peak learning rate (default: the preset's)");
+  keys.count("--steps", "steps", "Steps in all, also after a resume (default: 300, or one epoch of records)");
+  keys.real("--epochs", "epochs", "Passes through the data, in place of --steps");
+  keys.real("--lr", "optimizer.lr",
+            "Peak learning rate (default: the preset's, 2e-5 to fine-tune, or 5e-4 for LoRA)");
   const auto set_schedule = [settings = keys.settings](const std::string& name) {
     settings->set("schedule._target_",
                   name == "cosine" ? "halftape.optim.warmup_cosine" : "halftape.optim.constant");
@@ -162,26 +147,12 @@ void add_optimizer_flags(const KeyFlags& keys) {
 
 }  // namespace
 
-std::string check_size(const std::string& text) {
-  try {
-    parse_bytes(text);
-    return "";
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
-
-void add_path_flag(CLI::App& command, const char* flag, std::filesystem::path& path, const char* type,
-                   const char* help) {
-  const auto set = [&path](const std::string& text) { path = text; };
-  command.add_option_function<std::string>(flag, set, help)->type_name(type)->check(check_path);
-}
-
 std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
   auto flags = std::make_shared<JobFlags>();
   train::JobOptions& job = flags->job;
   job.default_text = default_text();
   job.cuda_graph = true;
+  job.on_download = show_download;
   command.add_option("overrides", job.overrides, "Changes to the config, such as optimizer.beta2=0.99")
       ->type_name("KEY=VALUE")
       ->check([](const std::string& text) {
@@ -195,6 +166,7 @@ std::shared_ptr<JobFlags> add_job_flags(CLI::App& command) {
 
   const KeyFlags keys{&command, &job.settings};
   add_model_flags(keys);
+  add_adapter_flags(keys);
   add_data_flags(keys);
   add_memory_flags(keys);
   add_optimizer_flags(keys);
@@ -218,10 +190,11 @@ void add_run_flags(CLI::App& command, JobFlags& flags) {
   keys.path("--out", "out", "DIR", "Save a Hugging Face folder, the training state and metrics there");
   keys.count("--save-every", "save_every",
              "Steps between saves; 0 is only at the end and on Ctrl-C (default)", 0);
+  keys.on("--keep-best", "keep_best", true, "Let --out hold the model with the lowest validation loss");
   add_path_flag(command, "--resume", job.resume, "DIR",
                 "Carry on from a saved run, with its settings, and keep saving there");
   command.add_flag("--overwrite", job.overwrite, "Let --out replace another model");
-  keys.count("--sample", "sample", "Bytes of text to generate at the end (default: 200)", 0);
+  keys.count("--sample", "sample", "Tokens to generate at the end (default: 200)", 0);
   command.add_flag("--json", flags.json, "Print one JSON object on stdout");
 }
 

@@ -62,6 +62,10 @@ int run(int argc, char** argv) {
   halftape::cli::add_train_command(app);
   halftape::cli::add_plan_command(app);
   halftape::cli::add_sweep_command(app);
+  halftape::cli::add_generate_command(app);
+  halftape::cli::add_eval_command(app);
+  halftape::cli::add_tokenize_command(app);
+  halftape::cli::add_merge_command(app);
   halftape::cli::add_info_command(app);
   try {
     app.parse(argc, argv);
@@ -73,9 +77,11 @@ int run(int argc, char** argv) {
     return report(fmt::format("{} (see --help)", describe_misuse(app, error)), usage_error);
   }
   if (std::fflush(stdout) != 0) return report("cannot write to standard output", input_error);
-  return app.get_subcommands().empty()
-             ? report("expected a command, train, plan, sweep or info (see --help)", usage_error)
-             : 0;
+  return app.get_subcommands().empty() ? report(
+                                             "expected a command, train, plan, sweep, generate, eval, "
+                                             "tokenize, merge or info (see --help)",
+                                             usage_error)
+                                       : 0;
 }
 
 }  // namespace

@@ -97,7 +97,8 @@ Json json_of(const train::JobPlan& job) {
           {"extra_matmul_flops", job.plan.extra_matmul_flops},
           {"extra_cost", job.plan.extra_cost},
           {"schedule", describe_schedule(job.plan)},
-          {"modules", modules}};
+          {"modules", modules},
+          {"trained_parameters", job.trained_parameters}};
 }
 
 }  // namespace

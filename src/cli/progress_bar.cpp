@@ -1,6 +1,7 @@
 #include "cli/progress_bar.h"
 
 #include <fmt/core.h>
+#include <halftape/memory.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -44,6 +45,23 @@ void ProgressBar::show(std::int64_t done, std::string_view status) {
   // Unlike fmt::print, this does not end the run when nobody is reading.
   std::fputs((on_terminal_ ? '\r' + line + "\x1b[K" : std::exchange(heading_, {}) + line + '\n').c_str(),
              stderr);
+}
+
+void ProgressBar::say(const std::string& line) {
+  if (std::exchange(line_open_, false)) std::fputs("\r\x1b[K", stderr);
+  std::fputs((std::exchange(heading_, {}) + line + '\n').c_str(), stderr);
+}
+
+void show_download(const std::string& file, std::uint64_t bytes, std::uint64_t total_bytes) {
+  static std::pair<std::string, std::uint64_t> shown;
+  const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  const std::uint64_t parts = on_terminal ? 200 : total_bytes > 64 * MiB ? 10 : 1;
+  const std::pair now(file, total_bytes > 0 ? parts * bytes / total_bytes : 0);
+  if (std::exchange(shown, now) == now || (now.second == 0 && parts == 1)) return;
+  const std::string line =
+      fmt::format("Downloading {}: {} of {}", file, format_bytes(bytes), format_bytes(total_bytes));
+  const char* end = !on_terminal || bytes == total_bytes ? "\n" : "";
+  std::fputs(((on_terminal ? '\r' + line + "\x1b[K" : line) + end).c_str(), stderr);
 }
 
 }  // namespace halftape::cli

@@ -20,6 +20,8 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
 
   void show(std::int64_t done, std::string_view status);
+  /// Writes a line that stays, above the bar.
+  void say(const std::string& line);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -33,5 +35,8 @@ class ProgressBar {
   Clock::time_point start_ = Clock::now();
   Clock::time_point drawn_;
 };
+
+/// On stderr: a line that is redrawn on a terminal, and in a log a few for each file.
+void show_download(const std::string& file, std::uint64_t bytes, std::uint64_t total_bytes);
 
 }  // namespace halftape::cli

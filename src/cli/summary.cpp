@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
 
@@ -10,17 +11,6 @@
 
 namespace halftape::cli {
 namespace {
-
-/// A byte-level model can emit control codes, which a terminal must not obey.
-std::string printable(std::string bytes) {
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(bytes[i]);
-    const bool c0 = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
-    const bool c1 = byte == 0xC2 && (static_cast<unsigned char>(bytes[i + 1]) & 0xE0) == 0x80;
-    if (c0 || c1) bytes[i] = '\xFF';
-  }
-  return Json::parse(dump(bytes)).get<std::string>();
-}
 
 void print_steps(const TrainSummary& summary) {
   const train::JobReport& report = summary.report;
@@ -48,8 +38,11 @@ void print_text(const TrainSummary& summary) {
   else
     print_steps(summary);
   if (!report.val_losses.empty())
-    fmt::print("validation   {:.4f} (after step {})\n", report.val_losses.back().second,
-               report.val_losses.back().first);
+    fmt::print("validation   {:.4f} (after step {}), perplexity {:.2f}\n", report.val_losses.back().second,
+               report.val_losses.back().first, std::exp(report.val_losses.back().second));
+  if (report.best)
+    fmt::print("best         {:.4f} (after step {}), which is the model kept\n", report.best->second,
+               report.best->first);
   if (!summary.out.empty()) fmt::print("saved in     {}\n", summary.out);
   if (!summary.sample.empty()) fmt::print("\nsample\n{}\n", printable(summary.sample));
 }
@@ -58,22 +51,29 @@ void print_json(const TrainSummary& summary) {
   const train::JobReport& report = summary.report;
   Json val_losses = Json::array();
   for (const auto& [step, loss] : report.val_losses) val_losses.push_back({{"step", step}, {"loss", loss}});
-  fmt::print("{}\n", dump({{"device", to_string(summary.device)},
-                           {"precision", summary.precision},
-                           {"ranks", summary.ranks},
-                           {"parameters", summary.parameters},
-                           {"losses", report.losses},
-                           {"resumed_after", report.resumed_after},
-                           {"val_loss", val_losses.empty() ? Json() : val_losses.back()["loss"]},
-                           {"val_losses", val_losses},
-                           {"step_ms", report.step_ms},
-                           {"tokens_per_s", report.tokens_per_s},
-                           {"peak_bytes", report.memory.peak_bytes},
-                           {"peak_reserved_bytes", report.memory.peak_reserved_bytes},
-                           {"peak_bytes_by_category", by_category(report.memory.at_peak)},
-                           {"skipped_steps", summary.skipped_steps},
-                           {"interrupted", summary.interrupted},
-                           {"sample", summary.sample}}));
+  fmt::print(
+      "{}\n",
+      dump({{"device", to_string(summary.device)},
+            {"precision", summary.precision},
+            {"ranks", summary.ranks},
+            {"parameters", summary.parameters},
+            {"losses", report.losses},
+            {"resumed_after", report.resumed_after},
+            {"val_loss", val_losses.empty() ? Json() : val_losses.back()["loss"]},
+            {"val_losses", val_losses},
+            {"step_ms", report.step_ms},
+            {"tokens_per_s", report.tokens_per_s},
+            {"peak_bytes", report.memory.peak_bytes},
+            {"peak_reserved_bytes", report.memory.peak_reserved_bytes},
+            {"peak_bytes_by_category", by_category(report.memory.at_peak)},
+            {"skipped_steps", summary.skipped_steps},
+            {"interrupted", summary.interrupted},
+            {"sample", summary.sample},
+            {"trained_parameters", summary.trained_parameters},
+            {"epochs", summary.epochs},
+            {"val_perplexity", val_losses.empty() ? Json() : Json(std::exp(report.val_losses.back().second))},
+            {"best_step", report.best ? Json(report.best->first) : Json()},
+            {"records", summary.packing ? json_of(*summary.packing) : Json()}}));
 }
 
 }  // namespace halftape::cli

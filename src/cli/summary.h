@@ -19,6 +19,9 @@ struct TrainSummary {
   bool interrupted = false;
   /// Raw bytes.
   std::string sample = {};
+  std::int64_t trained_parameters = 0;
+  double epochs = 0;
+  std::optional<train::PackingReport> packing = {};
 };
 
 void print_text(const TrainSummary& summary);

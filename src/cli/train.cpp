@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <optional>
 
@@ -20,8 +21,6 @@
 namespace halftape::cli {
 namespace {
 
-constexpr std::int64_t prompt_length = 16;
-
 std::string heading(const train::Job& job, const TrainSummary& summary) {
   const DeviceProperties properties = device_properties(summary.device);
   std::string hardware =
@@ -29,11 +28,15 @@ std::string heading(const train::Job& job, const TrainSummary& summary) {
   if (summary.device.is_cpu() && cuda_device_count() == 0)
     hardware += "; no CUDA: " + cuda_unavailable_reason();
   if (summary.ranks > 1) hardware += fmt::format("; the first of {} ranks", summary.ranks);
+  const auto percent =
+      100 * static_cast<double>(summary.trained_parameters) / static_cast<double>(summary.parameters);
+  const std::string share =
+      percent < 100 ? fmt::format(", of which {} are trained: {:.2f}%", summary.trained_parameters, percent)
+                    : "";
   const std::int64_t done = job.trainer().steps();
-  return fmt::format("Training {} ({} parameters) in {} on {} ({})\nData: {}, {} {}\n{}{}",
-                     train::model_name(job.config()), summary.parameters, summary.precision,
-                     to_string(summary.device), hardware, job.data().name(), job.data().size(),
-                     job.data().is_text() ? "bytes" : "tokens",
+  return fmt::format("Training {} ({} parameters{}) in {} on {} ({})\nData: {}\n{}{}",
+                     train::model_name(job.config()), summary.parameters, share, summary.precision,
+                     to_string(summary.device), hardware, job.describe_data(),
                      done > 0 ? fmt::format("Resuming after step {}\n", done) : "",
                      job.plan() ? concat("Following the ", *job.plan(), '\n') : "");
 }
@@ -52,7 +55,9 @@ void say_if_weights_are_random(const config::Config& config) {
         LogLevel::warning,
         fmt::format("{}; to start from the folder of that name, write --model ./{}", random, name));
   }
-  if (preset == "gpt2") write_log(LogLevel::info, random + "; to fine-tune, give --model a model's folder");
+  if (preset == "gpt2")
+    write_log(LogLevel::info,
+              random + "; to fine-tune, give --model a model's folder, or openai-community/gpt2");
 }
 
 std::string interrupt_notice(const std::string& out) {
@@ -65,26 +70,20 @@ std::string interrupt_notice(const std::string& out) {
 
 train::JobReport run_with_progress(train::Job& job, const TrainSummary& summary) {
   ProgressBar bar(heading(job, summary), job.trainer().steps(), job.config().get<std::int64_t>("steps"));
-  return job.run([&](const train::StepReport& step) {
-    bar.show(job.trainer().steps(),
-             fmt::format("loss {:.4f}  {:.0f} tokens/s", step.loss, step.tokens_per_s));
+  const auto show_step = [&](const train::StepReport& step) {
+    bar.show(job.trainer().steps(), fmt::format("epoch {:.2f}  loss {:.4f}  {:.0f} tokens/s", job.epochs(),
+                                                step.loss, step.tokens_per_s));
     return pending_interrupt() == 0;
+  };
+  return job.run(show_step, [&](std::int64_t step, double loss) {
+    bar.say(fmt::format("step {}: validation loss {:.4f}, perplexity {:.2f}", step, loss, std::exp(loss)));
   });
 }
 
-/// Continues the opening of the text. Other tokens would need their tokenizer.
-std::string sample_text(const train::Job& job) {
-  const auto count = job.config().get<std::int64_t>("sample");
-  if (count == 0 || !job.data().is_text()) return "";
-  std::vector<std::int64_t> tokens;
-  for (std::int64_t i = 0; i < std::min(prompt_length, job.data().size()); ++i)
-    tokens.push_back(job.data()[i]);
-  const DType precision = job.trainer().precision();
-  const Autocast autocast({.dtype = precision, .enabled = is_half(precision), .cache = !job.plan()});
-  const auto drawn = job.model().generate(
-      tokens, {.count = count, .context = job.config().get<std::int64_t>("seq"), .vocab_limit = 256});
-  tokens.insert(tokens.end(), drawn.begin(), drawn.end());
-  return {tokens.begin(), tokens.end()};
+/// A budget is planned for the steps, and a long sample's cache may need more.
+std::string sample_if_it_fits(const train::Job& job) try { return job.sample(); } catch (const OutOfMemory&) {
+  write_log(LogLevel::warning, "there is no sample, since it does not fit in memory; a smaller --sample may");
+  return "";
 }
 
 /// Returns how the run ended if it was interrupted.
@@ -93,7 +92,11 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
   const dist::Place place = options.group ? options.group->place() : dist::Place();
   TrainSummary summary{job.device(), job.config().get<std::string>("precision"),
                        job.config().get<std::string>("out", ""), place.size};
-  for (const Tensor& parameter : job.model().parameters()) summary.parameters += parameter.numel();
+  for (const Tensor& parameter : job.language_model().parameters()) {
+    summary.parameters += parameter.numel();
+    summary.trained_parameters += parameter.requires_grad() ? parameter.numel() : 0;
+  }
+  summary.packing = job.packing();
 
   if (!summary.out.empty()) defer_interrupts(place.rank == 0 ? interrupt_notice(summary.out) : "");
   if (place.rank == 0 && options.resume.empty()) say_if_weights_are_random(job.config());
@@ -102,9 +105,10 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
     return std::nullopt;
   }
   summary.report = run_with_progress(job, summary);
+  summary.epochs = job.epochs();
   summary.skipped_steps = job.trainer().skipped_steps();
   summary.interrupted = job.trainer().steps() < job.config().get<std::int64_t>("steps");
-  if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_text(job);
+  if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_if_it_fits(job);
   (json ? print_json : print_text)(summary);
   if (!summary.interrupted) return std::nullopt;
   return CLI::RuntimeError(
@@ -126,7 +130,7 @@ void run_training(const JobFlags& flags) {
 }  // namespace
 
 void add_train_command(CLI::App& app) {
-  CLI::App& train = *app.add_subcommand("train", "Train or fine-tune a GPT");
+  CLI::App& train = *app.add_subcommand("train", "Train or fine-tune a language model");
   const std::shared_ptr<JobFlags> flags = add_job_flags(train);
   add_run_flags(train, *flags);
   train.callback([flags] { run_training(*flags); });

@@ -1,4 +1,5 @@
 #include <halftape/train/job.h>
+#include <halftape/train/records.h>
 #include <halftape/train/training_state.h>
 
 #include <array>
@@ -12,6 +13,8 @@
 #include "core/text.h"
 #include "io/folder_update.h"
 #include "job/settings.h"
+#include "models/hugging_face.h"
+#include "models/peft.h"
 
 namespace halftape::train {
 namespace {
@@ -21,7 +24,9 @@ using config::Config;
 constexpr int config_version = 2;
 /// In batches of the preset's size, so that no flag changes the rows.
 constexpr std::int64_t default_val_batches = 20;
-constexpr double fine_tuning_lr = 1e-4;
+constexpr double gpt2_tuning_lr = 1e-4;
+constexpr double full_tuning_lr = 2e-5;
+constexpr double lora_lr = 5e-4;
 /// Dropping a key copies its section.
 constexpr std::size_t max_dropped_keys = 1000;
 
@@ -29,18 +34,26 @@ constexpr std::string_view defaults_yaml = R"(
 format_version: 2
 preset: tiny
 pretrained: null
+revision: null
+from_scratch: false
+adapter: null
+lora: {rank: null, alpha: null, targets: null, dropout: null}
 model: {_target_: halftape.train.Gpt}
 optimizer: {_target_: halftape.optim.AdamW, lr: null, weight_decay: 0.1, max_grad_norm: 1, state_dtype: fp32}
 schedule: {_target_: halftape.optim.warmup_cosine}
 scaler: {_target_: halftape.LossScaler, init_scale: 65536, growth_interval: 2000}
 data: null
 val_data: null
+val_split: null
+tokenize: true
+date: null
 batch: null
 seq: ${model.max_length}
 accumulate: 1
 shuffle: true
 draw_by: step
 steps: 300
+epochs: null
 seed: 1337
 device: auto
 precision: null
@@ -51,6 +64,8 @@ offload: true
 cuda_graph: null
 val_every: 100
 val_batches: null
+val_at_start: false
+keep_best: false
 out: null
 save_every: 0
 sample: 200
@@ -73,13 +88,7 @@ GptPreset preset_at(const Config& part) try {
   refuse_at(part, "expected tiny, small or gpt2; a folder goes under the key pretrained");
 }
 
-/// With the model, batch and learning rate that `choices` name.
-Config defaults_for(const Config& choices) {
-  GptPreset preset = preset_at(choices.get<Config>("preset", "tiny"));
-  if (const auto folder = choices.get<std::string>("pretrained", ""); !folder.empty())
-    preset = {read_gpt2_config(folder), gpt_preset("gpt2").batch, fine_tuning_lr};
-  const GptConfig& model = preset.config;
-  Config config = Config::parse(defaults_yaml);
+void set_gpt_shape(Config& config, const GptConfig& model) {
   config.set("model.layers", model.layers);
   config.set("model.width", model.width);
   config.set("model.heads", model.heads);
@@ -89,15 +98,86 @@ Config defaults_for(const Config& choices) {
   config.set("model.inner_width", model.inner_width);
   config.set("model.layer_norm_eps", model.layer_norm_eps);
   config.set("model.activation", std::string(to_string(model.activation)));
-  config.set("optimizer.lr", preset.lr);
-  config.set("batch", preset.batch);
+}
+
+/// The keys that say for good where the model comes from: a commit on the hub, and an adapter's base.
+Config found_source(const Config& choices, const JobOptions& options) {
+  const ModelSource given = source_in(choices, options);
+  Config found;
+  if (given.model.name.empty()) return found;
+  const ModelSource source = ModelSource::find(given.model, given.adapter, given.progress);
+  if (source.adapter.empty() != given.adapter.empty()) found.set("pretrained", source.model.name);
+  found.set("revision", source.model.revision.empty() ? Config(std::nullopt) : Config(source.model.revision));
+  if (!source.adapter.empty()) found.set("adapter", source.adapter);
+  return found;
+}
+
+void set_fine_tuning_defaults(Config& config, const Config& choices, const ModelSource& source) {
+  const bool names_records = is_record_file(path_at(choices["data"])) && choices.get<bool>("tokenize");
+  const io::Path folder = source.model_folder(names_records ? io::HubFiles::tokenizer : io::HubFiles::config);
+  const bool gpt2 = is_gpt2(read_model_config(folder));
+  const bool packs = names_records && (!gpt2 || has_tokenizer(folder));
+  if (gpt2) {
+    set_gpt_shape(config, read_gpt2_config(folder));
+  } else {
+    config.set("model._target_", folder_model_target);
+    for (const char* key : {"layers", "width", "heads", "max_length", "vocab", "dropout"})
+      config.set(concat("model.", key), std::nullopt);
+  }
+  const bool adapts =
+      !source.adapter.empty() || (choices["lora"].is_map() && !choices["lora.rank"].is_null());
+  config.set("optimizer.lr", choices.get<bool>("from_scratch") ? gpt_preset("gpt2").lr
+                             : adapts                          ? lora_lr
+                             : gpt2                            ? gpt2_tuning_lr
+                                                               : full_tuning_lr);
+  config.set("batch", gpt2 && !packs ? gpt_preset("gpt2").batch : 1);
+  if (!gpt2 || packs) config.set("seq", std::nullopt);
+  if (packs) config.set("epochs", 1);
+  config.set("val_at_start", true);
+}
+
+/// With the model, batch and learning rate that `choices` name.
+Config defaults_for(const Config& choices, const JobOptions& options) {
+  Config config = Config::parse(defaults_yaml);
+  const GptPreset preset = preset_at(choices.get<Config>("preset", "tiny"));
+  if (const ModelSource source = source_in(choices, options); !source.model.name.empty()) {
+    set_fine_tuning_defaults(config, choices, source);
+  } else {
+    set_gpt_shape(config, preset.config);
+    config.set("optimizer.lr", preset.lr);
+    config.set("batch", preset.batch);
+  }
   return config;
 }
 
-/// Version 1 drew the rows of each micro-batch on its own. With one in a step, that is today's order.
+/// The highest layer that has the key: 3 for the settings, 2 for an override, 1 for the file, else 0.
+int height_of(const std::string& key, const Config& file, const JobOptions& options) {
+  const auto assigns = [&](const std::string& assignment) {
+    return assignment.substr(std::min(assignment.find_first_not_of('+'), assignment.size()))
+        .starts_with(key + '=');
+  };
+  return options.settings.contains(key)                    ? 3
+         : std::ranges::any_of(options.overrides, assigns) ? 2
+         : file.contains(key)                              ? 1
+                                                           : 0;
+}
+
+/// Of `steps` and `epochs`, the one that was given higher up counts, and `steps` on a tie.
+void choose_duration(Config& config, const Config& file, const JobOptions& options) {
+  const int steps = height_of("steps", file, options);
+  if (steps > 0 && steps >= height_of("epochs", file, options)) config.set("epochs", std::nullopt);
+  if (options.resume.empty() && !config["epochs"].is_null() && height_of("val_every", file, options) == 0)
+    config.set("val_every", std::nullopt);
+}
+
+/// Version 1 read all text as bytes, and drew the rows of each micro-batch on its own. With one in a step,
+/// that is today's order.
 void migrate(Config& layer) {
   if (layer.get("format_version", 0) != 1) return;
   layer.set("format_version", config_version);
+  for (const char* key : {"tokenize", "val_at_start"}) {
+    if (!layer.contains(key)) layer.set(key, false);
+  }
   if (!layer.contains("draw_by") && layer.get<std::string>("accumulate", "1") != "1")
     layer.set("draw_by", "micro_batch");
 }
@@ -203,7 +283,7 @@ Config resolve_job_config(const Config& config, const JobSettings& settings) {
 Config compose_job_config(const JobOptions& options) {
   const bool resumes = !options.resume.empty();
   const io::FolderReading reading(options.resume);
-  Config base = resumes ? saved_config(options.resume) : defaults_for({});
+  Config base = resumes ? saved_config(options.resume) : defaults_for({}, options);
   Config file = load_file(options.config_file);
 
   // What lies underneath depends on the preset and targets that the top chooses, so the top is laid twice.
@@ -215,10 +295,16 @@ Config compose_job_config(const JobOptions& options) {
           "++" + assignment.substr(std::min(assignment.find_first_not_of('+'), assignment.size())));
   }
   chosen.merge(options.settings);
-  if (resumes)
+  // A resumed run needs its source again only if that has the frozen weights.
+  const bool needs_source = !resumes || is_adapter_folder(options.resume);
+  const Config found = needs_source ? found_source(chosen, options) : Config();
+  chosen.merge(found);
+  if (resumes) {
     drop_replaced_choices(base, chosen);
-  else
-    base = defaults_for(chosen);
+  } else {
+    base = defaults_for(chosen, options);
+    if (is_built_from_folder(base)) chosen.set("model._target_", folder_model_target);
+  }
   for (const std::string section : sections) {
     const auto target = chosen.get<std::string>(section + "._target_", "");
     retarget(base, section, target);
@@ -230,17 +316,21 @@ Config compose_job_config(const JobOptions& options) {
   config.merge(file);
   for (const std::string& assignment : options.overrides) config.apply_override(assignment);
   config.merge(options.settings);
+  config.merge(found);
   config.resolved();
   check_keys(config, base, file);
+  choose_duration(config, file, options);
   if (options.settings.contains("preset")) check_same_preset(config, file, options.config_file);
   if (resumes) check_same_preset(config, base, options.resume);
   const auto pretrained = config.get<std::filesystem::path>("pretrained", {});
-  if (resumes && !pretrained.empty() &&
+  if (!needs_source && !pretrained.empty() &&
+      pretrained != base.get<std::filesystem::path>("pretrained", {}) &&
       absolute(pretrained) != base.get<std::filesystem::path>("pretrained", {}))
     write_log(LogLevel::warning, concat("the weights come from ", options.resume, ", not from ", pretrained));
 
   // A new model gets the positions that its rows need.
   if (!resumes && config["pretrained"].is_null() && config.contains("model.max_length") &&
+      !config["seq"].is_null() &&
       config.get<std::int64_t>("seq") > config.get<std::int64_t>("model.max_length")) {
     config.set("model.max_length", config["seq"]);
   }

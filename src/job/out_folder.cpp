@@ -2,24 +2,11 @@
 
 #include "core/check.h"
 #include "io/folder_update.h"
-#include "train/companions.h"
-#include "train/hugging_face.h"
+#include "models/companions.h"
+#include "models/hugging_face.h"
 
 namespace halftape::train {
 namespace {
-
-bool is_same_folder(const io::Path& a, const io::Path& b) {
-  std::error_code missing;
-  return equivalent(a, b, missing);
-}
-
-/// Null if it has none.
-const char* model_file_in(const io::Path& folder) {
-  for (const char* name : {weights_name, model_config_name}) {
-    if (io::is_present(io::latest(folder, name))) return name;
-  }
-  return nullptr;
-}
 
 io::File lock_file_in(const io::Path& folder) {
   io::make_folders(folder);
@@ -50,7 +37,7 @@ OutFolder::OutFolder(const io::Path& path, const io::Path& source, const JobOpti
   if (model_file_in(path) == nullptr) io::replace_file(path / resolved_config_name, resolved.to_yaml());
 }
 
-void OutFolder::save(const io::Path& folder, const Gpt& model, const Trainer& trainer,
+void OutFolder::save(const io::Path& folder, const nn::Module& model, const Trainer& trainer,
                      SaveStateOptions options) {
   options.tokenizer = companions_;
   if (folder == path_ && holds_another_model_) {

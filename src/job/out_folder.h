@@ -27,7 +27,8 @@ class OutFolder {
   /// Nothing if the host has a run of its own.
   std::optional<tracking::Run> track(std::int64_t steps_taken) const;
   /// To `path()`, or to another folder when that has failed.
-  void save(const io::Path& folder, const Gpt& model, const Trainer& trainer, SaveStateOptions options);
+  void save(const io::Path& folder, const nn::Module& model, const Trainer& trainer,
+            SaveStateOptions options);
 
  private:
   io::Path path_;

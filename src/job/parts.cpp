@@ -1,31 +1,62 @@
 #include "job/parts.h"
 
 #include <halftape/config/instantiate.h>
+#include <halftape/dry_run.h>
 
 #include "config/refuse.h"
+#include "models/hugging_face.h"
+#include "models/peft.h"
 
 namespace halftape::train {
+namespace {
+
+std::shared_ptr<LanguageModel> model_for(const config::Config& config, const JobSettings& settings) {
+  const ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : DType::f32,
+                             settings.batches.device, settings.from_scratch};
+  using Model = std::shared_ptr<LanguageModel>;
+  if (is_built_from_folder(config))
+    return config::instantiate<Model>(config["model"],
+                                      {{"folder", settings.model_folder.string()}, {"options", options}});
+  auto model = config::instantiate<Model>(config["model"]);
+  place(*model, options);
+  return model;
+}
+
+}  // namespace
+
+ModelLimits limits_of_model(const config::Config& config, const JobSettings& settings) {
+  const DryRun shapes_only;
+  const std::shared_ptr<LanguageModel> model = model_for(config, settings);
+  return {model->vocab(), model->max_length()};
+}
+
+void check_row_length(const config::Config& config, const JobSettings& settings, std::int64_t max_length) {
+  if (settings.batches.length > max_length)
+    refuse_at(config["seq"], "the model has only ", max_length, " positions, not ", settings.batches.length);
+}
 
 JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
   const auto schedule = config::instantiate<std::optional<optim::Schedule>>(config["schedule"]);
   const auto scaler = config::instantiate<LossScaler>(config["scaler"]);
 
   manual_seed(settings.batches.seed);
-  model = config::instantiate<std::shared_ptr<Gpt>>(config["model"]);
-  if (settings.batches.length > model->config().max_length)
-    refuse_at(config["seq"], "the model has only ", model->config().max_length, " positions, not ",
-              settings.batches.length);
-  model->to(settings.batches.device);
+  model = model_for(config, settings);
+  check_row_length(config, settings, model->max_length());
+  if (settings.lora) add_lora(*model, *settings.lora);
+  if (!settings.lora && settings.adapts()) add_adapter_layers(*model, settings.adapter_folder);
   apply_gradient_checkpointing(*model, settings.recompute.value_or(0));
 
-  config::Overrides arguments{{"params", decay_groups(model->parameters())}};
+  Tensors trained = model->parameters();
+  if (settings.adapts())
+    std::erase_if(trained, [](const Tensor& parameter) { return !parameter.requires_grad(); });
+  config::Overrides arguments{{"params", decay_groups(trained)}};
   if (schedule && !config.contains("optimizer.schedule")) arguments.emplace("schedule", *schedule);
   // Hydra's users write optimisers as partials. Here the parameters are at hand, so that changes nothing.
   arguments.emplace("_partial_", false);
   optimizer = config::instantiate<std::shared_ptr<optim::Optimizer>>(config["optimizer"], arguments);
 
   trainer = std::make_unique<Trainer>(
-      [gpt = model](const Batch& batch) { return gpt->loss(batch.inputs, batch.targets, Reduction::sum); },
+      [trained_model = model](const Batch& batch) { return trained_model->loss(batch, Reduction::sum); },
       *optimizer,
       TrainerOptions{.precision = settings.precision,
                      .scaler = scaler.options(),

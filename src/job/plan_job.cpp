@@ -4,6 +4,7 @@
 
 #include "io/folder_update.h"
 #include "job/budget.h"
+#include "job/data.h"
 #include "job/rehearsal.h"
 #include "plan/device.h"
 
@@ -23,15 +24,19 @@ void plan_with_no_budget(const config::Config& config, const JobSettings& settin
 
 JobPlan plan_job(const JobOptions& options) {
   const io::FolderReading reading(options.resume);
-  const config::Config config = compose_job_config(options);
+  config::Config config = compose_job_config(options);
   const DryRun any_device;
   JobSettings settings(config, options);
+  choose_row_length(config, settings);
   refit_old_budget(config, options, settings);
   JobPlan result{.config = resolve_job_config(config, settings), .budget_bytes = settings.budget};
   if (!settings.budget) plan_with_no_budget(config, settings, result);
 
   const Rehearsal rehearsal(config, settings, true);
-  for (const Tensor& parameter : rehearsal.model().parameters()) result.parameters += parameter.numel();
+  for (const Tensor& parameter : rehearsal.model().parameters()) {
+    result.parameters += parameter.numel();
+    result.trained_parameters += parameter.requires_grad() ? parameter.numel() : 0;
+  }
   Planner planner = rehearsal.planner(settings.batches.batch);
   result.min_budget_bytes = rehearsal.min_budget(planner);
   if (!settings.budget) return result;

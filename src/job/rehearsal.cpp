@@ -55,25 +55,30 @@ DryRunReport Rehearsal::report(const Plan& plan) const {
 Planner Rehearsal::planner(std::int64_t batch, std::int64_t micro_batches) const {
   return {model(),
           step(batch, micro_batches),
-          {.chain = "h", .offload = settings_.offload, .device = settings_.batches.device}};
+          {.chain = model().blocks_name(), .offload = settings_.offload, .device = settings_.batches.device}};
 }
 
 Step Rehearsal::step(std::int64_t batch, std::int64_t micro_batches) const {
   return [this, micro_batches, shape = Shape{batch, settings_.batches.length}] {
     const std::int64_t never_read = 0;
-    const auto tokens = [&] {
-      return detail::from_host(&never_read, shape.numel(), DType::i64, shape,
+    const auto tokens = [&](DType dtype) {
+      return detail::from_host(&never_read, shape.numel(), dtype, shape,
                                {.device = settings_.batches.device});
     };
     const std::int64_t rehearsed =
         micro_batches > most_micro_batches ? most_micro_batches - micro_batches % 2 : micro_batches;
     std::vector<Batch> batches;
-    while (std::ssize(batches) < rehearsed) batches.push_back({tokens(), tokens()});
+    while (std::ssize(batches) < rehearsed)
+      batches.push_back(
+          {tokens(DType::i64), tokens(DType::i64), settings_.packs ? tokens(DType::i32) : Tensor()});
     // One tensor stands for the tokens of the rest, and for the copy of them that a CUDA graph reads.
     const Device device = settings_.batches.device;
-    const std::int64_t copies = device.is_cuda() && settings_.cuda_graph && !settings_.group ? 4 : 2;
-    const std::int64_t padded = round_up(shape.numel(), MemoryResource::alignment / sizeof(std::int64_t));
-    const Tensor rest = empty({micro_batches - rehearsed, copies, padded}, {DType::i64, device});
+    const std::int64_t copies = device.is_cuda() && settings_.cuda_graph && !settings_.group ? 2 : 1;
+    const auto bytes_of = [&](DType dtype) -> std::int64_t {
+      return round_up(shape.numel() * size_of(dtype), MemoryResource::alignment);
+    };
+    const std::int64_t bytes = 2 * bytes_of(DType::i64) + (settings_.packs ? bytes_of(DType::i32) : 0);
+    const Tensor rest = empty({micro_batches - rehearsed, copies, bytes}, {DType::u8, device});
     const ScopedValue repeats(dry_state->repeats,
                               static_cast<double>(micro_batches) / static_cast<double>(rehearsed));
     parts_->trainer->step(batches);

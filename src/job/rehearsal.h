@@ -11,7 +11,7 @@ class Rehearsal {
  public:
   Rehearsal(const config::Config& config, const JobSettings& settings, bool under_budget);
 
-  Gpt& model() const { return *parts_->model; }
+  LanguageModel& model() const { return *parts_->model; }
   Planner planner(std::int64_t batch) const { return planner(batch, settings_.accumulate); }
 
   /// The planner's choice, unless the user has made one.

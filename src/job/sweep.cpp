@@ -32,8 +32,9 @@ std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options,
   if (precisions.empty() && !given["precision"].is_null()) precisions = {given.get<std::string>("precision")};
   if (precisions.empty()) precisions = {"fp32", "bf16"};
   JobOptions each = job;
-  for (const char* key : {"out", "val_data"}) each.settings.set(key, std::nullopt);
+  for (const char* key : {"out", "val_data", "val_split"}) each.settings.set(key, std::nullopt);
   each.settings.set("save_every", 0);
+  each.settings.set("keep_best", false);
 
   std::vector<SweepRow> rows;
   const auto add_row = [&](const config::Config& budget) {

@@ -30,17 +30,18 @@ Linear::Linear(const Tensor& weight, const Tensor& bias) {
   if (bias.defined()) bias_ = register_parameter("bias", bias);
 }
 
-Tensor Linear::forward(const Tensor& x) { return linear(x, weight_, bias_); }
+Tensor Linear::forward(const Tensor& x) { return adapted(x, linear(x, weight_, bias_)); }
 
 Tensor Linear::add_to(const Tensor& residual, const Tensor& x) {
   if (typeid(*this) != typeid(Linear)) return residual + (*this)(x);  // It has a forward of its own.
-  return call(
-      [this](const Tensor& sum, const Tensor& input) { return add_linear(sum, input, weight_, bias_); },
-      residual, x);
+  return call([this](const Tensor& sum,
+                     const Tensor& input) { return adapted(input, add_linear(sum, input, weight_, bias_)); },
+              residual, x);
 }
 
-Embedding::Embedding(std::int64_t count, std::int64_t width)
-    : weight_(register_parameter("weight", randn({count, width}))) {}
+Embedding::Embedding(std::int64_t count, std::int64_t width) : Embedding(randn({count, width})) {}
+
+Embedding::Embedding(const Tensor& weight) : weight_(register_parameter("weight", weight)) {}
 
 Tensor Embedding::forward(const Tensor& indices) { return embedding(indices, weight_); }
 

@@ -33,16 +33,25 @@ nn::Module& nn::Sequential::operator[](std::size_t index) const {
 
 Tensor nn::Sequential::forward(const Tensor& x) { return run_children(x, checkpoint_runs()); }
 
-Tensor nn::Sequential::run_children(const Tensor& x, const std::vector<CheckpointRun>& runs) const {
+Tensor nn::Sequential::call_each(const Tensor& x, ChildCall call_child) {
+  return call([this, call_child = std::move(call_child)](
+                  const Tensor& input) { return run_children(input, checkpoint_runs(), call_child); },
+              x);
+}
+
+Tensor nn::Sequential::run_children(const Tensor& x, const std::vector<CheckpointRun>& runs,
+                                    ChildCall call_child) const {
   // A direct call of `forward` has no region yet for the steps to belong to.
   const bool has_region = Region::innermost() != nullptr && Region::innermost()->label().module == this;
   const detail::RegionScope scope(has_region ? nullptr : ModuleState::of(*this).open_region(nullptr), {},
                                   false);
   // A replay has its own list of the children, since this module may have changed or gone by then.
-  auto call_child = [children = named_children()](std::size_t i, const Tensor& input) {
-    return (*children[i].second)(input);
+  auto step = [children = named_children(), call_child = std::move(call_child)](std::size_t i,
+                                                                                const Tensor& input) {
+    nn::Module& child = *children[i].second;
+    return call_child ? call_child(child, i, input) : child(input);
   };
-  return detail::run_steps(size(), x, std::move(call_child), runs);
+  return detail::run_steps(size(), x, std::move(step), runs);
 }
 
 void nn::Sequential::set_checkpoint_runs(std::vector<CheckpointRun> runs) {

@@ -12,14 +12,27 @@
 namespace halftape::nn {
 namespace {
 
+/// A region's tensors must be its inputs, so masks pass through one in two parts.
+using MaskTensors = std::array<Tensor, 3>;
+
+MaskTensors tensors_of(const AttentionMasks& masks) {
+  return {masks.attn_mask, masks.key_padding_mask, masks.document_positions};
+}
+
+auto masks_from_tensors(bool causal, KeyValueCache* cache) {
+  return [=](const MaskTensors& tensors) {
+    return AttentionMasks{tensors[0], tensors[1], causal, tensors[2], cache};
+  };
+}
+
 /// One mask for `scaled_dot_product_attention`, whose booleans mean the opposite of the modules'.
-Tensor merge_masks(const AttentionMasks& masks, const Tensor& key) {
+Tensor merge_masks(const AttentionMasks& masks, std::int64_t batch, std::int64_t keys) {
   Tensor padding = masks.key_padding_mask;
   if (padding.defined()) {
-    const Shape expected{key.size(0), key.size(1)};
+    const Shape expected{batch, keys};
     check(padding.shape() == expected, "MultiheadAttention: expected a key_padding_mask ", expected, ", got ",
           padding.shape());
-    padding = reshape(padding, {key.size(0), 1, 1, key.size(1)});
+    padding = reshape(padding, {batch, 1, 1, keys});
   }
   Tensor merged;
   for (const Tensor& mask : {masks.attn_mask, padding}) {
@@ -65,12 +78,21 @@ MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
 
 Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const AttentionMasks& masks) {
-  return call(
-      [this, causal = masks.is_causal](const Tensor& q, const Tensor& k, const Tensor& v,
-                                       const Tensor& attn_mask, const Tensor& padding) {
-        return attend(q, k, v, {attn_mask, padding, causal});
-      },
-      query, key, value, masks.attn_mask, masks.key_padding_mask);
+  return call([this, masks_of = masks_from_tensors(masks.is_causal, masks.cache)](
+                  const Tensor& q, const Tensor& k, const Tensor& v,
+                  const MaskTensors& tensors) { return attend(q, k, v, masks_of(tensors)); },
+              query, key, value, tensors_of(masks));
+}
+
+/// The queries, keys or values, as [batch, heads, length, size].
+Tensor MultiheadAttention::project(const Tensor& x, std::int64_t third) const {
+  const auto part = [&](const Tensor& all, int dim) {
+    return all.defined() ? slice(all, dim, third * width_, (third + 1) * width_) : all;
+  };
+  // An adapter corrects the whole projection.
+  const Tensor y = adapter() ? part(adapted(x, linear(x, in_proj_weight_, in_proj_bias_)), 2)
+                             : linear(x, part(in_proj_weight_, 0), part(in_proj_bias_, 0));
+  return transpose(reshape(y, {x.size(0), x.size(1), heads_, width_ / heads_}), 1, 2);
 }
 
 Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -80,22 +102,21 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
           "], got ", x.shape());
   }
   warn_of_ambiguous_mask(masks.attn_mask, query.size(0), heads_);
-  const AttentionOptions options{merge_masks(masks, key), is_training() ? dropout_ : 0, masks.is_causal};
-  if (query.is_same(key) && key.is_same(value)) {
-    return (*out_proj_)(
-        packed_self_attention(linear(query, in_proj_weight_, in_proj_bias_), heads_, options));
+  const std::int64_t cached = masks.cache != nullptr ? masks.cache->size() : 0;
+  const AttentionOptions options{.attn_mask = merge_masks(masks, key.size(0), cached + key.size(1)),
+                                 .dropout_p = is_training() ? dropout_ : 0,
+                                 .is_causal = masks.is_causal,
+                                 .document_positions = masks.document_positions,
+                                 .query_offset = masks.is_causal ? cached : 0};
+  if (query.is_same(key) && key.is_same(value) && masks.cache == nullptr) {
+    return (*out_proj_)(packed_self_attention(adapted(query, linear(query, in_proj_weight_, in_proj_bias_)),
+                                              heads_, options));
   }
 
-  Tensors projected;
-  for (const Tensor& x : {query, key, value}) {
-    const std::int64_t first = std::ssize(projected) * width_;
-    const auto part = [&](const Tensor& all) {
-      return all.defined() ? slice(all, 0, first, first + width_) : all;
-    };
-    const Tensor y = linear(x, part(in_proj_weight_), part(in_proj_bias_));
-    projected.push_back(transpose(reshape(y, {x.size(0), x.size(1), heads_, width_ / heads_}), 1, 2));
-  }
-  const Tensor attended = scaled_dot_product_attention(projected[0], projected[1], projected[2], options);
+  const Tensor queries = project(query, 0);
+  std::pair seen{project(key, 1), project(value, 2)};
+  if (masks.cache != nullptr) seen = masks.cache->append(seen.first, seen.second);
+  const Tensor attended = scaled_dot_product_attention(queries, seen.first, seen.second, options);
   return (*out_proj_)(reshape(transpose(attended, 1, 2), query.shape()));
 }
 
@@ -115,10 +136,9 @@ TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t width, std::int64_
 
 Tensor TransformerEncoderLayer::operator()(const Tensor& x, const AttentionMasks& masks) {
   return call(
-      [this, causal = masks.is_causal](const Tensor& input, const Tensor& attn_mask, const Tensor& padding) {
-        return encode(input, {attn_mask, padding, causal});
-      },
-      x, masks.attn_mask, masks.key_padding_mask);
+      [this, masks_of = masks_from_tensors(masks.is_causal, masks.cache)](
+          const Tensor& input, const MaskTensors& tensors) { return encode(input, masks_of(tensors)); },
+      x, tensors_of(masks));
 }
 
 Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMasks& masks) {
@@ -131,12 +151,13 @@ Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMasks& ma
 }
 
 Tensor TransformerEncoderLayer::attention(const Tensor& x, const AttentionMasks& masks) {
-  const auto attend = [this, causal = masks.is_causal || options_.is_causal](
-                          const Tensor& input, const Tensor& attn_mask, const Tensor& padding) {
+  const auto attend = [this,
+                       masks_of = masks_from_tensors(masks.is_causal || options_.is_causal, masks.cache)](
+                          const Tensor& input, const MaskTensors& tensors) {
     const Tensor source = options_.norm_first ? norm1_->forward_for_matmul(input) : input;
-    return dropout((*self_attn_)(source, {attn_mask, padding, causal}), options_.dropout, is_training());
+    return dropout((*self_attn_)(source, masks_of(tensors)), options_.dropout, is_training());
   };
-  return part("attention", attend, x, masks.attn_mask, masks.key_padding_mask);
+  return part("attention", attend, x, tensors_of(masks));
 }
 
 Tensor TransformerEncoderLayer::add_feed_forward(const Tensor& stream, const Tensor& x) {

@@ -38,7 +38,8 @@ std::int64_t padded_classes(const Tensor& weight, DType dtype) {
 
 Array padded_operand(Op& op, const Tensor& parameter, DType dtype, std::int64_t rows) {
   if (!parameter.defined()) return {};
-  if (rows == parameter.size(0)) return op.operand(parameter, dtype);
+  if (rows == parameter.size(0))
+    return parameter.dim() == 2 ? weight_operand(op, parameter, dtype) : op.operand(parameter, dtype);
   op.note_cast(parameter, dtype);
   Shape shape = parameter.shape();
   shape[0] = rows;
@@ -168,7 +169,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   Op op(name, {x, weight, bias, targets});
   op.depends_on(options.ignore_index, options.reduction, chunk_rows);
   const Device device = x.device();
-  const DType dtype = half_under_autocast(name, {x, weight, bias});
+  const DType dtype = linear_dtype(name, x, weight, bias);
   const DType wide = compute_dtype(dtype);
   const Array rows = as_rows(op.operand(x, dtype));
   const std::int64_t padded = padded_classes(weight, dtype);

@@ -63,7 +63,7 @@ Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tenso
                  const Tensor& residual) {
   Op op("linear", {x, weight, bias, residual});
   const Array rows = as_rows(op.operand(x, dtype));
-  const Array matrix = op.operand(weight, dtype);
+  const Array matrix = weight_operand(op, weight, dtype);
   op.save_if(op.needs_grad(linear_weight), rows);
   op.save_if(op.needs_grad(linear_x), matrix);
 
@@ -106,6 +106,20 @@ void check_linear_shapes(std::string_view op, const Tensor& x, const Tensor& wei
         bias.shape());
 }
 
+DType linear_dtype(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const auto deciding = [&](const Tensor& parameter) -> const Tensor& {
+    const bool widens = parameter.defined() && x.dtype() == DType::f32 && is_half(parameter.dtype()) &&
+                        !parameter.requires_grad() &&
+                        array_of(parameter).storage().category() == MemoryCategory::weights;
+    return widens ? x : parameter;
+  };
+  return half_under_autocast(op, {x, deciding(weight), deciding(bias)});
+}
+
+Array weight_operand(Op& op, const Tensor& weight, DType dtype) {
+  return dtype == DType::f32 ? array_of(weight) : op.operand(weight, dtype);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b) {
   check(a.dim() >= 1 && b.dim() >= 1 && a.size(-1) == b.size(b.dim() == 1 ? -1 : -2),
         "matmul: expected [..., m, k] and [..., k, n], got ", a.shape(), " and ", b.shape());
@@ -128,12 +142,12 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_linear_shapes("linear", x, weight, bias);
-  return linear_in(half_under_autocast("linear", {x, weight, bias}), x, weight, bias, {});
+  return linear_in(linear_dtype("linear", x, weight, bias), x, weight, bias, {});
 }
 
 Tensor add_linear(const Tensor& residual, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_linear_shapes("add_linear", x, weight, bias);
-  const DType dtype = half_under_autocast("add_linear", {x, weight, bias});
+  const DType dtype = linear_dtype("add_linear", x, weight, bias);
   const bool fuses = residual.shape() == linear_shape(x, weight) &&
                      (residual.dtype() == dtype || residual.dtype() == compute_dtype(dtype));
   return fuses ? linear_in(dtype, x, weight, bias, residual) : residual + linear(x, weight, bias);

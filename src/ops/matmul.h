@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "array/array.h"
+#include "ops/op.h"
 
 namespace halftape {
 
@@ -12,5 +12,10 @@ namespace halftape {
 Array as_rows(const Array& array);
 
 void check_linear_shapes(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias);
+
+/// As `half_under_autocast`, but an FP32 input may also meet a module's frozen half weights.
+DType linear_dtype(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias);
+/// As `Op::operand`, but a half weight is left for an FP32 matmul to widen, so that no wide copy is kept.
+Array weight_operand(Op& op, const Tensor& weight, DType dtype);
 
 }  // namespace halftape

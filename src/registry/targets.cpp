@@ -5,6 +5,7 @@
 
 #include "config/refuse.h"
 #include "core/text.h"
+#include "models/hugging_face.h"
 
 namespace halftape::config {
 namespace {
@@ -92,6 +93,20 @@ train::Gpt make_gpt(Arguments& args) {
   args.read("layer_norm_eps", config.layer_norm_eps);
   read_activation(args, config.activation);
   return train::Gpt(config);
+}
+
+/// The folder's config.json, with any of its sizes changed. `options` comes from code.
+std::shared_ptr<train::LanguageModel> make_language_model(Arguments& args) {
+  Config json = train::read_model_config(args.get<std::string>("folder"));
+  for (const auto& [ours, theirs] : {std::pair{"layers", "num_hidden_layers"},
+                                     {"width", "hidden_size"},
+                                     {"heads", "num_attention_heads"},
+                                     {"vocab", "vocab_size"},
+                                     {"max_length", "max_position_embeddings"},
+                                     {"dropout", "attention_dropout"}}) {
+    if (const auto given = args.get<Config>(ours, std::nullopt); !given.is_null()) json.set(theirs, given);
+  }
+  return train::make_model(json, args.get("options", train::ModelOptions()));
 }
 
 /// `params` comes from code, as tensors or as groups.
@@ -183,6 +198,7 @@ Targets builtin_targets() {
       {"halftape.nn.TransformerEncoderLayer", make_encoder_layer},
       {"halftape.nn.Sequential", make_sequential},
       {"halftape.train.Gpt", make_gpt},
+      {"halftape.train.LanguageModel", make_language_model},
       {"halftape.optim.SGD", make_sgd},
       {"halftape.optim.AdamW", make_adamw},
       {"halftape.optim.warmup_cosine", make_warmup_cosine},

@@ -45,7 +45,8 @@ enum Figure { loss_figure, grad_norm_figure, skipped_figure, step_figure, scale_
 
 Tensors tensors_in(const std::vector<Batch>& batches) {
   Tensors tensors;
-  for (const Batch& batch : batches) tensors.insert(tensors.end(), {batch.inputs, batch.targets});
+  for (const Batch& batch : batches)
+    tensors.insert(tensors.end(), {batch.inputs, batch.targets, batch.positions});
   return tensors;
 }
 
@@ -122,7 +123,8 @@ struct Trainer::Graphed {
     const auto like = [](const Tensor& x) {
       return x.defined() ? empty(x.shape(), {x.dtype(), x.device()}) : x;
     };
-    for (const Batch& batch : batches) inputs->push_back({like(batch.inputs), like(batch.targets)});
+    for (const Batch& batch : batches)
+      inputs->push_back({like(batch.inputs), like(batch.targets), like(batch.positions)});
   }
 
   Tensor figures;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <halftape/nn/module.h>
+#include <halftape/nn/adaptable.h>
 #include <halftape/ops.h>
 
 #include <cstdint>
@@ -14,7 +14,7 @@ struct LinearOptions {
   bool bias = true;
 };
 
-class Linear : public Module {
+class Linear : public Adaptable {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options = {});
   /// Uses these tensors themselves, which ties them to any other module that has them.
@@ -25,6 +25,7 @@ class Linear : public Module {
   Tensor add_to(const Tensor& residual, const Tensor& x);
   const Tensor& weight() const { return weight_; }
   const Tensor& bias() const { return bias_; }
+  const Tensor& adapted_weight() const override { return weight_; }
 
  protected:
   struct Lazy {};
@@ -38,6 +39,8 @@ class Linear : public Module {
 class Embedding : public Module {
  public:
   Embedding(std::int64_t count, std::int64_t width);
+  /// Uses this table [count, width] itself.
+  explicit Embedding(const Tensor& weight);
 
   Tensor forward(const Tensor& indices) override;
   const Tensor& weight() const { return weight_; }

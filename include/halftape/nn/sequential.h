@@ -42,6 +42,11 @@ class Sequential : public Module {
   std::size_t size() const { return named_children().size(); }
   Module& operator[](std::size_t index) const;
   Tensor forward(const Tensor& x) override;
+  /// Runs one child on the tensor that the one before it gave.
+  using ChildCall = std::function<Tensor(Module& child, std::size_t index, const Tensor& x)>;
+  /// A call for children that take further inputs, which `call_child` holds by value, since it may run again
+  /// during backward.
+  Tensor call_each(const Tensor& x, ChildCall call_child);
   /// Runs may nest, but not cross. Each replays once, so a module in k of them runs forward k + 1 times.
   void set_checkpoint_runs(std::vector<CheckpointRun> runs);
   /// By their beginnings, outermost first.
@@ -50,7 +55,8 @@ class Sequential : public Module {
   Tensor run_in_segments(int segments, const Tensor& x) const;
 
  private:
-  Tensor run_children(const Tensor& x, const std::vector<CheckpointRun>& runs) const;
+  Tensor run_children(const Tensor& x, const std::vector<CheckpointRun>& runs,
+                      ChildCall call_child = {}) const;
   void append(std::shared_ptr<Module> module);
   void append_function(std::function<Tensor(const Tensor&)> function);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftape/nn/key_value_cache.h>
 #include <halftape/nn/layers.h>
 #include <halftape/nn/module.h>
 
@@ -18,6 +19,9 @@ struct AttentionMasks {
   Tensor attn_mask = {};         ///< Broadcasts to [batch, heads, queries, keys].
   Tensor key_padding_mask = {};  ///< [batch, keys]
   bool is_causal = false;
+  Tensor document_positions = {};  ///< See `AttentionOptions`.
+  /// Gets this call's keys and values. The queries also attend to those that it held before.
+  KeyValueCache* cache = nullptr;
 };
 
 struct MultiheadAttentionOptions {
@@ -25,7 +29,7 @@ struct MultiheadAttentionOptions {
   bool bias = true;
 };
 
-class MultiheadAttention : public Module {
+class MultiheadAttention : public Adaptable {
  public:
   MultiheadAttention(std::int64_t width, std::int64_t heads, MultiheadAttentionOptions options = {});
 
@@ -35,8 +39,10 @@ class MultiheadAttention : public Module {
   Tensor operator()(const Tensor& x, const AttentionMasks& masks) { return (*this)(x, x, x, masks); }
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionMasks& masks = {});
+  const Tensor& adapted_weight() const override { return in_proj_weight_; }
 
  private:
+  Tensor project(const Tensor& x, std::int64_t third) const;
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionMasks& masks);
 
   std::int64_t width_;

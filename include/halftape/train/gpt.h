@@ -3,6 +3,7 @@
 #include <halftape/nn/layers.h>
 #include <halftape/nn/sequential.h>
 #include <halftape/nn/transformer.h>
+#include <halftape/train/language_model.h>
 
 #include <cstdint>
 #include <memory>
@@ -13,7 +14,7 @@
 #pragma GCC visibility push(default)
 namespace halftape::train {
 
-inline constexpr std::int64_t max_gpt_layers = 10000;
+inline constexpr std::int64_t max_gpt_layers = max_layers;
 
 struct GptConfig {
   std::int64_t layers = 4;
@@ -49,20 +50,24 @@ struct GenerateOptions {
 };
 
 /// GPT-2: learned positions, pre-norm blocks, tanh GELU, and a head tied to the embedding.
-class Gpt : public nn::Module {
+class Gpt : public LanguageModel {
  public:
   explicit Gpt(const GptConfig& config);
 
   const GptConfig& config() const { return config_; }
-  /// Logits [batch, length, vocab] for tokens [batch, length].
-  Tensor forward(const Tensor& tokens) override;
-  /// The cross-entropy of those logits, without ever holding them all.
-  Tensor loss(const Tensor& tokens, const Tensor& targets, Reduction reduction = Reduction::mean);
-  /// Draws the tokens that follow a non-empty prompt, with dropout off.
+  /// Draws the tokens that follow a non-empty prompt, with dropout off. Unlike a `Generator` it has no cache,
+  /// and goes on past `max_length` by forgetting the oldest tokens.
   std::vector<std::int64_t> generate(std::vector<std::int64_t> prompt, const GenerateOptions& options = {});
 
+  std::int64_t vocab() const override { return config_.vocab; }
+  std::int64_t max_length() const override { return config_.max_length; }
+  std::string blocks_name() const override { return "h"; }
+  Tensor head_weight() const override { return token_embedding_->weight(); }
+  FileLayout file_layout() const override;
+  std::string config_json(const std::string& inherited) const override;
+
  private:
-  Tensor features(const Tensor& tokens);
+  Tensor features(const Tensor& tokens, const Context& context) override;
   void initialize();
 
   GptConfig config_;

@@ -5,17 +5,35 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
-// Folders in the layout of Hugging Face's GPT-2: config.json, and weights in safetensors, sharded or not.
+// Folders in Hugging Face's layout: config.json, and weights in safetensors, sharded or not.
 
 #pragma GCC visibility push(default)
 namespace halftape::train {
 
+struct LoadModelOptions {
+  Device device = {};
+  /// For inference or an adapter: the weights need no gradient, and stay in their file's type. Otherwise they
+  /// are FP32.
+  bool frozen = false;
+};
+
+/// A GPT-2, Llama, Mistral, Qwen2 or Qwen3 model. A setting that would change the arithmetic and is not
+/// supported is refused by name.
+std::shared_ptr<LanguageModel> load_model(const std::filesystem::path& folder,
+                                          const LoadModelOptions& options = {});
+/// The same from config.json alone.
+std::shared_ptr<LanguageModel> build_model(const std::filesystem::path& folder,
+                                           const ModelOptions& options = {});
+/// Holds a piece of one tensor at a time. A folder that does not fit the model leaves it as it was.
+void load_weights(LanguageModel& model, const std::filesystem::path& folder);
+
 /// The model's shape, with no dropout. A setting that `Gpt` cannot honour is an error.
 GptConfig read_gpt2_config(const std::filesystem::path& folder);
-/// Holds one tensor at a time. A folder that does not fit the model leaves it as it was.
+/// `load_weights`, which also compares the settings that no shape shows.
 void load_gpt2_weights(Gpt& model, const std::filesystem::path& folder);
 Gpt load_gpt2(const std::filesystem::path& folder);
 
@@ -36,6 +54,8 @@ struct TokenizerFiles {
 TokenizerFiles read_tokenizer_files(const std::filesystem::path& folder);
 
 /// Replaces the folder's model as a whole or not at all, and leaves its other files alone.
+void save_model(const LanguageModel& model, const std::filesystem::path& folder,
+                const TokenizerFiles& tokenizer = {});
 void save_gpt2(const Gpt& model, const std::filesystem::path& folder, const TokenizerFiles& tokenizer = {});
 
 }  // namespace halftape::train

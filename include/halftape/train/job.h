@@ -1,9 +1,11 @@
 #pragma once
 
 #include <halftape/config/config.h>
+#include <halftape/io/hub.h>
 #include <halftape/memory.h>
 #include <halftape/plan.h>
 #include <halftape/train/gpt.h>
+#include <halftape/train/records.h>
 #include <halftape/train/trainer.h>
 
 #include <cstdint>
@@ -38,11 +40,13 @@ struct JobOptions {
   /// What a null `cuda_graph` means. It is off here because CUDA fails a capture when another thread of the
   /// host waits for the whole device; the program turns it on.
   bool cuda_graph = false;
+  /// Told as a model from the hub arrives.
+  decltype(io::HubOptions::progress) on_download = {};
 };
 
 /// The whole config, with its interpolations unresolved. An unknown key is an error.
 config::Config compose_job_config(const JobOptions& options);
-/// The folder of a job's pretrained model, or else its preset.
+/// The folder or the hub's name of a job's pretrained model, or else its preset.
 std::string model_name(const config::Config& job_config);
 
 struct JobReport {
@@ -56,9 +60,12 @@ struct JobReport {
   double step_ms = 0;
   double tokens_per_s = 0;
   MemoryStats memory = {};
+  /// With `keep_best`: the step and the validation loss of the model that `out` holds.
+  std::optional<std::pair<std::int64_t, double>> best = {};
 };
 
-/// A GPT's training run as `halftape train` makes it: built from a config, validated, tracked and saved.
+/// A language model's training run as `halftape train` makes it: built from a config, validated, tracked and
+/// saved.
 class Job {
  public:
   /// Whatever is wrong with the config, the data, the folders or the budget is an error here, before
@@ -70,13 +77,26 @@ class Job {
 
   /// Takes the remaining steps, or those until `keep_going` returns false on any rank, then saves if there is
   /// an `out`.
-  JobReport run(const std::function<bool(const StepReport&)>& keep_going = {});
+  JobReport run(const std::function<bool(const StepReport&)>& keep_going = {},
+                const std::function<void(std::int64_t step, double loss)>& on_validation = {});
 
   /// Resolved.
   const config::Config& config() const;
+  LanguageModel& language_model() const;
+  /// The same, or an error if it is of another family.
   Gpt& model() const;
   Trainer& trainer() const;
+  /// An error if the data is records.
   const TokenDataset& data() const;
+  /// Nothing unless the data is records.
+  std::optional<PackingReport> packing() const;
+  /// The data's name and size, in one line.
+  std::string describe_data() const;
+  /// How many times the steps so far have gone through the data.
+  double epochs() const;
+  /// The data's opening or a question from it, and what the model makes of that. Empty for a token file with
+  /// no tokenizer. A byte-level model's text may not be UTF-8.
+  std::string sample() const;
   Device device() const;
   /// With a budget or a plan file.
   const std::optional<Plan>& plan() const;

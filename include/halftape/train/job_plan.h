@@ -29,9 +29,11 @@ struct JobPlan {
   bool refused_for_accumulation = false;
   /// See `BudgetTooSmall::holders`.
   std::string holders = {};
+  std::int64_t trained_parameters = 0;
 };
 
-/// What a `Job` would do with memory, for any device, from dry runs. It reads no weights and no data.
+/// What a `Job` would do with memory, for any device, from dry runs. It reads no weights, and the data only
+/// if that decides a row's length.
 JobPlan plan_job(const JobOptions& options);
 
 struct SweepOptions {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <halftape/io/safetensors.h>
-#include <halftape/train/hugging_face.h>
+#include <halftape/train/lora.h>
 #include <halftape/train/trainer.h>
 
 #include <filesystem>
@@ -14,14 +14,20 @@ struct SaveStateOptions {
   io::Metadata metadata = {};
   /// Further files, by name, that change together with the state.
   std::map<std::string, std::string> files = {};
-  /// For a `Gpt`.
+  /// For a `LanguageModel`.
   TokenizerFiles tokenizer = {};
   /// Files of an earlier model, which go when this state takes its place.
   std::vector<std::string> remove = {};
+  /// For a `LanguageModel` with an adapter.
+  BaseModel base = {};
+  /// Leaves the model that an earlier state put in the folder, such as the best so far. The present weights
+  /// then go in a file that only `load_training_state` reads.
+  bool keeps_earlier_model = false;
 };
 
-/// Writes the model and `trainer.state_dict()`: all that training needs to carry on bit for bit. A `Gpt` is
-/// written as a Hugging Face folder. The folder's earlier state is replaced as a whole or not at all, even if
+/// Writes the model and `trainer.state_dict()`: all that training needs to carry on bit for bit. A
+/// `LanguageModel` is written as a Hugging Face folder, or if it has an adapter, only that, as PEFT does.
+/// The folder's earlier state is replaced as a whole or not at all, even if
 /// the process is killed.
 void save_training_state(const std::filesystem::path& folder, const nn::Module& model, const Trainer& trainer,
                          const SaveStateOptions& options = {});

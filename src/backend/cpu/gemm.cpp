@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/parallel.h"
+#include "backend/cpu/row_product.h"
 #include "backend/cpu/tile_product.h"
 
 namespace halftape::cpu {
@@ -52,6 +53,7 @@ Tiling choose_tiling(const GemmSpec& spec) {
 
 void run(const GemmSpec& spec) {
   if (spec.row_sums) run(spec.summing_rows());
+  if (suits_row_product(spec)) return row_product(spec);
   if constexpr (HALFTAPE_ONEDNN != 0) {
     if (suits_onednn(spec) && multiply_with_onednn(spec)) return;
   }

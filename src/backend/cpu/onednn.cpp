@@ -108,7 +108,7 @@ bool suits_onednn(const GemmSpec& spec) {
   };
   const bool wider_vectors = !built_for_avx512 && has(dnnl::cpu_isa::avx512_core);
   const DType dtype = spec.a.buffer.dtype;
-  return std::min({spec.m, spec.n, spec.k}) >= 64 &&
+  return std::min({spec.m, spec.n, spec.k}) >= 64 && spec.b.buffer.dtype == dtype &&
          (dtype == DType::bf16 ? has(dnnl::cpu_isa::avx512_core_bf16) : dtype == DType::f32 && wider_vectors);
 }
 

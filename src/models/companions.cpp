@@ -1,4 +1,4 @@
-#include "train/companions.h"
+#include "models/companions.h"
 
 #include <halftape/memory.h>
 
@@ -9,7 +9,8 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "io/folder_update.h"
-#include "train/hugging_face.h"
+#include "models/hugging_face.h"
+#include "models/peft.h"
 
 namespace halftape::train {
 namespace {
@@ -40,8 +41,8 @@ constexpr std::array weight_extensions{".safetensors", ".pt",      ".pth",    ".
                                        ".keras",       ".msgpack", ".onnx",   ".onnx_data", ".gguf",
                                        ".ot",          ".tflite",  ".mlmodel"};
 /// How the names of the weights that transformers would load begin.
-constexpr std::array standard_weights{"model-",     "model.safetensors.index", "pytorch_model", "tf_model",
-                                      "flax_model", "adapter_model",           "adapter_config"};
+constexpr std::array standard_weights{"model-",     "model.safetensors", "pytorch_model", "tf_model",
+                                      "flax_model", "adapter_model",     "adapter_config"};
 
 template <class Names>
 bool is_among(const Names& names, const std::string& name) {
@@ -110,6 +111,18 @@ FileContents read_other_companions(const Path& folder) {
   return files;
 }
 
+bool is_same_folder(const Path& a, const Path& b) {
+  std::error_code missing;
+  return equivalent(a, b, missing);
+}
+
+const char* model_file_in(const Path& folder) {
+  for (const char* name : {weights_name, model_config_name, adapter_weights_name, adapter_config_name}) {
+    if (io::is_present(io::latest(folder, name))) return name;
+  }
+  return nullptr;
+}
+
 std::vector<std::string> remains_of_model(const Path& folder) {
   std::vector<std::string> names;
   for (const Path& file : io::latest_files(folder, most_listed)) {
@@ -117,7 +130,8 @@ std::vector<std::string> remains_of_model(const Path& folder) {
     const bool loadable =
         !file.has_parent_path() && is_weights(file) &&
         std::ranges::any_of(standard_weights, [&](const char* start) { return name.starts_with(start); });
-    if (loadable || is_among(tokenizer_names, name) || file.parent_path() == "additional_chat_templates")
+    if (loadable || name == model_config_name || is_among(tokenizer_names, name) ||
+        file.parent_path() == "additional_chat_templates")
       names.push_back(name);
   }
   return names;

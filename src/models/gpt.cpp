@@ -73,23 +73,23 @@ void Gpt::initialize() {
   }
 }
 
-Tensor Gpt::features(const Tensor& tokens) {
-  check(tokens.dim() == 2 && tokens.size(1) <= config_.max_length, "Gpt: expected tokens [batch, at most ",
-        config_.max_length, "], got ", tokens.shape());
-  const Tensor positions = slice(position_embedding_->weight(), 0, 0, tokens.size(1));
-  const Tensor embedded = dropout((*token_embedding_)(tokens) + positions, config_.dropout, is_training());
-  return final_norm_->forward_for_matmul((*blocks_)(embedded));
-}
-
-Tensor Gpt::forward(const Tensor& tokens) { return linear(features(tokens), token_embedding_->weight()); }
-
-Tensor Gpt::loss(const Tensor& tokens, const Tensor& targets, Reduction reduction) {
-  return call(
-      [this, reduction](const Tensor& inputs, const Tensor& labels) {
-        return linear_cross_entropy(features(inputs), token_embedding_->weight(), labels,
-                                    {.reduction = reduction});
-      },
-      tokens, targets);
+Tensor Gpt::features(const Tensor& tokens, const Context& context) {
+  const Tensor& documents = context.document_positions;
+  const Tensor positions = documents.defined() ? (*position_embedding_)(documents)
+                                               : slice(position_embedding_->weight(), 0, context.past,
+                                                       context.past + tokens.size(1));
+  // The residual stream is FP32 whatever the tables are.
+  const auto widened = [](const Tensor& rows) { return rows.to(compute_dtype(rows.dtype())); };
+  const Tensor embedded =
+      dropout(widened((*token_embedding_)(tokens)) + positions, config_.dropout, is_training());
+  if (!documents.defined() && context.caches.empty())
+    return final_norm_->forward_for_matmul((*blocks_)(embedded));
+  const auto call_block = [documents, caches = context.caches](nn::Module& block, std::size_t i,
+                                                               const Tensor& x) {
+    return dynamic_cast<nn::TransformerEncoderLayer&>(block)(
+        x, {.document_positions = documents, .cache = caches.empty() ? nullptr : &caches[i]});
+  };
+  return final_norm_->forward_for_matmul(blocks_->call_each(embedded, call_block));
 }
 
 std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> prompt, const GenerateOptions& options) {
@@ -101,14 +101,16 @@ std::vector<std::int64_t> Gpt::generate(std::vector<std::int64_t> prompt, const 
   const NoGrad guard;
   const nn::Evaluating evaluating(*this);
   const Tensor head = slice(token_embedding_->weight(), 0, 0, vocab);
-  const auto next_logits = [this, head](const Tensor& tokens) {
-    return linear(slice(features(tokens), 1, -1, tokens.size(1)), head);
+  const auto last_logits = [this, head](const Tensor& tokens) {
+    return linear(slice(features(tokens, {}), 1, -1, tokens.size(1)), head);
   };
   for (std::int64_t i = 0; i < options.count; ++i) {
     const std::vector window(prompt.end() - std::min<std::int64_t>(std::ssize(prompt), context),
                              prompt.end());
+    check(std::ssize(window) <= config_.max_length, "generate: the model has only ", config_.max_length,
+          " positions");
     const Tensor tokens = from_vector(window, {1, std::ssize(window)}, {.device = head.device()});
-    prompt.push_back(draw_token(call(next_logits, tokens), options.temperature));
+    prompt.push_back(draw_token(call(last_logits, tokens), options.temperature));
   }
   return {prompt.end() - options.count, prompt.end()};
 }
