@@ -1,6 +1,6 @@
 add_library(halftape_kernels OBJECT
   attention.cu counting.cu embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu
-  layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu softmax.cu window.cu)
+  layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu rotary.cu softmax.cu window.cu)
 halftape_use_internals(halftape_kernels)
 set_target_properties(halftape_kernels PROPERTIES
   CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"
@@ -10,9 +10,9 @@ set_target_properties(halftape_kernels PROPERTIES
   COMPILE_WARNING_AS_ERROR "${HALFTAPE_WERROR}")
 # CMake 3.25.1 refuses CUDA_STANDARD 20. Relaxed constexpr lets kernels use std::array and the specs' helpers.
 target_compile_options(halftape_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
-# What GPT-2 trains with must stay in registers.
+# What the language models train with must stay in registers.
 set_source_files_properties(embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu map.cu optimizer.cu
-  reduce.cu softmax.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+  reduce.cu rotary.cu softmax.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
 target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
 set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)

@@ -1,3 +1,4 @@
+#include "kernels/attention_spans.cuh"
 #include "kernels/attention_tiles.cuh"
 #include "kernels/ptx.cuh"
 
@@ -15,13 +16,16 @@ struct Head {
   __device__ Head(const AttentionSpec& attention, std::int64_t head)
       : spec(attention),
         index(head),
+        sequence(head / attention.heads),
         mask(attention.mask.buffer ? attention.matrix(attention.mask, head) : Matrix{}) {}
 
   __device__ Matrix of(const Heads& heads) const { return spec.matrix(heads, index); }
+  __device__ Matrix keys_of(const Heads& heads) const { return spec.key_matrix(heads, index); }
   __device__ std::int64_t position(std::int64_t query) const { return index * spec.queries + query; }
 
   __device__ bool sees(std::int64_t query, std::int64_t key) const {
-    return query < spec.queries && key < spec.visible_keys(query + 1);
+    return query < spec.queries && key < spec.key_end(query + 1) &&
+           (!spec.hides_past() || key >= spec.first_key(sequence, query));
   }
 
   __device__ float score(float dot, std::int64_t query, std::int64_t key) const {
@@ -53,17 +57,20 @@ struct Head {
 
   const AttentionSpec& spec;
   std::int64_t index;
+  std::int64_t sequence;
   Matrix mask;
 };
 
-/// Calls `body(head, first owned row)` for each of this block's tasks.
+/// Calls `body(head, first owned row)` for each of this block's tasks. Where a `group` of heads shares the
+/// rows, `head` is the first of them.
 template <class Body>
 __device__ __forceinline__ void for_each_task(const AttentionSpec& spec, std::int64_t rows,
-                                              const Body& body) {
+                                              std::int64_t group, const Body& body) {
   const std::int64_t per_head = ceil_div(rows, owned_rows);
-  for (std::int64_t task = block_index(); task < spec.batch * spec.heads * per_head; task += block_count()) {
+  const std::int64_t tasks = spec.batch * spec.heads / group * per_head;
+  for (std::int64_t task = block_index(); task < tasks; task += block_count()) {
     __syncthreads();  // Slower warps may still be reading the last task's tiles.
-    body(Head(spec, task / per_head), task % per_head * owned_rows);
+    body(Head(spec, task / per_head * group), task % per_head * owned_rows);
   }
 }
 
@@ -77,14 +84,15 @@ struct ForwardTiles {
 template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size) attention(const __grid_constant__ AttentionSpec spec) {
   auto& shared = *static_cast<ForwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(spec, spec.queries, [&](const Head& head, std::int64_t first) {
+  for_each_task(spec, spec.queries, 1, [&](const Head& head, std::int64_t first) {
     shared.query.fill(head.of(spec.query), first, spec.queries, spec.key_size);
     Sums<Slices> out;
     PerRow peaks = make_pack<rows_per_warp>([](int) { return -math::infinity<float>; });
     PerRow lane_totals{};
-    for (std::int64_t keys = 0; keys < spec.visible_keys(first + owned_rows); keys += streamed_rows) {
-      shared.key.fill(head.of(spec.key), keys, spec.keys, spec.key_size);
-      shared.value.fill(head.of(spec.value), keys, spec.keys, spec.value_size);
+    const Span span = keys_seen_by(spec, head.sequence, first, owned_rows, streamed_rows);
+    for (std::int64_t keys = span.begin; keys < span.end; keys += streamed_rows) {
+      shared.key.fill(head.keys_of(spec.key), keys, spec.keys, spec.key_size);
+      shared.value.fill(head.keys_of(spec.value), keys, spec.keys, spec.value_size);
       __syncthreads();
       PerRow weights = dots(shared.query, shared.key, spec.key_size);
 #pragma unroll
@@ -135,15 +143,16 @@ template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
     attention_query_gradient(const __grid_constant__ AttentionGradSpec spec, float* expected) {
   auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(spec, spec.queries, [&](const Head& head, std::int64_t first) {
+  for_each_task(spec, spec.queries, 1, [&](const Head& head, std::int64_t first) {
     shared.owned_for_scores.fill(head.of(spec.query), first, spec.queries, spec.key_size);
     shared.owned_for_values.fill(head.of(spec.out), first, spec.queries, spec.value_size);
     Sums<Slices> grad_query;
     Sums<Slices> mean_key;
     PerRow lane_expected{};
-    for (std::int64_t keys = 0; keys < spec.visible_keys(first + owned_rows); keys += streamed_rows) {
-      shared.streamed_for_scores.fill(head.of(spec.key), keys, spec.keys, spec.key_size);
-      shared.streamed_for_values.fill(head.of(spec.value), keys, spec.keys, spec.value_size);
+    const Span span = keys_seen_by(spec, head.sequence, first, owned_rows, streamed_rows);
+    for (std::int64_t keys = span.begin; keys < span.end; keys += streamed_rows) {
+      shared.streamed_for_scores.fill(head.keys_of(spec.key), keys, spec.keys, spec.key_size);
+      shared.streamed_for_values.fill(head.keys_of(spec.value), keys, spec.keys, spec.value_size);
       __syncthreads();
       const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, spec.key_size);
       const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, spec.value_size);
@@ -174,39 +183,44 @@ template <int Slices>
 __global__ void __launch_bounds__(warps* warp_size)
     attention_key_gradient(const __grid_constant__ AttentionGradSpec spec, const float* expected) {
   auto& shared = *static_cast<BackwardTiles<Slices>*>(ptx::dynamic_shared());
-  for_each_task(spec, spec.keys, [&](const Head& head, std::int64_t first) {
-    shared.owned_for_scores.fill(head.of(spec.key), first, spec.keys, spec.key_size);
-    shared.owned_for_values.fill(head.of(spec.value), first, spec.keys, spec.value_size);
+  for_each_task(spec, spec.keys, spec.group, [&](const Head& first_head, std::int64_t first) {
+    shared.owned_for_scores.fill(first_head.keys_of(spec.key), first, spec.keys, spec.key_size);
+    shared.owned_for_values.fill(first_head.keys_of(spec.value), first, spec.keys, spec.value_size);
     Sums<Slices> grad_key;
     Sums<Slices> grad_value;
-    for (std::int64_t queries = spec.causal ? first : 0; queries < spec.queries; queries += streamed_rows) {
-      shared.streamed_for_scores.fill(head.of(spec.query), queries, spec.queries, spec.key_size);
-      shared.streamed_for_values.fill(head.of(spec.out), queries, spec.queries, spec.value_size);
-      __syncthreads();
-      const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, spec.key_size);
-      const PerRow grad_weights = dots(shared.owned_for_values, shared.streamed_for_values, spec.value_size);
-      const std::int64_t query = queries + lane();
-      const float query_expected = query < spec.queries ? expected[head.position(query)] : 0;
-      PerRow kept_weights;
-      PerRow grad_dots;
+    const Span span = queries_that_see(spec, first_head.sequence, first, owned_rows);
+    for (std::int64_t member = 0; member < spec.group; ++member) {
+      const Head head(spec, first_head.index + member);
+      for (std::int64_t queries = span.begin; queries < span.end; queries += streamed_rows) {
+        shared.streamed_for_scores.fill(head.of(spec.query), queries, spec.queries, spec.key_size);
+        shared.streamed_for_values.fill(head.of(spec.out), queries, spec.queries, spec.value_size);
+        __syncthreads();
+        const PerRow scores = dots(shared.owned_for_scores, shared.streamed_for_scores, spec.key_size);
+        const PerRow grad_weights =
+            dots(shared.owned_for_values, shared.streamed_for_values, spec.value_size);
+        const std::int64_t query = queries + lane();
+        const float query_expected = query < spec.queries ? expected[head.position(query)] : 0;
+        PerRow kept_weights;
+        PerRow grad_dots;
 #pragma unroll
-      for (int r = 0; r < rows_per_warp; ++r) {
-        const float weight = head.weight(scores[r], query, first + owned_row(r));
-        const float keep = head.keep_factor(query, first + owned_row(r));
-        kept_weights[r] = weight * keep;
-        grad_dots[r] = weight * (grad_weights[r] * keep - query_expected) * static_cast<float>(spec.scale);
+        for (int r = 0; r < rows_per_warp; ++r) {
+          const float weight = head.weight(scores[r], query, first + owned_row(r));
+          const float keep = head.keep_factor(query, first + owned_row(r));
+          kept_weights[r] = weight * keep;
+          grad_dots[r] = weight * (grad_weights[r] * keep - query_expected) * static_cast<float>(spec.scale);
+        }
+        grad_key.add(grad_dots, shared.streamed_for_scores);
+        grad_value.add(kept_weights, shared.streamed_for_values);
+        __syncthreads();
       }
-      grad_key.add(grad_dots, shared.streamed_for_scores);
-      grad_value.add(kept_weights, shared.streamed_for_values);
-      __syncthreads();
     }
-    grad_key.write(head.of(spec.grad_key), first, spec.keys, spec.key_size);
-    grad_value.write(head.of(spec.grad_value), first, spec.keys, spec.value_size);
+    grad_key.write(first_head.keys_of(spec.grad_key), first, spec.keys, spec.key_size);
+    grad_value.write(first_head.keys_of(spec.grad_value), first, spec.keys, spec.value_size);
   });
 }
 
-Grid grid_for(const AttentionSpec& spec, std::int64_t rows, std::size_t shared_bytes) {
-  return {spec.batch * spec.heads * ceil_div(rows, owned_rows), warps * warp_size, shared_bytes};
+Grid grid_for(std::int64_t heads, std::int64_t rows, std::size_t shared_bytes) {
+  return {heads * ceil_div(rows, owned_rows), warps * warp_size, shared_bytes};
 }
 
 template <class Body>
@@ -222,8 +236,8 @@ void with_slices(const AttentionSpec& spec, const Body& body) {
 
 void launch(const Queue& queue, const AttentionSpec& spec) {
   with_slices(spec, [&]<int Slices>(std::integral_constant<int, Slices>) {
-    start("attention", attention<Slices>, queue, grid_for(spec, spec.queries, sizeof(ForwardTiles<Slices>)),
-          spec);
+    start("attention", attention<Slices>, queue,
+          grid_for(spec.batch * spec.heads, spec.queries, sizeof(ForwardTiles<Slices>)), spec);
   });
 }
 
@@ -231,9 +245,9 @@ void launch(const Queue& queue, const AttentionGradSpec& spec, float* expected) 
   with_slices(spec, [&]<int Slices>(std::integral_constant<int, Slices>) {
     constexpr std::size_t shared_bytes = sizeof(BackwardTiles<Slices>);
     start("attention's gradient", attention_query_gradient<Slices>, queue,
-          grid_for(spec, spec.queries, shared_bytes), spec, expected);
+          grid_for(spec.batch * spec.heads, spec.queries, shared_bytes), spec, expected);
     start("attention's gradient", attention_key_gradient<Slices>, queue,
-          grid_for(spec, spec.keys, shared_bytes), spec, expected);
+          grid_for(spec.key_heads(), spec.keys, shared_bytes), spec, expected);
   });
 }
 

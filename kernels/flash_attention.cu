@@ -79,8 +79,8 @@ bool has_flash_attention() {
 
 void launch_flash(const Queue& queue, const AttentionSpec& spec) {
   with_variant(spec, [&]<class V>(V) {
-    start("attention", flash_attention<V>, queue, V::grid(spec, spec.queries, sizeof(ForwardShared<V>)),
-          spec);
+    start("attention", flash_attention<V>, queue,
+          V::grid(spec.batch * spec.heads, spec.queries, sizeof(ForwardShared<V>)), spec);
   });
 }
 

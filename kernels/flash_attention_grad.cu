@@ -85,19 +85,22 @@ struct KeyGradientShared {
   typename V::Owned key;
   typename V::Owned value;
   std::array<Stage, 2> stages;
+  // The sums leave no registers for these, nor for what the compiler would derive from them ahead of a loop.
+  int first_head;
+  Span queries;
 };
 
+/// Adds what the queries of one `member` of the group of heads give the block's keys and values.
 template <class V>
-__device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, const float* all_expected,
-                                             int head, int first) {
+__device__ __forceinline__ void add_from_queries(const AttentionGradSpec& spec, const float* all_expected,
+                                                 int member, int first, typename V::Sums& grad_key,
+                                                 typename V::Sums& grad_value) {
   auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
   const auto queries = static_cast<int>(spec.queries);
-  const auto keys = static_cast<int>(spec.keys);
   const auto keep_scale = static_cast<float>(spec.dropout.keep_scale);
-  shared.key.fill(spec.matrix(spec.key, head), first, keys);
-  shared.value.fill(spec.matrix(spec.value, head), first, keys);
 
   // Queries past the end get statistics of 0, and so weights of 0.
+  const int head = shared.first_head + member;
   const Matrix query = spec.matrix(spec.query, head);
   const Matrix grad_out = spec.matrix(spec.out, head);
   const auto fill = [&](auto& stage, int from) {
@@ -105,38 +108,60 @@ __device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, cons
     stage.grad_out.fill(grad_out, from, queries);
     if (warp_in_block() != 0) return;
     const bool inside = from + lane() < queries;
-    const std::int64_t at = inside ? head * spec.queries + from + lane() : 0;
+    const int at = inside ? (shared.first_head + member) * queries + from + lane() : 0;
     ptx::copy_async<8>(&stage.statistics[lane()], spec.statistics.as<float2>() + at, inside);
     ptx::copy_async<4>(&stage.expected[lane()], all_expected + at, inside);
   };
 
+  const auto use = [&](const auto& stage, int from) {
+    const Patch<V::warp_rows, streamed_rows, true> patch{spec, shared.first_head + member, from,
+                                                         first + warp_in_block() * V::warp_rows};
+    if (patch.is_hidden()) return;
+    const std::uint64_t kept = patch.draw();
+    auto weights = dots(shared.key, stage.query);
+    patch.score(weights);
+    weights.each([&](float& weight, int i) {
+      const float2 statistics = stage.statistics[patch.query(i)];
+      weight = ptx::exp2(weight - statistics.x) * statistics.y;
+    });
+    auto grads = dots(shared.value, stage.grad_out);
+    patch.drop(grads, kept);
+    grads.each([&](float& grad, int i) {
+      grad = weights.values[i] * (grad * keep_scale - stage.expected[patch.query(i)]);
+    });
+    patch.drop(weights, kept);
+    add_weighted(grad_key, grads, stage.query);
+    add_weighted(grad_value, weights, stage.grad_out);
+  };
+  stream<streamed_rows>(shared.stages, static_cast<int>(shared.queries.begin),
+                        static_cast<int>(shared.queries.end), fill, use);
+}
+
+template <class V>
+__device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, const float* all_expected,
+                                             int first_head, int first) {
+  auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
+  const auto keys = static_cast<int>(spec.keys);
+  shared.key.fill(spec.key_matrix(spec.key, first_head), first, keys);
+  shared.value.fill(spec.key_matrix(spec.value, first_head), first, keys);
+
+  const Span queries = queries_that_see(spec, sequence_of(spec, first_head), first, V::owned_rows);
+  if (thread_in_block() == 0) {
+    shared.first_head = first_head;
+    shared.queries = queries;
+  }
+
   typename V::Sums grad_key;
   typename V::Sums grad_value;
-  stream<streamed_rows>(shared.stages, spec.causal ? first : 0, queries, fill,
-                        [&](const auto& stage, int from) {
-                          const Patch<V::warp_rows, streamed_rows, true> patch{
-                              spec, head, from, first + warp_in_block() * V::warp_rows};
-                          if (patch.is_hidden()) return;
-                          const std::uint64_t kept = patch.draw();
-                          auto weights = dots(shared.key, stage.query);
-                          patch.score(weights);
-                          weights.each([&](float& weight, int i) {
-                            const float2 statistics = stage.statistics[patch.query(i)];
-                            weight = ptx::exp2(weight - statistics.x) * statistics.y;
-                          });
-                          auto grads = dots(shared.value, stage.grad_out);
-                          patch.drop(grads, kept);
-                          grads.each([&](float& grad, int i) {
-                            grad = weights.values[i] * (grad * keep_scale - stage.expected[patch.query(i)]);
-                          });
-                          patch.drop(weights, kept);
-                          add_weighted(grad_key, grads, stage.query);
-                          add_weighted(grad_value, weights, stage.grad_out);
-                        });
+  int member = 0;
+  do {
+    __syncthreads();  // For thread 0's writes, and for warps that are still using the last head's stages.
+    add_from_queries<V>(spec, all_expected, member, first, grad_key, grad_value);
+  } while (++member < static_cast<int>(spec.group));
   grad_key.each([&](float& sum, int) { sum *= static_cast<float>(spec.scale); });
-  grad_value.each([&](float& sum, int) { sum *= keep_scale; });
-  shared.key.write(grad_key, spec.matrix(spec.grad_key, head), first, keys);
-  shared.value.write(grad_value, spec.matrix(spec.grad_value, head), first, keys);
+  grad_value.each([&](float& sum, int) { sum *= static_cast<float>(spec.dropout.keep_scale); });
+  shared.key.write(grad_key, spec.key_matrix(spec.grad_key, shared.first_head), first, keys);
+  shared.value.write(grad_value, spec.key_matrix(spec.grad_value, shared.first_head), first, keys);
 }
 
 template <class V>
@@ -160,9 +185,9 @@ __global__ void __launch_bounds__(threads)
 void launch_flash(const Queue& queue, const AttentionGradSpec& spec, float* expected) {
   with_variant(spec, [&]<class V>(V) {
     start("attention's gradient", flash_query_gradient<V>, queue,
-          V::grid(spec, spec.queries, sizeof(QueryGradientShared<V>)), spec, expected);
+          V::grid(spec.batch * spec.heads, spec.queries, sizeof(QueryGradientShared<V>)), spec, expected);
     start("attention's gradient", flash_key_gradient<V>, queue,
-          V::grid(spec, spec.keys, sizeof(KeyGradientShared<V>)), spec, expected);
+          V::grid(spec.key_heads(), spec.keys, sizeof(KeyGradientShared<V>)), spec, expected);
   });
 }
 

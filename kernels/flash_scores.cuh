@@ -2,12 +2,17 @@
 
 #include <cfloat>
 
+#include "kernels/attention_spans.cuh"
 #include "kernels/flash_tiles.cuh"
 
 // What turns a warp's dot products into scores: the scale, the edges, masks and dropout. Scores are kept in
 // powers of 2, not of e, because that is the exponential that the hardware has.
 
 namespace halftape::kernels::flash {
+
+__device__ inline int sequence_of(const AttentionSpec& spec, int head) {
+  return head / static_cast<int>(spec.heads);
+}
 
 /// One warp's patch of one head's scores. Its fragment has a row for each query or, if `ByKey`, for each key.
 template <int Rows, int Columns, bool ByKey = false>
@@ -26,7 +31,7 @@ struct Patch {
   __device__ static int query(int i) { return ByKey ? Scores::column(i) : Scores::row(i); }
   __device__ static int key(int i) { return ByKey ? Scores::row(i) : Scores::column(i); }
 
-  __device__ bool is_hidden() const { return spec.causal && first_key >= first_query + queries; }
+  __device__ bool is_hidden() const { return spec.causal && causal_lead() <= -queries; }
 
   /// What cannot be seen becomes -inf.
   __device__ __forceinline__ void score(Scores& dots) const {
@@ -35,7 +40,8 @@ struct Patch {
     // Counted from the lane's first value, so that each test below is against a constant.
     const int keys_left = static_cast<int>(spec.keys) - first_key - key(0);
     if (spec.mask.buffer) add_mask(dots, keys_left);
-    const int lead = spec.causal ? first_query - first_key : keys;
+    if (spec.hides_past()) hide_past(dots);
+    const int lead = spec.causal ? causal_lead() : keys;
     if (first_key + keys <= spec.keys && lead >= keys - 1) return;
     const int lane_lead = lead + query(0) - key(0);
     dots.each([&](float& dot, int i) {
@@ -68,6 +74,26 @@ struct Patch {
   __device__ static constexpr int query_step(int i) { return ByKey ? Scores::across(i) : Scores::down(i); }
   __device__ static constexpr int key_step(int i) { return ByKey ? Scores::down(i) : Scores::across(i); }
 
+  /// How far the first query stands past the first key.
+  __device__ int causal_lead() const { return first_query + static_cast<int>(spec.query_offset) - first_key; }
+
+  /// Hides what lies before each query's window or document. Each lane looks up one query.
+  __device__ __forceinline__ void hide_past(Scores& scores) const {
+    const int mine = first_query + lane();
+    const int hidden = lane() < queries && mine < spec.queries
+                           ? static_cast<int>(spec.first_key(sequence_of(spec, head), mine)) - first_key
+                           : 0;
+    if (__ballot_sync(all_lanes, hidden > 0) == 0) return;
+    // Of every 8 queries a lane has values for one or, if they are its columns, for two neighbours.
+    constexpr int run = ByKey ? 2 : 1;
+    const auto lane_hidden = make_pack<queries / 8 * run>(
+        [&](int n) { return __shfl_sync(all_lanes, hidden, query(0) + n / run * 8 + n % run) - key(0); });
+    scores.each([&](float& score, int i) {
+      if (key_step(i) < lane_hidden[query_step(i) / 8 * run + query_step(i) % 8])
+        score = -math::infinity<float>;
+    });
+  }
+
   __device__ __forceinline__ void add_mask(Scores& scores, int keys_left) const {
     const Matrix mask = spec.matrix(spec.mask, head).at(first_query + query(0), first_key + key(0));
     const int queries_left = static_cast<int>(spec.queries) - first_query - query(0);
@@ -86,14 +112,15 @@ struct Patch {
 };
 
 /// Calls `body(head, first owned row)` for each of this block's tasks. Under a causal mask the last queries
-/// and the first keys have most to do, so they start first.
+/// and the first keys have most to do, so they start first. Keys come with the first head that they serve.
 template <int Owned, bool ByKey = false, class Body>
 __device__ __forceinline__ void for_each_task(const AttentionSpec& spec, const Body& body) {
   const auto per_head = static_cast<int>(ceil_div(ByKey ? spec.keys : spec.queries, Owned));
-  const auto tasks = static_cast<int>(spec.batch * spec.heads) * per_head;
+  const int group = ByKey ? static_cast<int>(spec.group) : 1;
+  const int tasks = static_cast<int>(spec.batch * spec.heads) / group * per_head;
   for (auto task = static_cast<int>(block_index()); task < tasks; task += static_cast<int>(block_count())) {
     __syncthreads();  // Slower warps may still be using the last task's tiles.
-    body(task / per_head, (ByKey ? task % per_head : per_head - 1 - task % per_head) * Owned);
+    body(task / per_head * group, (ByKey ? task % per_head : per_head - 1 - task % per_head) * Owned);
   }
 }
 
@@ -113,8 +140,8 @@ struct Variant {
     Tile<Half, Rows, size> value;
   };
 
-  static Grid grid(const AttentionSpec& spec, std::int64_t rows, std::size_t shared_bytes) {
-    return {spec.batch * spec.heads * ceil_div(rows, owned_rows), threads, shared_bytes};
+  static Grid grid(std::int64_t heads, std::int64_t rows, std::size_t shared_bytes) {
+    return {heads * ceil_div(rows, owned_rows), threads, shared_bytes};
   }
 };
 
@@ -123,14 +150,15 @@ template <class V, int Rows, class Use>
 __device__ __forceinline__ void stream_keys(const AttentionSpec& spec, int head, int first,
                                             std::array<typename V::template KeysAndValues<Rows>, 2>& stages,
                                             const Use& use) {
-  const Matrix key = spec.matrix(spec.key, head);
-  const Matrix value = spec.matrix(spec.value, head);
-  const auto end = static_cast<int>(spec.visible_keys(first + V::owned_rows));
+  const Matrix key = spec.key_matrix(spec.key, head);
+  const Matrix value = spec.key_matrix(spec.value, head);
+  const Span span = keys_seen_by(spec, sequence_of(spec, head), first, V::owned_rows, Rows);
+  const auto end = static_cast<int>(span.end);
   const auto fill = [&](auto& stage, int keys) {
     stage.key.fill(key, keys, end);
     stage.value.fill(value, keys, end);
   };
-  stream<Rows>(stages, 0, end, fill, [&](const auto& stage, int keys) {
+  stream<Rows>(stages, static_cast<int>(span.begin), end, fill, [&](const auto& stage, int keys) {
     const Patch<V::warp_rows, Rows> patch{spec, head, first + warp_in_block() * V::warp_rows, keys};
     if (!patch.is_hidden()) use(stage, patch);
   });

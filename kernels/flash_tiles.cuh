@@ -151,11 +151,12 @@ template <int Step, class Stage, class Fill, class Use>
 __device__ __forceinline__ void stream(std::array<Stage, 2>& stages, int begin, int end, const Fill& fill,
                                        const Use& use) {
   fill(stages[0], begin);
-  for (int first = begin, turn = 0; first == begin || first < end; first += Step, turn ^= 1) {
+  for (int first = begin, turn = 0;; first += Step, turn ^= 1) {
     ptx::wait_for_copies();
     __syncthreads();  // This stage is full, and every warp has finished with the other.
     if (first + Step < end) fill(stages[turn ^ 1], first + Step);
     use(stages[turn], first);
+    if (first + Step >= end) return;
   }
 }
 

@@ -38,6 +38,7 @@ void launch_walked(const Queue& queue, const LayerNormGradSpec& spec);
 void launch(const Queue& queue, const SoftmaxSpec& spec);
 void launch(const Queue& queue, const SoftmaxGradSpec& spec);
 void launch(const Queue& queue, const CrossEntropySpec& spec);
+void launch(const Queue& queue, const RotarySpec& spec);
 /// For head sizes up to 256.
 void launch(const Queue& queue, const AttentionSpec& spec);
 /// `expected` is workspace for one float per query.

@@ -4,8 +4,8 @@
 #include "kernels/collective.cuh"
 #include "kernels/pack.cuh"
 
-// Layer norm that reads each byte once. A thread keeps one pack of columns, with its weights, through a group
-// of rows, and holds several rows at a time so that their loads and reductions overlap.
+// Layer and RMS norm that read each byte once. A thread keeps one pack of columns, with its weights, through
+// a group of rows, and holds several rows at a time so that their loads and reductions overlap.
 
 namespace halftape::kernels {
 namespace {
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
     for (Rows rows{group * forward_group_rows, end, spec.width}; rows.first < end; rows.first += Rows::rows) {
       const auto x_bits = rows.fetch(spec.x);
       const auto residual_bits = rows.fetch(spec.residual);
-      float origins = rows.fetch_origins(spec.x) + rows.fetch_origins(spec.residual);
+      float origins = spec.centred ? rows.fetch_origins(spec.x) + rows.fetch_origins(spec.residual) : 0;
       auto x = Rows::decode(x_bits, spec.x.dtype);
       if (spec.residual) {
         const auto as_stored = [&](const Pack<Width>& sum) {  // As backward will see it.
@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(most_threads) layer_norm(const __grid_constant
         x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - origin : 0; });
         return fold(x[r], Sum{});
       });
-      const auto means = block_means(sums, spec.width);
+      const auto means = spec.centred ? block_means(sums, spec.width) : Pack<Rows::rows>{};
       const auto squares = make_pack<Rows::rows>([&](int r) {
         x[r] = make_pack<Width>([&](int i) { return rows.has(r) ? x[r][i] - means[r] : 0; });
         return fold(make_pack<Width>([&](int i) { return x[r][i] * x[r][i]; }), Sum{});
@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(most_threads)
       const float2 mine = lane() < Rows::rows && rows.first + lane() < end
                               ? spec.statistics.as<float2>()[rows.first + lane()]
                               : float2{};
-      const float origins = rows.fetch_origins(spec.x);
+      const float origins = spec.centred ? rows.fetch_origins(spec.x) : 0;
       auto normalized = Rows::decode(x_bits, spec.x.dtype);
       auto grad = Rows::decode(grad_bits, spec.grad.dtype);
       Pack<2 * Rows::rows> sums{};
@@ -162,9 +162,9 @@ __global__ void __launch_bounds__(most_threads)
 #pragma unroll
       for (int r = 0; r < Rows::rows; ++r) {
         const float inverse_std = __shfl_sync(all_lanes, mine.y, r);
+        const float mean = spec.centred ? means[2 * r] : 0;
         const auto result = make_pack<Width>([&](int i) {
-          return (grad[r][i] - means[2 * r] - normalized[r][i] * means[2 * r + 1]) * inverse_std +
-                 bypass[r][i];
+          return (grad[r][i] - mean - normalized[r][i] * means[2 * r + 1]) * inverse_std + bypass[r][i];
         });
         rows.write(r, result, spec.grad_x);
         rows.write(r, result, spec.grad_x_copy);

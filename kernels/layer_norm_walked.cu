@@ -1,8 +1,8 @@
 #include "kernels/collective.cuh"
 #include "kernels/pack.cuh"
 
-// Layer norm for rows of any width and alignment. A warp takes a row and walks it several times, of which
-// only the first reaches DRAM.
+// Layer and RMS norm for rows of any width and alignment. A warp takes a row and walks it several times, of
+// which only the first reaches DRAM.
 
 namespace halftape::kernels {
 namespace {
@@ -30,7 +30,7 @@ struct Statistics {
 
   __device__ __forceinline__ static Statistics of(const LayerNormGradSpec& spec, std::int64_t row) {
     const float2 saved = spec.statistics.as<float2>()[row];
-    return {load_one<float>(spec.x, row * spec.width), saved.x, saved.y};
+    return {spec.centred ? load_one<float>(spec.x, row * spec.width) : 0, saved.x, saved.y};
   }
 
   /// The padding comes out as 0.
@@ -51,13 +51,15 @@ __global__ void layer_norm_walked(const LayerNormSpec spec) {
       store(make_pack<4>([&](int i) { return x[i] + residual[i]; }), spec.sum, first + column, count);
     });
 
-    Statistics statistics{__shfl_sync(all_lanes, lane() == 0 ? load_one<float>(source, first) : 0.0f, 0), 0,
-                          1};
-    float sum = 0;
-    for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
-      sum += fold(statistics.normalized(source, first + column, count), Sum{});
-    });
-    statistics.mean = row_mean(sum, spec.width);
+    Statistics statistics{0, 0, 1};
+    if (spec.centred) {
+      statistics.origin = __shfl_sync(all_lanes, lane() == 0 ? load_one<float>(source, first) : 0.0f, 0);
+      float sum = 0;
+      for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
+        sum += fold(statistics.normalized(source, first + column, count), Sum{});
+      });
+      statistics.mean = row_mean(sum, spec.width);
+    }
     float squares = 0;
     for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {
       const Pack<4> centred = statistics.normalized(source, first + column, count);
@@ -95,7 +97,7 @@ __global__ void layer_norm_input_gradient(const LayerNormGradSpec spec) {
       mean += fold(grad, Sum{});
       projection += fold(make_pack<4>([&](int i) { return grad[i] * normalized[i]; }), Sum{});
     });
-    mean = row_mean(mean, spec.width);
+    mean = spec.centred ? row_mean(mean, spec.width) : 0;
     projection = row_mean(projection, spec.width);
 
     for_each_pack(spec.width, [&](std::int64_t column, std::int64_t count) {

@@ -2,7 +2,8 @@
 add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
   backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
-  backend/cpu/reduce.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp backend/cpu/window.cpp)
+  backend/cpu/reduce.cpp backend/cpu/rotary.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp
+  backend/cpu/window.cpp)
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
 halftape_use_eigen(halftape_cpu)
@@ -30,7 +31,8 @@ add_library(halftape
   ops/attention.cpp ops/autocast_tensors.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp
   ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/function.cpp ops/in_place.cpp ops/layer_norm.cpp
   ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
-  ops/reductions.cpp ops/softmax.cpp ops/stack_columns.cpp ops/unary.cpp ops/views.cpp ops/window.cpp
+  ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/stack_columns.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
+  ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
   nn/state_dict.cpp nn/transformer.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp

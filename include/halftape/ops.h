@@ -40,6 +40,8 @@ Tensor silu(const Tensor& x);
 
 enum class GeluApproximation { none, tanh };
 Tensor gelu(const Tensor& x, GeluApproximation approximation = GeluApproximation::none);
+/// `silu(gate) * up` for tensors of one shape, rounded once. It keeps only its inputs.
+Tensor swiglu(const Tensor& gate, const Tensor& up);
 
 inline Tensor operator-(const Tensor& x) { return neg(x); }
 inline Tensor operator+(const TensorOrScalar& a, const TensorOrScalar& b) { return add(a, b); }
@@ -176,6 +178,28 @@ AddLayerNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const
                                   const Tensor& weight = {}, const Tensor& bias = {},
                                   const LayerNormOptions& options = {});
 
+struct RmsNormOptions {
+  double eps = 1e-6;
+  /// The result's type, as for `layer_norm`.
+  std::optional<DType> dtype = {};
+};
+
+/// Divides by the root of the mean square over the trailing dimensions, which must be `normalized_shape`.
+/// The weight may have any floating type. It keeps `x`, the weight and two numbers for each row.
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight = {},
+                const RmsNormOptions& options = {});
+
+/// `x + residual` and its RMS norm, in one pass.
+AddLayerNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
+                                const Tensor& weight = {}, const RmsNormOptions& options = {});
+
+/// In each head of `x [batch, length, heads, size]`, turns elements i and i + size / 2 by the angle
+/// `position * frequencies[i]`, and multiplies them by `scale`. `positions` are integers, `[length]` or
+/// `[batch, length]`, and `frequencies` are `f32 [size / 2]`; only these two are kept. Whatever autocast
+/// says, the arithmetic is FP32 (FP64 for FP64) and the result has the type of `x`.
+Tensor rotary_embedding(const Tensor& x, const Tensor& positions, const Tensor& frequencies,
+                        double scale = 1);
+
 struct AttentionOptions {
   /// Broadcasts to `[..., queries, keys]`. Boolean: true where a query may attend. Floating: added to the
   /// scores; it gets no gradient. A query with no key left gives zeros.
@@ -185,6 +209,15 @@ struct AttentionOptions {
   bool is_causal = false;
   /// By default 1 / sqrt(head size).
   std::optional<double> scale = {};
+  /// Key and value may have fewer heads, in dimension -3, than the query. Each serves a run of its heads.
+  bool enable_gqa = false;
+  /// With `is_causal`: a query sees at most this many keys, of which its own is the last.
+  std::optional<std::int64_t> window = {};
+  /// With `is_causal`: `i32 [batch, queries]`, each query's position in its own document. It sees only that
+  /// many keys before its own.
+  Tensor document_positions = {};
+  /// For `is_causal`, query i stands at key i + `query_offset`, as after that many cached keys.
+  std::int64_t query_offset = 0;
 };
 
 /// `softmax(scale * query key^T) value` for `[..., length, head size]` inputs, never storing the scores.

@@ -3,8 +3,10 @@
 #include <halftape/dtype.h>
 #include <halftape/shape.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <limits>
 
 #include "array/buffer.h"
 #include "backend/math/functors.h"
@@ -171,6 +173,8 @@ struct LayerNormSpec {
   std::int64_t rows = 0;
   std::int64_t width = 0;
   double eps = 0;
+  /// If not, rows are measured from 0 and their mean is taken to be 0, which makes this the RMS norm.
+  bool centred = true;
 };
 
 struct LayerNormGradSpec {
@@ -189,6 +193,7 @@ struct LayerNormGradSpec {
   std::int64_t width = 0;
   std::int64_t rows_per_group = 0;
   std::int64_t groups = 0;
+  bool centred = true;
 };
 
 struct SoftmaxSpec {
@@ -232,7 +237,31 @@ struct Heads {
   std::int64_t column_stride = 1;
 };
 
+/// Turns elements i and i + `pairs` of each head by its token's position times frequency i.
+struct RotarySpec {
+  Heads x;           ///< With a row for each token.
+  Buffer out;        ///< [batch, length, heads, 2 * pairs], in the type of `x`. It may be `x`.
+  Matrix positions;  ///< [batch, length], of any integer type and with any strides.
+  Buffer frequencies;
+  std::int64_t batch = 0;
+  std::int64_t length = 0;
+  std::int64_t heads = 0;
+  std::int64_t pairs = 0;
+  double cos_scale = 1;
+  double sin_scale = 1;  ///< Negated, it turns the other way, as the gradient does.
+
+  /// A `token` counts through the whole batch.
+  constexpr Buffer first_head(std::int64_t token) const {
+    return x.buffer + (token / length * x.batch_stride + token % length * x.row_stride);
+  }
+  constexpr Buffer position(std::int64_t token) const {
+    return positions.at(token / length, token % length).buffer;
+  }
+};
+
 struct AttentionSpec {
+  static constexpr std::int64_t no_window = std::numeric_limits<std::int64_t>::max();
+
   Heads query;
   Heads key;
   Heads value;
@@ -250,6 +279,12 @@ struct AttentionSpec {
   math::DropoutDraw dropout;
   /// For FP16 or BF16, one head size of 32, 64 or 128, and rows on 16-byte boundaries.
   bool tensor_cores = false;
+  /// How many neighbouring query heads share each head of the keys and values.
+  std::int64_t group = 1;
+  // These three are only for causal attention.
+  std::int64_t query_offset = 0;  ///< Query i stands at key i + `query_offset`, which is at most `keys`.
+  std::int64_t window = no_window;
+  Matrix document_positions = {};  ///< Optional: i32 [batch, queries], with any strides and any values.
 
   /// A `head` counts through the whole batch.
   constexpr Matrix matrix(const Heads& all, std::int64_t head) const {
@@ -257,9 +292,36 @@ struct AttentionSpec {
             all.column_stride};
   }
 
-  /// How many keys the queries before `query_end` can see.
-  constexpr std::int64_t visible_keys(std::int64_t query_end) const {
-    return causal && query_end < keys ? query_end : keys;
+  /// The keys, values or their gradients that serve a query head.
+  constexpr Matrix key_matrix(const Heads& all, std::int64_t head) const {
+    return {all.buffer + (head / heads * all.batch_stride + head % heads / group * all.head_stride),
+            all.row_stride, all.column_stride};
+  }
+
+  /// Through the whole batch.
+  constexpr std::int64_t key_heads() const { return batch * heads / group; }
+
+  /// The end of the keys that the queries before `query_end` can see.
+  constexpr std::int64_t key_end(std::int64_t query_end) const {
+    return causal ? std::min(query_end + query_offset, keys) : keys;
+  }
+
+  /// Whether a `first_key` may be other than 0.
+  constexpr bool hides_past() const { return document_positions.buffer || window < queries + query_offset; }
+
+  /// Where the keys start that a query in one `sequence` of the batch can see. With none, that is their end.
+  constexpr std::int64_t first_key(std::int64_t sequence, std::int64_t query) const {
+    std::int64_t reach = window - 1;
+    if (const Matrix& positions = document_positions; positions.buffer) {
+      const std::int64_t at = sequence * positions.row_stride + query * positions.column_stride;
+      reach = std::min<std::int64_t>(reach, positions.buffer.as<std::int32_t>()[at]);
+    }
+    return std::clamp<std::int64_t>(query + query_offset - reach, 0, key_end(query + 1));
+  }
+
+  /// No query before this one can see the key.
+  constexpr std::int64_t first_query(std::int64_t key_index) const {
+    return causal ? std::max<std::int64_t>(key_index - query_offset, 0) : 0;
   }
 
   /// Each row of scores starts a new block of four random numbers.

@@ -26,14 +26,25 @@ double bytes_in(const MapSpec::Layout& layout, const MapSpec::Operand& operand) 
   return bytes_in({operand.buffer}, {count});
 }
 
+/// Of one head. The host cannot see where documents start, so a sequence counts as one.
+std::int64_t visible_scores(const AttentionSpec& spec) {
+  if (!spec.causal) return spec.queries * spec.keys;
+  // The causal scores of all the positions before `end`.
+  const auto before = [&](std::int64_t end) -> std::int64_t {
+    if (end <= 0) return 0;
+    const std::int64_t diagonal = std::min(end, spec.keys);
+    return diagonal * (diagonal + 1) / 2 + (end - diagonal) * spec.keys;
+  };
+  const auto from = [&](std::int64_t first) { return before(first + spec.queries) - before(first); };
+  return from(spec.query_offset) - from(spec.query_offset - spec.window);
+}
+
 /// Given the sum of the inner sizes of its products.
 Work attention_work(const AttentionSpec& spec, std::int64_t depth, int passes) {
   const std::int64_t heads = spec.batch * spec.heads;
-  const std::int64_t diagonal = spec.causal ? std::min(spec.queries, spec.keys) : 0;
-  const std::int64_t scores = diagonal * (diagonal + 1) / 2 + (spec.queries - diagonal) * spec.keys;
-  return {times({2, heads, scores, depth}),
-          bytes_in({spec.query.buffer},
-                   {passes, heads, spec.queries + spec.keys, spec.key_size + spec.value_size})};
+  const std::int64_t rows = heads * spec.queries + spec.key_heads() * spec.keys;
+  return {times({2, heads, visible_scores(spec), depth}),
+          bytes_in({spec.query.buffer}, {passes, rows, spec.key_size + spec.value_size})};
 }
 
 }  // namespace
@@ -83,6 +94,10 @@ Work work_of(const SoftmaxGradSpec& spec) {
 }
 Work work_of(const CrossEntropySpec& spec) {
   return {.bytes = bytes_in({spec.logits, spec.gradient}, {spec.rows, spec.classes})};
+}
+
+Work work_of(const RotarySpec& spec) {
+  return {.bytes = bytes_in({spec.x.buffer, spec.out}, {spec.batch, spec.length, spec.heads, 2, spec.pairs})};
 }
 
 Work work_of(const AttentionSpec& spec) { return attention_work(spec, spec.key_size + spec.value_size, 1); }

@@ -23,6 +23,7 @@ Work work_of(const LayerNormGradSpec& spec);
 Work work_of(const SoftmaxSpec& spec);
 Work work_of(const SoftmaxGradSpec& spec);
 Work work_of(const CrossEntropySpec& spec);
+Work work_of(const RotarySpec& spec);
 Work work_of(const AttentionSpec& spec);
 Work work_of(const AttentionGradSpec& spec);
 Work work_of(const UnfoldSpec& spec);

@@ -7,8 +7,8 @@
 namespace halftape::nn {
 namespace {
 
-LayerNormOptions for_matmul(double eps, const Tensor& x) {
-  return {eps, x.dtype() == DType::f64 ? std::nullopt : autocast_dtype(x.device())};
+std::optional<DType> matmul_dtype(const Tensor& x) {
+  return x.dtype() == DType::f64 ? std::nullopt : autocast_dtype(x.device());
 }
 
 }  // namespace
@@ -55,12 +55,29 @@ Tensor LayerNorm::forward(const Tensor& x) { return layer_norm(x, shape_, weight
 
 Tensor LayerNorm::forward_for_matmul(const Tensor& x) const {
   const CallScope scope(*this);
-  return layer_norm(x, shape_, weight_, bias_, for_matmul(eps_, x));
+  return layer_norm(x, shape_, weight_, bias_, {eps_, matmul_dtype(x)});
 }
 
 AddLayerNormResult LayerNorm::add_for_matmul(const Tensor& x, const Tensor& residual) const {
   const CallScope scope(*this);
-  return add_layer_norm(x, residual, shape_, weight_, bias_, for_matmul(eps_, x));
+  return add_layer_norm(x, residual, shape_, weight_, bias_, {eps_, matmul_dtype(x)});
+}
+
+RMSNorm::RMSNorm(const Shape& normalized_shape, RmsNormModuleOptions options)
+    : shape_(normalized_shape), eps_(options.eps) {
+  if (options.elementwise_affine) weight_ = register_parameter("weight", ones(shape_));
+}
+
+Tensor RMSNorm::forward(const Tensor& x) { return rms_norm(x, shape_, weight_, {.eps = eps_}); }
+
+Tensor RMSNorm::forward_for_matmul(const Tensor& x) const {
+  const CallScope scope(*this);
+  return rms_norm(x, shape_, weight_, {eps_, matmul_dtype(x)});
+}
+
+AddLayerNormResult RMSNorm::add_for_matmul(const Tensor& x, const Tensor& residual) const {
+  const CallScope scope(*this);
+  return add_rms_norm(x, residual, shape_, weight_, {eps_, matmul_dtype(x)});
 }
 
 Dropout::Dropout(double p) : p_(checked_probability("Dropout", p)) {}

@@ -28,6 +28,13 @@ Heads heads_of(const Array& array) {
           array.size(3) == 1 ? 1 : array.stride(3)};
 }
 
+/// [batch, heads, length, size], laid out with each token's heads together, as a projection has them.
+Array empty_by_token(const Shape& shape, DType dtype, Device device) {
+  return Array::empty({shape[0], shape[2], shape[1], shape[3]}, dtype, device).transposed(1, 2);
+}
+
+bool is_by_token(const Array& array) { return array.stride(1) > 0 && array.stride(1) < array.stride(2); }
+
 /// From types and sizes alone, so that the same call always takes the same kernels.
 bool suits_tensor_cores(const Qkv& in) {
   const auto& [query, key, value] = in;
@@ -71,32 +78,62 @@ Array mask_for(const Tensor& mask, const Shape& leading, const Qkv& in) {
   return as_heads(arrays::cast(array_of(mask), dtype), leading, matrix);
 }
 
+/// As [batch, queries].
+Array document_positions_for(const Tensor& positions, const Array& query) {
+  if (!positions.defined()) return {};
+  const Shape shape{query.size(0), query.size(2)};
+  check(positions.dtype() == DType::i32 && positions.dim() > 0 && positions.size(-1) == shape[1] &&
+            broadcasts_to(positions.shape(), shape),
+        attention_name, ": expected document_positions of type i32 and shape ", shape, ", got ",
+        positions.dtype(), " and ", positions.shape());
+  return array_of(positions).expanded(shape);
+}
+
+/// The tensors that say which keys a query sees. Each is optional.
+struct Visibility {
+  Array mask;
+  Array document_positions;
+};
+
+Visibility visibility_for(const AttentionOptions& options, const Shape& leading, const Qkv& in) {
+  return {mask_for(options.attn_mask, leading, in),
+          document_positions_for(options.document_positions, in[0])};
+}
+
 /// One call's settings. It holds no tensors, so a gradient function can keep a copy of it.
 class Attention {
  public:
-  Attention(const AttentionOptions& options, std::int64_t key_size)
-      : scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(key_size)))),
-        causal_(options.is_causal) {
-    check(key_size > 0, attention_name, ": expected a positive head size");
+  Attention(const AttentionOptions& options, const Array& key)
+      : scale_(options.scale.value_or(1 / std::sqrt(static_cast<double>(key.size(3))))),
+        causal_(options.is_causal),
+        query_offset_(options.query_offset),
+        window_(options.window.value_or(AttentionSpec::no_window)) {
+    check(key.size(3) > 0, attention_name, ": expected a positive head size");
+    check(causal_ || (!options.window && !options.document_positions.defined()), attention_name,
+          ": a window and document_positions need is_causal");
+    check(window_ > 0, attention_name, ": expected a window of 1 or more, got ", window_);
+    check(query_offset_ >= 0 && query_offset_ <= key.size(2), attention_name,
+          ": expected a query_offset from 0 to the ", key.size(2), " keys, got ", query_offset_);
     if (checked_probability(attention_name, options.dropout_p) > 0)
       dropout_ = math::DropoutDraw::make(draw_random(), options.dropout_p);
   }
 
   /// The result is laid out [batch, queries, heads, size], so that merging its heads copies nothing.
-  Array forward(Op& op, Qkv in, const Array& mask) {
-    op.depends_on(scale_, causal_, dropout_.p, dropout_.random, in[0].shape());
+  Array forward(Op& op, Qkv in, const Visibility& visibility) {
+    op.depends_on(scale_, causal_, query_offset_, window_, dropout_.p, dropout_.random, in[0].shape());
     tensor_cores_ = suits_tensor_cores(in);
     for (Array& array : in) array = with_readable_rows(array, tensor_cores_);
     const auto& [query, key, value] = in;
-    const Shape layout{query.size(0), query.size(2), query.size(1), value.size(3)};
-    Array out = Array::empty(layout, query.dtype(), query.device()).transposed(1, 2);
+    Array out = empty_by_token({query.size(0), query.size(1), query.size(2), value.size(3)}, query.dtype(),
+                               query.device());
     const Array statistics = Array::empty({query.size(0), query.size(1), query.size(2), 2},
                                           compute_dtype(query.dtype()), query.device());
     if (out.numel() > 0 && key.numel() > 0)
-      run(out.device(), spec(in, mask, out, statistics));
+      run(out.device(), spec(in, visibility, out, statistics));
     else
       arrays::fill(out, 0);
-    for (const Array& array : {query, key, value, mask, statistics}) op.save(array);
+    for (const Array& array : {query, key, value, visibility.mask, visibility.document_positions, statistics})
+      op.save(array);
     if (tensor_cores_) op.save(out);
     return out;
   }
@@ -104,25 +141,27 @@ class Attention {
   /// `grad` has the shape that `forward` returned.
   void backward(Backward& pass, const Array& grad, const Qkv& grads) const {
     const Qkv in{pass.saved(0), pass.saved(1), pass.saved(2)};
-    const Array mask = pass.saved(3);
-    const Array statistics = pass.saved(4);
+    const Visibility visibility{pass.saved(3), pass.saved(4)};
+    const Array statistics = pass.saved(5);
     if (grad.numel() == 0 || in[1].numel() == 0) {
       for (const Array& nothing : grads) arrays::fill(nothing, 0);
       return;
     }
-    const Array out = tensor_cores_ ? pass.saved(5) : Array();
+    const Array out = tensor_cores_ ? pass.saved(6) : Array();
     const Array grad_out = with_readable_rows(grad, tensor_cores_);
-    run(grad.device(), AttentionGradSpec{spec(in, mask, grad_out, statistics), heads_of(grads[0]),
+    run(grad.device(), AttentionGradSpec{spec(in, visibility, grad_out, statistics), heads_of(grads[0]),
                                          heads_of(grads[1]), heads_of(grads[2]), heads_of(out)});
   }
 
  private:
-  AttentionSpec spec(const Qkv& in, const Array& mask, const Array& out, const Array& statistics) const {
+  AttentionSpec spec(const Qkv& in, const Visibility& visibility, const Array& out,
+                     const Array& statistics) const {
+    const Array& positions = visibility.document_positions;
     return {.query = heads_of(in[0]),
             .key = heads_of(in[1]),
             .value = heads_of(in[2]),
             .out = heads_of(out),
-            .mask = heads_of(mask),
+            .mask = heads_of(visibility.mask),
             .statistics = statistics.buffer(),
             .batch = out.size(0),
             .heads = out.size(1),
@@ -133,11 +172,19 @@ class Attention {
             .scale = scale_,
             .causal = causal_,
             .dropout = dropout_,
-            .tensor_cores = tensor_cores_};
+            .tensor_cores = tensor_cores_,
+            .group = out.size(1) / in[1].size(1),
+            .query_offset = query_offset_,
+            .window = window_,
+            .document_positions = positions.defined()
+                                      ? Matrix{positions.buffer(), positions.stride(0), positions.stride(1)}
+                                      : Matrix{}};
   }
 
   double scale_;
   bool causal_;
+  std::int64_t query_offset_;
+  std::int64_t window_;
   math::DropoutDraw dropout_;
   bool tensor_cores_ = false;
 };
@@ -154,6 +201,36 @@ Qkv unpack(const Array& qkv, std::int64_t heads) {
 }
 
 Shape leading_of(const Tensor& x) { return sub_shape(x.shape(), 0, x.dim() - 2); }
+
+Shape with_heads(Shape leading, std::int64_t heads) {
+  leading.back() = heads;
+  return leading;
+}
+
+/// What the dimensions before each matrix broadcast to.
+struct LeadingShapes {
+  Shape of_query;
+  Shape of_key;
+};
+
+LeadingShapes leading_shapes(const Tensor& query, const Tensor& key, const Tensor& value, bool grouped) {
+  const Shape of_key = broadcast_shapes(attention_name, leading_of(key), leading_of(value));
+  if (!grouped) {
+    const Shape common = broadcast_shapes(attention_name, leading_of(query), of_key);
+    return {common, common};
+  }
+  check(query.dim() >= 3 && !of_key.empty() && of_key.back() > 0 && query.size(-3) % of_key.back() == 0,
+        attention_name,
+        ": with enable_gqa, expected the query's heads, in dimension -3, to be a multiple of the key's, got ",
+        query.shape(), " and ", key.shape());
+  const Shape of_query = broadcast_shapes(attention_name, leading_of(query), with_heads(of_key, 1));
+  return {of_query, with_heads(of_query, of_key.back())};
+}
+
+/// [batch, heads, length, size] with its batch unfolded again.
+Array from_heads(const Array& array, const Shape& leading) {
+  return arrays::reshape(array, concat_shapes(leading, {array.size(2), array.size(3)}));
+}
 
 }  // namespace
 
@@ -175,43 +252,44 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
             key.size(-2) == value.size(-2),
         attention_name, ": expected query [..., L, E], key [..., S, E] and value [..., S, V], got ",
         query.shape(), ", ", key.shape(), " and ", value.shape());
-  const Shape leading =
-      broadcast_shapes(attention_name, leading_of(query),
-                       broadcast_shapes(attention_name, leading_of(key), leading_of(value)));
+  const LeadingShapes leadings = leading_shapes(query, key, value, options.enable_gqa);
+  const Shape& leading = leadings.of_query;
   if (leading.size() >= 2)
     warn_of_ambiguous_mask(options.attn_mask, leading[leading.size() - 2], leading[leading.size() - 1]);
-  Op op(attention_name, {query, key, value, options.attn_mask});
+  Op op(attention_name, {query, key, value, options.attn_mask, options.document_positions});
   const DType dtype = half_under_autocast(attention_name, {query, key, value});
-  const auto prepare = [&](const Tensor& x) {
-    return as_heads(op.operand(x, dtype), leading, {x.size(-2), x.size(-1)});
+  const auto prepare = [&](const Tensor& x, const Shape& outer) {
+    return as_heads(op.operand(x, dtype), outer, {x.size(-2), x.size(-1)});
   };
-  const Qkv in{prepare(query), prepare(key), prepare(value)};
-  Attention attention(options, key.size(-1));
-  const Array out = attention.forward(op, in, mask_for(options.attn_mask, leading, in));
+  const Qkv in{prepare(query, leading), prepare(key, leadings.of_key), prepare(value, leadings.of_key)};
+  Attention attention(options, in[1]);
+  const Array out = attention.forward(op, in, visibility_for(options, leading, in));
 
-  const auto unfold = [leading](const Array& x) {
-    return arrays::reshape(x, concat_shapes(leading, {x.size(2), x.size(3)}));
-  };
   const std::array shapes{in[0].shape(), in[1].shape(), in[2].shape(), out.shape()};
-  return op.finish(unfold(out), [attention, shapes, unfold](Backward& pass) {
+  // Gradients are laid out as their inputs were, so that merging their heads copies nothing either.
+  const std::array by_token{is_by_token(in[0]), is_by_token(in[1]), is_by_token(in[2])};
+  return op.finish(from_heads(out, leading), [attention, shapes, by_token, leadings](Backward& pass) {
     const Array grad = arrays::reshape(pass.grad(), shapes[3]);
     Qkv grads;
-    for (int i = 0; i < 3; ++i) grads[i] = Array::empty(shapes[i], grad.dtype(), grad.device());
+    for (int i = 0; i < 3; ++i) {
+      grads[i] = by_token[i] ? empty_by_token(shapes[i], grad.dtype(), grad.device())
+                             : Array::empty(shapes[i], grad.dtype(), grad.device());
+    }
     attention.backward(pass, grad, grads);
     for (int i = 0; i < 3; ++i) {
-      grads[i] = unfold(grads[i]);
+      grads[i] = from_heads(grads[i], i == 0 ? leadings.of_query : leadings.of_key);
       pass.give(i, std::move(grads[i]));
     }
   });
 }
 
 Tensor packed_self_attention(const Tensor& qkv, std::int64_t heads, const AttentionOptions& options) {
-  Op op(attention_name, {qkv, options.attn_mask});
+  Op op(attention_name, {qkv, options.attn_mask, options.document_positions});
   const DType dtype = half_under_autocast(attention_name, {qkv});
   op.note_cast(qkv, dtype);
   const Qkv in = unpack(arrays::contiguous(array_of(qkv), dtype), heads);
-  Attention attention(options, in[1].size(3));
-  const Array out = attention.forward(op, in, mask_for(options.attn_mask, {qkv.size(0), heads}, in));
+  Attention attention(options, in[1]);
+  const Array out = attention.forward(op, in, visibility_for(options, {qkv.size(0), heads}, in));
   return op.finish(arrays::reshape(out.transposed(1, 2), {qkv.size(0), qkv.size(1), qkv.size(2) / 3}),
                    [attention, heads](Backward& pass) {
                      Array grad_qkv =

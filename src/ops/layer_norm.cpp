@@ -15,9 +15,17 @@ namespace {
 enum Input { x_input, residual_input, weight_input, bias_input };
 enum Output { normalized_output, sum_output };
 
+/// Layer norm takes each row's mean away, and RMS norm does not.
+struct Norm {
+  std::string_view name;
+  bool centred;
+  double eps;
+  std::optional<DType> dtype;
+};
+
 Array contiguous_or_none(const Array& array) { return array.defined() ? arrays::contiguous(array) : Array(); }
 
-void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) {
+void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width, bool centred) {
   const bool has_sum = pass.node().outputs.size() > sum_output;
   Array grad_of_sum = has_sum ? std::move(pass.grad(sum_output)) : Array();
   if (!pass.grad(normalized_output).defined()) {
@@ -62,7 +70,8 @@ void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) 
                          .rows = rows,
                          .width = width,
                          .rows_per_group = rows_per_group,
-                         .groups = groups};
+                         .groups = groups,
+                         .centred = centred};
   if (!spec.grad_x) std::swap(spec.grad_x, spec.grad_x_copy);
   if (x.numel() > 0) run(x.device(), spec);
   grad_of_sum = {};
@@ -75,25 +84,25 @@ void layer_norm_backward(Backward& pass, std::int64_t rows, std::int64_t width) 
 }
 
 /// `residual` is undefined, or has the shape of `x`.
-AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tensor& residual,
-                             const Shape& shape, const Tensor& weight, const Tensor& bias,
-                             const LayerNormOptions& options) {
+AddLayerNormResult normalize(const Norm& norm, const Tensor& x, const Tensor& residual, const Shape& shape,
+                             const Tensor& weight, const Tensor& bias) {
+  const std::string_view name = norm.name;
   const int leading = x.dim() - shape.size();
   check(!shape.empty() && leading >= 0 && sub_shape(x.shape(), leading, x.dim()) == shape, name,
         ": expected an input that ends in ", shape, ", got ", x.shape());
   for (const Tensor& parameter : {weight, bias}) {
     if (!parameter.defined()) continue;
-    check(parameter.shape() == shape, name, ": expected a weight and bias of shape ", shape, ", got ",
-          parameter.shape());
+    check(parameter.shape() == shape, name, ": expected a weight", norm.centred ? " and bias" : "",
+          " of shape ", shape, ", got ", parameter.shape());
   }
-  check(options.eps >= 0, name, ": expected an eps of 0 or more, got ", options.eps);
+  check(norm.eps >= 0, name, ": expected an eps of 0 or more, got ", norm.eps);
   const DType sum_dtype = residual.defined() ? promote_types(x.dtype(), residual.dtype()) : x.dtype();
-  const DType dtype = options.dtype.value_or(fp32_under_autocast(sum_dtype, x.device()));
+  const DType dtype = norm.dtype.value_or(fp32_under_autocast(sum_dtype, x.device()));
   require_floating(name, sum_dtype);
   require_floating(name, dtype);
 
   Op op(name, {x, residual, weight, bias});
-  op.depends_on(shape, options.eps);
+  op.depends_on(shape, norm.eps);
   const std::int64_t rows = sub_shape(x.shape(), 0, leading).numel();
   const std::int64_t width = shape.numel();
   const Array in = arrays::contiguous(array_of(x));
@@ -105,14 +114,14 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
   const Array statistics = Array::empty({rows, 2}, compute_dtype(sum_dtype), x.device());
   if (x.numel() > 0) {
     run(x.device(), LayerNormSpec{in.buffer(), branch.buffer(), sum.buffer(), scale.buffer(), shift.buffer(),
-                                  out.buffer(), statistics.buffer(), rows, width, options.eps});
+                                  out.buffer(), statistics.buffer(), rows, width, norm.eps, norm.centred});
   }
   op.save(sum);
   op.save(scale);
   op.save(statistics);
   if (save_policy().recompute_norms && x.numel() > 0) {
     op.save(shift);
-    op.offer_recipe(out, [rows, width, dtype, eps = options.eps](const std::vector<Array>& saved) {
+    op.offer_recipe(out, [rows, width, dtype, norm](const std::vector<Array>& saved) {
       const Array& source = saved[0];
       Array again = Array::empty(source.shape(), dtype, source.device());
       run(source.device(), LayerNormSpec{.x = source.buffer(),
@@ -121,29 +130,49 @@ AddLayerNormResult normalize(std::string_view name, const Tensor& x, const Tenso
                                          .out = again.buffer(),
                                          .rows = rows,
                                          .width = width,
-                                         .eps = eps});
+                                         .eps = norm.eps,
+                                         .centred = norm.centred});
       return again;
     });
   }
 
-  const Tensor normalized =
-      op.finish(out, [rows, width](Backward& pass) { layer_norm_backward(pass, rows, width); });
+  const Tensor normalized = op.finish(out, [rows, width, centred = norm.centred](Backward& pass) {
+    layer_norm_backward(pass, rows, width, centred);
+  });
   if (!residual.defined()) return {x, normalized};
   return {op.add_output(sum, op.needs_grad(x_input) || op.needs_grad(residual_input)), normalized};
+}
+
+AddLayerNormResult add_and_normalize(const Norm& norm, const Tensor& x, const Tensor& residual,
+                                     const Shape& shape, const Tensor& weight, const Tensor& bias) {
+  if (x.shape() != residual.shape()) return normalize(norm, x + residual, {}, shape, weight, bias);
+  return normalize(norm, x, residual, shape, weight, bias);
 }
 
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const LayerNormOptions& options) {
-  return normalize("layer_norm", x, {}, normalized_shape, weight, bias, options).normalized;
+  const Norm norm{.name = "layer_norm", .centred = true, .eps = options.eps, .dtype = options.dtype};
+  return normalize(norm, x, {}, normalized_shape, weight, bias).normalized;
 }
 
 AddLayerNormResult add_layer_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
                                   const Tensor& weight, const Tensor& bias, const LayerNormOptions& options) {
-  if (x.shape() != residual.shape())
-    return normalize("add_layer_norm", x + residual, {}, normalized_shape, weight, bias, options);
-  return normalize("add_layer_norm", x, residual, normalized_shape, weight, bias, options);
+  const Norm norm{.name = "add_layer_norm", .centred = true, .eps = options.eps, .dtype = options.dtype};
+  return add_and_normalize(norm, x, residual, normalized_shape, weight, bias);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                const RmsNormOptions& options) {
+  const Norm norm{.name = "rms_norm", .centred = false, .eps = options.eps, .dtype = options.dtype};
+  return normalize(norm, x, {}, normalized_shape, weight, {}).normalized;
+}
+
+AddLayerNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
+                                const Tensor& weight, const RmsNormOptions& options) {
+  const Norm norm{.name = "add_rms_norm", .centred = false, .eps = options.eps, .dtype = options.dtype};
+  return add_and_normalize(norm, x, residual, normalized_shape, weight, {});
 }
 
 }  // namespace halftape

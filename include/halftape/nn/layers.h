@@ -74,6 +74,30 @@ class LayerNorm : public Module {
   Tensor bias_;
 };
 
+struct RmsNormModuleOptions {
+  double eps = 1e-6;
+  bool elementwise_affine = true;
+};
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const Shape& normalized_shape, RmsNormModuleOptions options = {});
+  explicit RMSNorm(std::int64_t width, RmsNormModuleOptions options = {}) : RMSNorm(Shape{width}, options) {}
+
+  Tensor forward(const Tensor& x) override;
+  /// For a result that only matmuls will read: under autocast it is written straight in their type.
+  Tensor forward_for_matmul(const Tensor& x) const;
+  /// `x + residual`, and `forward_for_matmul` of that, in one pass.
+  AddLayerNormResult add_for_matmul(const Tensor& x, const Tensor& residual) const;
+
+  const Tensor& weight() const { return weight_; }
+
+ private:
+  Shape shape_;
+  double eps_;
+  Tensor weight_;
+};
+
 class Dropout : public Module {
  public:
   explicit Dropout(double p = 0.5);

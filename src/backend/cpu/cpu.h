@@ -20,6 +20,7 @@ void run(const LayerNormGradSpec& spec);
 void run(const SoftmaxSpec& spec);
 void run(const SoftmaxGradSpec& spec);
 void run(const CrossEntropySpec& spec);
+void run(const RotarySpec& spec);
 void run(const AttentionSpec& spec);
 void run(const AttentionGradSpec& spec);
 void run(const UnfoldSpec& spec);

@@ -19,10 +19,13 @@ void normalize_row(const LayerNormSpec& spec, std::int64_t row, T* scratch) {
     load(spec.sum + row * width, width, values.data());  // Backward will see the rounded sum.
   }
 
-  const T origin = values[0];
-  values -= origin;
-  const auto mean = static_cast<T>(accurate_sum(values) / static_cast<double>(width));
-  values -= mean;
+  T mean = 0;
+  if (spec.centred) {
+    const T origin = values[0];
+    values -= origin;
+    mean = static_cast<T>(accurate_sum(values) / static_cast<double>(width));
+    values -= mean;
+  }
   const auto inverse_std = static_cast<T>(1 / std::sqrt(accurate_sum(values.square()) / width + spec.eps));
   if (spec.statistics) {
     spec.statistics.as<T>()[2 * row] = mean;
@@ -48,16 +51,17 @@ void backward_group(const LayerNormGradSpec& spec, std::int64_t group, T* scratc
   for (std::int64_t row = group * spec.rows_per_group; row < end; ++row) {
     const T inverse_std = spec.statistics.as<T>()[2 * row + 1];
     const auto x = view_row(spec.x, row, width, spare);
-    normalized = (x - x[0] - spec.statistics.as<T>()[2 * row]) * inverse_std;
+    const T origin = spec.centred ? x[0] : 0;
+    normalized = (x - origin - spec.statistics.as<T>()[2 * row]) * inverse_std;
     load(spec.grad + row * width, width, grad.data());
     if (partials != nullptr) {
       Row<T>(partials, width) += grad * normalized;
-      Row<T>(partials + width, width) += grad;
+      if (spec.grad_bias) Row<T>(partials + width, width) += grad;
     }
     if (!spec.grad_x) continue;
 
     if (spec.weight) grad *= view_row(spec.weight, 0, width, spare);
-    const T mean = grad.mean();
+    const T mean = spec.centred ? grad.mean() : 0;
     const T projection = (grad * normalized).mean();
     grad = (grad - mean - normalized * projection) * inverse_std;
     if (spec.grad_of_sum) grad += view_row(spec.grad_of_sum, row, width, spare);

@@ -263,6 +263,21 @@ struct SiluGrad : Reals<2> {
   }
 };
 
+/// With a gradient in the place of `up`, this is also the gradient of `up`.
+struct Swiglu : Reals<2> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T gate, T up) {
+    return Silu::apply(gate) * up;
+  }
+};
+
+struct SwigluGradGate : Reals<3> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T gate, T up) {
+    return SiluGrad::apply(grad * up, gate);
+  }
+};
+
 struct Gelu : Reals<1> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
@@ -303,7 +318,7 @@ using Functor =
     std::variant<Identity, Add, Sub, Mul, Div, DivGradDivisor, Pow, PowGradBase, PowGradExponent, Maximum,
                  Minimum, GradIfGreater, GradIfLess, Where, Equal, NotEqual, Less, LessEqual, Abs, AbsGrad,
                  Exp, Log, Sqrt, SqrtGrad, Tanh, TanhGrad, Sigmoid, SigmoidGrad, Relu, ReluGrad, Silu,
-                 SiluGrad, Gelu, GeluGrad, GeluTanh, GeluTanhGrad>;
+                 SiluGrad, Swiglu, SwigluGradGate, Gelu, GeluGrad, GeluTanh, GeluTanhGrad>;
 
 /// Calls a functor with as many of the arguments as it takes.
 template <class Fn, class T>
