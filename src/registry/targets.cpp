@@ -44,14 +44,26 @@ Pool make_pool(Arguments& args) {
   return Pool(size2d(kernel), {size2d(args.get("stride", kernel)), size2d(args.get<Config>("padding", 0))});
 }
 
-nn::LayerNorm make_layer_norm(Arguments& args) {
+Shape read_normalized_shape(Arguments& args) {
   const auto shape = args.get<Config>("normalized_shape");
+  return shape.is_list() ? Shape(shape.as<std::vector<Count>>()) : Shape{shape.as<Count>()};
+}
+
+nn::LayerNorm make_layer_norm(Arguments& args) {
+  const Shape shape = read_normalized_shape(args);
   nn::LayerNormModuleOptions options;
   args.read("eps", options.eps);
   args.read("elementwise_affine", options.elementwise_affine);
   args.read("bias", options.bias);
-  return nn::LayerNorm(shape.is_list() ? Shape(shape.as<std::vector<Count>>()) : Shape{shape.as<Count>()},
-                       options);
+  return nn::LayerNorm(shape, options);
+}
+
+nn::RMSNorm make_rms_norm(Arguments& args) {
+  const Shape shape = read_normalized_shape(args);
+  nn::RmsNormModuleOptions options;
+  args.read("eps", options.eps);
+  args.read("elementwise_affine", options.elementwise_affine);
+  return nn::RMSNorm(shape, options);
 }
 
 nn::GELU make_gelu(Arguments& args) {
@@ -172,6 +184,7 @@ Targets builtin_targets() {
          return nn::Embedding(args.get<Count>("num_embeddings"), args.get<Count>("embedding_dim"));
        }},
       {"halftape.nn.LayerNorm", make_layer_norm},
+      {"halftape.nn.RMSNorm", make_rms_norm},
       {"halftape.nn.Dropout", [](Arguments& args) { return nn::Dropout(args.get("p", 0.5)); }},
       {"halftape.nn.ReLU", [](Arguments&) { return nn::ReLU(); }},
       {"halftape.nn.GELU", make_gelu},

@@ -41,6 +41,32 @@ Tensor plain_attention(const Tensors& x, const Tensor& allowed) {
   return matmul(plain_softmax(where(allowed, scores, -inf)), x[2]);
 }
 
+/// Causal attention over [batch, length, heads, size], as a decoder calls it. Keys and values are the start
+/// of a longer buffer.
+Formula decoder_attention(const AttentionOptions& options) {
+  return [options](const Tensors& x) {
+    const auto cached = [](const Tensor& all) { return transpose(slice(all, 1, 0, -1), 1, 2); };
+    return scaled_dot_product_attention(transpose(x[0], 1, 2), cached(x[1]), cached(x[2]), options);
+  };
+}
+
+/// The same with a dense mask, and with keys and values repeated for each head.
+Formula masked_decoder_attention(const AttentionOptions& options) {
+  return [options](const Tensors& x) {
+    const Tensor distance =
+        unsqueeze(arange(x[0].size(1)), 1) + options.query_offset - arange(x[1].size(1) - 1);
+    Tensor allowed = (distance >= 0) & (distance < options.window.value_or(1 << 30));
+    if (const Tensor& positions = options.document_positions; positions.defined())
+      allowed = allowed & (distance <= reshape(positions.to(Device::cpu()), {positions.size(0), 1, -1, 1}));
+    if (options.attn_mask.defined()) allowed = allowed & options.attn_mask.to(Device::cpu());
+    const auto repeated = [&](const Tensor& shared) {
+      return flatten(expand(unsqueeze(shared, 3), {-1, -1, -1, x[0].size(2) / shared.size(2), -1}), 2, 3);
+    };
+    return decoder_attention({.attn_mask = allowed, .dropout_p = options.dropout_p})(
+        {x[0], repeated(x[1]), repeated(x[2])});
+  };
+}
+
 Tensor looped_product(const Tensor& a, const Tensor& b) {
   const auto left = a.to_vector<double>();
   const auto right = b.to_vector<double>();
@@ -200,6 +226,70 @@ TEST_P(Sizes, LayerNorm) {
   }
 }
 
+TEST_P(Sizes, RmsNorm) {
+  const Formula plain = [](const Tensors& x) {
+    const Tensor sum = x[0] + x[1];
+    return sum / sqrt(mean(sum * sum, 1, true) + 1e-6) * x[2] + sum;
+  };
+  const Formula fused = [](const Tensors& x) {
+    const auto [sum, normalized] = add_rms_norm(x[0], x[1], x[2].shape(), x[2]);
+    return normalized + sum;
+  };
+  for (const Shape& shape : {Shape{37, 12}, {5, 131}, {19, 264}, {0, 8}}) {
+    for (const DType dtype : {DType::f32, DType::bf16})
+      expect_same(fused, plain, {shape, shape, {shape[1]}}, dtype, device());
+  }
+}
+
+TEST_P(Sizes, SwigluOverTheHalvesOfOneProjection) {
+  const auto half = [](const Tensor& x, int which) {
+    return slice(x, 1, which * x.size(1) / 2, (which + 1) * x.size(1) / 2);
+  };
+  for (const Shape& shape : {Shape{3, 2 * 1031}, {5, 32}, {0, 4}}) {
+    for (const DType dtype : {DType::f32, DType::f16}) {
+      expect_same([&](const Tensors& x) { return swiglu(half(x[0], 0), half(x[0], 1)); },
+                  [&](const Tensors& x) { return silu(half(x[0], 0)) * half(x[0], 1); }, {shape}, dtype,
+                  device());
+    }
+  }
+}
+
+TEST_P(Sizes, RotaryEmbeddingInEveryLayout) {
+  const auto laid_out = [](const Tensor& x, int layout) {
+    if (layout < 2) return transpose(transpose(x, 1, 2 + layout).contiguous(), 1, 2 + layout);
+    return layout == 2
+               ? x
+               : slice(cat({slice(x, 3, 0, 1), x}, 3), 3, 1, x.size(3) + 1);  // Odd address and pitch.
+  };
+  int turn = 0;
+  for (const Shape& shape :
+       {Shape{2, 5, 9, 64}, {1, 3, 2, 150}, {3, 177, 1, 2}, {1, 2, 3, 128}, {2, 0, 3, 4}}) {
+    const std::int64_t pairs = shape[3] / 2;
+    const Tensor positions = (rand({shape[0], shape[1]}) * 131072).to(DType::i32);
+    const Tensor frequencies =
+        ((rand({pairs}) * 128).to(DType::i32) + 1) / 1024;  // Few bits, so exact angles.
+    std::vector<double> cosines =
+        (reshape(positions, {shape[0], shape[1], 1, 1}) * frequencies).to_vector<double>();
+    std::vector<double> sines = cosines;
+    for (double& angle : cosines) angle = std::cos(angle);
+    for (double& angle : sines) angle = std::sin(angle);
+    const Formula plain = [&](const Tensors& x) {
+      const Tensor cos = from_vector(cosines, {shape[0], shape[1], 1, pairs});
+      const Tensor sin = from_vector(sines, cos.shape());
+      const Tensor low = slice(x[0], 3, 0, pairs);
+      const Tensor high = slice(x[0], 3, pairs, 2 * pairs);
+      return cat({low * cos - high * sin, high * cos + low * sin}, 3) * 0.75;
+    };
+    const Formula fused = [&](const Tensors& x) {
+      const int layout = turn++ % 4;
+      return laid_out(
+          rotary_embedding(laid_out(x[0], layout), positions.to(device()), frequencies.to(device()), 0.75),
+          layout);
+    };
+    for (const DType dtype : real_types) expect_same(fused, plain, {shape}, dtype, device());
+  }
+}
+
 TEST_P(Sizes, LayerNormAddsToTheGradientOfItsStream) {
   const Formula block = [](const Tensors& x) {
     const Tensor stream = x[0] + x[1];
@@ -300,6 +390,48 @@ TEST_P(Sizes, AttentionOnTensorCoresOverOddViewsAndWithDropout) {
   for (const std::int64_t size : {32, 64, 128}) {
     expect_same(formula, formula, {{2, 75, size + 3}, {1, 70, size}, {2, size, 70}},
                 size == 64 ? DType::bf16 : DType::f16, device());
+  }
+}
+
+TEST_P(Sizes, AttentionOfADecoder) {
+  struct Case {
+    Shape query;
+    std::int64_t key_heads;
+    AttentionOptions options;
+  };
+  const auto documents = [](std::initializer_list<std::int64_t> lengths, std::int64_t batch) {
+    Tensors positions;
+    for (const std::int64_t length : lengths) positions.push_back(arange(length));
+    return reshape(cat(positions), {batch, -1}).to(DType::i32).to(device());
+  };
+  const auto scattered = [](const Shape& shape) { return (rand(shape) < 0.7).to(device()); };
+  // A few queries see far back, most see little, and some see nothing.
+  const Tensor wild = (pow(rand({1, 150}), 60) * 2e9 - 2 + rand({1, 150}) * 9).to(DType::i32);
+  const Tensor extremes = from_vector(std::vector{INT32_MIN, INT32_MAX, -1, 0, INT32_MIN}, {1, 5});
+  // In half precision, sizes of 32, 64 and 128 take the tensor cores.
+  const std::vector<Case> cases{
+      {{2, 19, 6, 32}, 2, {}},
+      {{1, 203, 2, 32}, 1, {.window = 37}},
+      {{2, 141, 2, 32}, 1, {.document_positions = documents({70, 1, 58, 12, 3, 138}, 2)}},
+      {{1, 70, 2, 128},
+       1,
+       {.window = 40, .document_positions = documents({33, 37}, 1) + 5, .query_offset = 45}},
+      {{1, 37, 2, 64},
+       1,
+       {.attn_mask = scattered({2, 37, 176}), .dropout_p = 0.3, .window = 30, .query_offset = 139}},
+      {{1, 150, 1, 32}, 1, {.document_positions = wild.to(device())}},
+      {{1, 5, 1, 64}, 1, {.document_positions = extremes.to(device())}},
+      {{2, 1, 6, 64}, 2, {.query_offset = 70}},
+      {{1, 1, 4, 32}, 2, {.attn_mask = scattered({4, 1, 300}), .window = 41, .query_offset = 299}},
+      {{1, 53, 3, 5}, 1, {.window = 2}}};
+  int turn = 0;
+  for (auto [query, key_heads, options] : cases) {
+    options.is_causal = options.enable_gqa = true;
+    const Shape cache{query[0], options.query_offset + query[1] + 1, key_heads, query[3]};
+    for (const DType dtype : {DType::f32, turn++ % 2 == 0 ? DType::bf16 : DType::f16}) {
+      expect_same(decoder_attention(options), masked_decoder_attention(options), {query, cache, cache}, dtype,
+                  device());
+    }
   }
 }
 

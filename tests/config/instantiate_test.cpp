@@ -108,6 +108,7 @@ _args_:
 - {_target_: halftape.nn.TransformerEncoderLayer, d_model: 8, nhead: 2, dim_feedforward: 4, activation: silu}
 - {_target_: halftape.nn.MultiheadAttention, embed_dim: 8, num_heads: 4, bias: false}
 - {_target_: halftape.nn.LayerNorm, normalized_shape: 8, eps: 0.5}
+- {_target_: halftape.nn.RMSNorm, normalized_shape: [8], eps: 0.25}
 - {_target_: halftape.nn.Conv2d, in_channels: 1, out_channels: 2, kernel_size: [1, 3], padding: 1}
 - {_target_: halftape.nn.GELU, approximate: tanh}
 - {_target_: halftape.nn.MaxPool2d, kernel_size: 2, stride: 1}
@@ -127,6 +128,7 @@ _args_:
       nn::TransformerEncoderLayer(8, 2, {.dim_feedforward = 4, .activation = nn::Activation::silu}),
       nn::MultiheadAttention(8, 4, {.bias = false}),
       nn::LayerNorm(8, {.eps = 0.5}),
+      nn::RMSNorm(8, {.eps = 0.25}),
       nn::Conv2d(1, 2, {1, 3}, {.padding = 1}),
       nn::GELU(GeluApproximation::tanh),
       nn::MaxPool2d(2, {.stride = 1}),

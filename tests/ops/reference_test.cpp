@@ -22,6 +22,11 @@ Tensor head_loss(const Tensors& x, Reduction reduction) {
 
 Tensor both_outputs(const AddLayerNormResult& result) { return cat({result.sum, result.normalized}); }
 
+/// In FP32 these frequencies give exact angles.
+Tensor rotated(const Tensors& x, double scale) {
+  return rotary_embedding(x[0], x[1], from_vector(Floats{1, 0.25, 0.03125}, {3}).to(x[0].device()), scale);
+}
+
 std::vector<OpCase> all_cases() {
   return {
       {"add", OP(x[0] + x[1])},
@@ -104,6 +109,18 @@ std::vector<OpCase> all_cases() {
       {"attention_boolean_mask", OP(scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = x[3]}))},
       {"attention_additive_mask",
        OP(scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = x[3] / 2}))},
+      {"rms_norm", OP(rms_norm(x[0], {5}, x[1]))},
+      {"rms_norm_plain", OP(rms_norm(x[0], {2, 3}, {}, {.eps = 0.5}))},
+      {"add_rms_norm", OP(both_outputs(add_rms_norm(x[0], x[1], {5}, x[2])))},
+      {"swiglu", OP(swiglu(x[0], x[1]))},
+      {"rotary", OP(rotated(x, 1))},
+      {"rotary_scaled", OP(rotated(x, 1.25))},
+      {"attention_grouped", OP(scaled_dot_product_attention(x[0], x[1], x[2], {.enable_gqa = true}))},
+      {"attention_window", OP(scaled_dot_product_attention(
+                               x[0], x[1], x[2], {.is_causal = true, .window = 2, .query_offset = 2}))},
+      {"attention_documents",
+       OP(scaled_dot_product_attention(x[0], x[1], x[2],
+                                       {.is_causal = true, .enable_gqa = true, .document_positions = x[3]}))},
   };
 }
 

@@ -292,8 +292,10 @@ Arguments draw_dropout(Draft& d) {
   return {d.pick(), d.among({0.0, 0.25, 0.25, 0.5, 0.5, 1.0}), !d.one_in(10)};
 }
 
-/// Adds the arguments of a layer norm over `rows`, the FP64 values that it will see.
-Arguments with_norm(Draft& d, Arguments arguments, const Tensor& rows) {
+enum class Norm { layer, rms };
+
+/// Adds the arguments of a norm over `rows`, the FP64 values that it will see.
+Arguments with_norm(Draft& d, Norm kind, Arguments arguments, const Tensor& rows) {
   const int first = d.one_in(4) ? d.between(0, rows.dim() - 1) : rows.dim() - 1;
   const Shape shape = part_of(rows.shape(), first, rows.dim());
   const DType dtype = d.dtype(std::get<Value>(arguments[0]));
@@ -303,20 +305,24 @@ Arguments with_norm(Draft& d, Arguments arguments, const Tensor& rows) {
   // With a tiny eps, a row with no variance is all but a pole.
   const Tensor flat = flatten(rows, first);
   const bool varies = everywhere(mean(pow(flat - mean(flat, -1, true), 2), -1) > 0.11);
-  arguments.insert(arguments.end(), {shape, parameter(), parameter(), varies ? 1e-5 : 0.1, maybe_type(d)});
+  arguments.insert(arguments.end(), {shape, parameter()});
+  if (kind == Norm::layer) arguments.push_back(parameter());
+  arguments.insert(arguments.end(), {varies ? 1e-5 : 0.1, maybe_type(d)});
   return arguments;
 }
 
-Arguments draw_layer_norm(Draft& d) {
+template <Norm Kind>
+Arguments draw_norm(Draft& d) {
   const Value x = d.pick({.min_rank = 1});
-  return with_norm(d, {x}, d.wide(x));
+  return with_norm(d, Kind, {x}, d.wide(x));
 }
 
-Arguments draw_add_layer_norm(Draft& d) {
+template <Norm Kind>
+Arguments draw_add_norm(Draft& d) {
   const Value x = d.pick({.min_rank = 1});
   const Shape shape = d.one_in(5) ? d.narrowed(d.shape(x)) : d.shape(x);
   const Value residual = d.shaped(shape, d.floating_type());
-  return with_norm(d, {x, residual}, d.wide(x) + d.wide(residual));
+  return with_norm(d, Kind, {x, residual}, d.wide(x) + d.wide(residual));
 }
 
 Arguments draw_attention(Draft& d) {
@@ -341,6 +347,37 @@ Arguments draw_attention(Draft& d) {
     mask = d.emit("detach", {factor(d, query, mask_shape)});
   return {
       query, key, value, mask, d.among({0.0, 0.0, 0.25}), d.one_in(2), d.one_in(3) ? Argument(0.3) : None()};
+}
+
+Arguments draw_rotary_embedding(Draft& d) {
+  const Shape shape{d.between(1, 2), d.size(), d.between(1, 3), 2 * d.between(1, 5)};
+  const Value x = d.shaped(shape, d.floating_type());
+  const Value positions = indices_below(d, 60, part_of(shape, d.between(0, 1), 2));
+  const Value frequencies =
+      d.leaf({shape[3] / 2}, DType::f32, false, [&] { return d.between(1, 16) / 16.0; });
+  return {x, positions, frequencies, d.among({1.0, 1.25})};
+}
+
+/// Query, key, value, window, document positions and query offset.
+Arguments draw_decoder_attention(Draft& d) {
+  const Shape shape{d.between(1, 2), d.among({1, 2, 4}), d.size(), d.among({1, 2, 3, 32})};
+  const Value query = d.shaped(shape, d.floating_type());
+  const int offset = d.between(0, 3);
+  const Shape cache{shape[0], d.one_in(2) ? 1 : (shape[1] + 1) / 2, shape[2] + offset, shape[3]};
+  const auto positions = [&] {
+    return d.leaf({shape[0], shape[2]}, DType::i32, false, [&] { return d.between(0, 4); });
+  };
+  return {query,
+          factor(d, query, cache),
+          factor(d, query, cache),
+          d.one_in(2) ? Argument(d.between(1, 4)) : None(),
+          d.one_in(2) ? Argument(positions()) : None(),
+          offset};
+}
+
+Arguments draw_swiglu(Draft& d) {
+  const Value gate = d.pick();
+  return {gate, d.shaped(d.shape(gate), d.one_in(2) ? d.dtype(gate) : d.floating_type())};
 }
 
 Arguments two_alike(Draft& d) {
@@ -400,6 +437,18 @@ Tensors call_add_layer_norm(const Call& c) {
   return {sum, normalized};
 }
 
+Tensors call_add_rms_norm(const Call& c) {
+  const auto [sum, normalized] = add_rms_norm(c[0], c[1], c.shape(2), c[3], {c.real(4), c.dtype(5)});
+  return {sum, normalized};
+}
+
+Tensors call_decoder_attention(const Call& c) {
+  AttentionOptions options{
+      .is_causal = true, .enable_gqa = true, .document_positions = c[4], .query_offset = c.integer(5)};
+  if (c.has(3)) options.window = c.integer(3);
+  return {scaled_dot_product_attention(c[0], c[1], c[2], options)};
+}
+
 Tensors call_attention(const Call& c) {
   const std::optional<double> scale = c.has(6) ? std::optional(c.real(6)) : std::nullopt;
   return {scaled_dot_product_attention(c[0], c[1], c[2], {c[3], c.real(4), c.flag(5), scale})};
@@ -450,6 +499,7 @@ const std::vector<CatalogOp>& catalog() {
       {"silu", one<floating>, unary<silu>},
       {"gelu", one<floating>, HT_CALL(gelu(c[0]))},
       {"gelu_tanh", one<floating>, HT_CALL(gelu(c[0], GeluApproximation::tanh))},
+      {"swiglu", draw_swiglu, HT_CALL(swiglu(c[0], c[1]))},
 
       {"cast", draw_cast, HT_CALL(c[0].to(*c.dtype(1))), exact},
       {"contiguous", one<any>, HT_CALL(c[0].contiguous()), exact},
@@ -487,10 +537,14 @@ const std::vector<CatalogOp>& catalog() {
       {"softmax", normalizing_along, HT_CALL(softmax(c[0], c.integer(1), c.dtype(2)))},
       {"log_softmax", normalizing_along, HT_CALL(log_softmax(c[0], c.integer(1), c.dtype(2)))},
       {"dropout", draw_dropout, HT_CALL(dropout(c[0], c.real(1), c.flag(2)))},
-      {"layer_norm", draw_layer_norm,
+      {"layer_norm", draw_norm<Norm::layer>,
        HT_CALL(layer_norm(c[0], c.shape(1), c[2], c[3], {c.real(4), c.dtype(5)}))},
-      {"add_layer_norm", draw_add_layer_norm, call_add_layer_norm},
+      {"add_layer_norm", draw_add_norm<Norm::layer>, call_add_layer_norm},
+      {"rms_norm", draw_norm<Norm::rms>, HT_CALL(rms_norm(c[0], c.shape(1), c[2], {c.real(3), c.dtype(4)}))},
+      {"add_rms_norm", draw_add_norm<Norm::rms>, call_add_rms_norm},
+      {"rotary_embedding", draw_rotary_embedding, HT_CALL(rotary_embedding(c[0], c[1], c[2], c.real(3)))},
       {"scaled_dot_product_attention", draw_attention, call_attention, product},
+      {"decoder_attention", draw_decoder_attention, call_decoder_attention, product},
 
       {"mse_loss", draw_mse_loss, HT_CALL(mse_loss(c[0], c[1], reduction_at(c, 2)))},
       {"cross_entropy", draw_cross_entropy,

@@ -35,7 +35,7 @@ class Generator {
   void add_body(int count) {
     const int theme = draft_.between(1, 7);
     if (theme == 1) {
-      use({"gelu", "silu", "layer_norm", "dropout", "dropout", "transpose", "linear", "linear", "mul"});
+      use({"gelu", "swiglu", "layer_norm", "dropout", "dropout", "transpose", "linear", "linear", "mul"});
       return add_scope({"saving", {true, true, true, draft_.one_in(2)}}, count, 0);
     }
     if (theme == 7) return add_savers_of_one_value(count);
@@ -56,7 +56,8 @@ class Generator {
     const auto element = [&] { return draft_.between(-16, 16) / 16.0; };
     draft_.focus_on(draft_.emit("mul", {draft_.leaf(shape, draft_.floating_type(), true, element), 2}));
     const Step offloading{"saving", {false, false, false, true}};
-    use({"cross_entropy", "mul", "gelu", "layer_norm", "linear", "custom_square", "custom_product"});
+    use({"cross_entropy", "mul", "gelu", "layer_norm", "linear", "swiglu", "custom_square",
+         "custom_product"});
     add_scope(offloading, count, 0);
     use({"cross_entropy"});
     add_scope(offloading, 1, deepest_scope);

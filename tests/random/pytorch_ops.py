@@ -152,6 +152,30 @@ class Ops:
         total = x + residual
         return total, self.layer_norm(total, *rest)
 
+    def rms_norm(self, x: Tensor, shape: Sizes, weight: Tensor | None, eps: float, dtype: Type) -> Tensor:
+        """Differs: as layer_norm does."""
+        wide, weight = converted(at_least_fp32(x), x, weight)
+        return functional.rms_norm(wide, shape, weight, eps).to(dtype or self._raised(x.dtype))
+
+    def add_rms_norm(self, x: Tensor, residual: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:  # noqa: ANN401
+        total = x + residual
+        return total, self.rms_norm(total, *rest)
+
+    def rotary_embedding(self, x: Tensor, positions: Tensor, frequencies: Tensor, scale: float) -> Tensor:
+        wide, positions, frequencies = converted(at_least_fp32(x), x, positions, frequencies)
+        turned = torch.complex(*wide.chunk(2, -1)) * scale * torch.exp(1j * positions[..., None, None] * frequencies)
+        return torch.cat([turned.real, turned.imag], -1).to(x.dtype)
+
+    def decoder_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, window: int | None, positions: Tensor | None, offset: int
+    ) -> Tensor:
+        distance = torch.arange(query.shape[-2])[:, None] + offset - torch.arange(key.shape[-2])
+        allowed = (distance >= 0) & (distance < (window or math.inf))
+        if positions is not None:
+            allowed = allowed & (distance <= positions[:, None, :, None])
+        query, key, value = self._lowered(query, key, value)
+        return functional.scaled_dot_product_attention(query, key, value, allowed, enable_gqa=True)
+
     def scaled_dot_product_attention(
         self,
         query: Tensor,
@@ -214,6 +238,7 @@ RENAMED: dict[str, Callable[..., Any]] = {
     "silu": functional.silu,
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
+    "swiglu": lambda gate, up: functional.silu(gate) * up,
     "custom_square": lambda x: x * x,
     "custom_product": torch.mul,
     "custom_sum": torch.add,

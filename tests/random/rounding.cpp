@@ -28,8 +28,9 @@ Tensor shaken(const Tensor& tensor, double amplitude, Dice& dice) {
 
 /// These gradients take a difference and then multiply it, and so its error, by an operand.
 double gain_of(const Step& step, const Call& call) {
-  constexpr std::array fused{"layer_norm", "add_layer_norm", "scaled_dot_product_attention",
-                             "linear_cross_entropy"};
+  constexpr std::array fused{
+      "layer_norm",        "add_layer_norm",      "rms_norm", "add_rms_norm", "scaled_dot_product_attention",
+      "decoder_attention", "linear_cross_entropy"};
   double gain = 1;
   if (std::ranges::count(fused, step.name) == 0) return gain;
   for (const Tensor& x : call.tensors) {

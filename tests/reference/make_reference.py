@@ -160,6 +160,46 @@ def image_ops() -> Iterator[Record]:
     yield op("flatten", lambda x: x.transpose(1, 2).flatten(1, 2), real(2, 3, 2, 2))
 
 
+def decoder_ops() -> Iterator[Record]:
+    def add_norm(x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
+        return torch.cat([x + residual, functional.rms_norm(x + residual, (5,), weight, 1e-6)])
+
+    def rotate(x: Tensor, positions: Tensor, scale: float) -> Tensor:
+        """Each pair is a complex number."""
+        angles = positions[..., None, None] * torch.tensor([1, 0.25, 0.03125])
+        turned = torch.complex(*x.chunk(2, -1)) * scale * torch.exp(1j * angles)
+        return torch.cat([turned.real, turned.imag], -1)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, offset: int, reach: Tensor) -> Tensor:
+        distance = torch.arange(q.shape[-2])[:, None] + offset - torch.arange(k.shape[-2])
+        allowed = (distance >= 0) & (distance <= reach[:, None, :, None])
+        return functional.scaled_dot_product_attention(q, k, v, allowed, enable_gqa=True)
+
+    yield op("rms_norm", lambda x, w: functional.rms_norm(x, (5,), w, 1e-6), real(3, 5), real(5))
+    yield op("rms_norm_plain", lambda x: functional.rms_norm(x, (2, 3), eps=0.5), real(2, 2, 3))
+    yield op("add_rms_norm", add_norm, real(2, 5), real(2, 5), real(5))
+    yield op("swiglu", lambda gate, up: functional.silu(gate) * up, real(11), real(11))
+    yield op("rotary", lambda x, at: rotate(x, at, 1), real(2, 2, 2, 6), torch.tensor([3, 131072]))
+    positions = torch.tensor([[0, 1, 0], [257, 256, -2]], dtype=torch.int32)
+    yield op("rotary_scaled", lambda x, at: rotate(x, at, 1.25), real(2, 3, 1, 6), positions)
+    yield op(
+        "attention_grouped",
+        lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, enable_gqa=True),
+        *(real(2, 4, 2, 2), real(1, 2, 3, 2), real(2, 2, 3, 1)),
+    )
+    yield op(
+        "attention_window",
+        lambda q, k, v: attend(q, k, v, 2, torch.tensor([[1]])),
+        *(real(1, 2, 3, 2), real(1, 2, 5, 2), real(1, 2, 5, 2)),
+    )
+    yield op(
+        "attention_documents",
+        lambda q, k, v, at: attend(q, k, v, 0, at),
+        *(real(2, 2, 4, 2), real(2, 1, 4, 2), real(2, 1, 4, 2)),
+        torch.tensor([[0, 1, 0, 1], [0, 0, 1, 2]], dtype=torch.int32),
+    )
+
+
 def promotions() -> Record:
     def kinds(dtype: torch.dtype) -> dict[str, Tensor]:
         return {"vector": torch.ones(1, dtype=dtype), "point": torch.ones((), dtype=dtype)}
@@ -256,7 +296,7 @@ def main() -> None:
         optimizer_case("sgd_nesterov", lambda groups: torch.optim.SGD(groups, 0.1, 0.9, nesterov=True), 0),
         optimizer_case("adamw", lambda groups: torch.optim.AdamW(groups, 0.1), 0.5),
     ]
-    records += image_ops()
+    records += [*image_ops(), *decoder_ops()]
     lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
     Path(__file__).with_name("pytorch.jsonl").write_text("".join(lines))
 

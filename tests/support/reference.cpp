@@ -28,7 +28,7 @@ json field(const std::string& name, const std::string& key) {
 Tensor decode(const json& value) {
   if (value.is_null()) return {};
   const std::map<std::string, DType> dtypes{
-      {"f64", DType::f64}, {"i64", DType::i64}, {"boolean", DType::boolean}};
+      {"f64", DType::f64}, {"i64", DType::i64}, {"i32", DType::i32}, {"boolean", DType::boolean}};
   return from_vector(value.at("values").get<std::vector<double>>(),
                      value.at("shape").get<std::vector<std::int64_t>>(), {dtypes.at(value.at("dtype"))});
 }
