@@ -96,6 +96,19 @@ halftape_library(halftape_train train)
 target_link_libraries(halftape_train PUBLIC halftape PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
+# The tokenizer. Debian gives neither library a CMake package, so a static consumer links the files found here.
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+target_sources(halftape_train PRIVATE
+  text/added_tokens.cpp text/bpe.cpp text/byte_alphabet.cpp text/character_classes.cpp text/decoder.cpp
+  text/merges.cpp text/nfc.cpp text/normalizer.cpp text/pattern.cpp text/pattern_dialect.cpp text/piece.cpp
+  text/pipeline.cpp text/pre_tokenizer.cpp text/read_pipeline.cpp text/text_file.cpp text/tokenizer.cpp
+  text/tokenizer_json.cpp text/utf8.cpp text/vocabulary.cpp)
+target_include_directories(halftape_train SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+target_link_libraries(halftape_train PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 

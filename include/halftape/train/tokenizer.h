@@ -11,6 +11,11 @@
 #include <string_view>
 #include <vector>
 
+namespace halftape::tokenizing {
+struct Pipeline;
+class Decoding;
+}  // namespace halftape::tokenizing
+
 #pragma GCC visibility push(default)
 namespace halftape::train {
 
@@ -61,18 +66,21 @@ class Tokenizer {
   bool is_special(std::int64_t id) const;
 
  private:
-  struct Pipeline;
+  friend class TextStream;
   Tokenizer() = default;
 
-  std::shared_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const tokenizing::Pipeline> pipeline_;
 };
 
-/// Decodes tokens as they are generated, holding back a character until all of its bytes have come. Special
-/// tokens give no text.
+/// Decodes tokens as they are generated, holding back a character until all of its bytes have come. With byte
+/// fallback it holds a run of byte tokens until that ends. Special tokens give no text.
 class TextStream {
  public:
   /// `before` is what the tokens follow, on which a leading space may depend.
   explicit TextStream(Tokenizer tokenizer, std::span<const std::int64_t> before = {});
+  TextStream(TextStream&&) noexcept;
+  TextStream& operator=(TextStream&&) noexcept;
+  ~TextStream();
 
   /// The text that this token completes.
   std::string push(std::int64_t token);
@@ -81,6 +89,7 @@ class TextStream {
 
  private:
   Tokenizer tokenizer_;
+  std::unique_ptr<tokenizing::Decoding> decoding_;
 };
 
 }  // namespace halftape::train
