@@ -96,6 +96,10 @@ halftape_library(halftape_train train)
 target_link_libraries(halftape_train PUBLIC halftape PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
+target_sources(halftape_train PRIVATE
+  text/packing.cpp text/record_dataset.cpp text/record_file.cpp text/record_formats.cpp text/token_spool.cpp
+  text/tokenized_text.cpp)
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 

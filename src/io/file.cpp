@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <utility>
 
@@ -43,6 +44,16 @@ File File::open(const Path& path) {
 File File::create(const Path& path) { return {path, O_WRONLY | O_CREAT | O_TRUNC}; }
 File File::append_to(const Path& path) { return {path, O_WRONLY | O_CREAT | O_APPEND}; }
 File File::open_folder(const Path& path) { return {path.empty() ? "." : path, O_RDONLY | O_DIRECTORY}; }
+
+File File::temporary() {
+  const char* folder = std::getenv("TMPDIR");
+  std::string name = Path(folder != nullptr && *folder != '\0' ? folder : "/tmp") / "halftape-XXXXXX";
+  File file;
+  file.path_ = name;
+  file.descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+  file.require(file.descriptor_ >= 0 && unlink(name.c_str()) == 0, "write");
+  return file;
+}
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}

@@ -23,6 +23,8 @@ class File {
   static File create(const Path& path);
   static File append_to(const Path& path);
   static File open_folder(const Path& path);
+  /// For reading and writing, in `TMPDIR`. It has no name, so it is gone however the process ends.
+  static File temporary();
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
@@ -48,11 +50,12 @@ class File {
   bool try_lock() const;
 
  private:
+  File() = default;
   File(Path path, int flags);
   void require(bool succeeded, const char* action) const;
 
   Path path_;
-  int descriptor_;
+  int descriptor_ = -1;
 };
 
 /// A file of more than `most_bytes` is refused unread.

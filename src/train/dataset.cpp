@@ -8,9 +8,9 @@
 
 #include "backend/math/philox.h"
 #include "core/log.h"
-#include "core/text.h"
 #include "io/crc32c.h"
 #include "io/token_file.h"
+#include "train/data_rules.h"
 
 namespace halftape::train {
 namespace {
@@ -19,19 +19,40 @@ namespace {
 constexpr std::uint64_t data_positions = std::uint64_t{1} << 63;
 /// Reading all of a large file would hold up the start.
 constexpr std::int64_t tokens_checked_ahead = 1 << 25;
+constexpr std::int64_t tokens_checked_at_once = 1 << 16;
+
+template <class Unsigned>
+std::vector<std::int64_t> widened_tokens(const io::TokenFile& file, std::int64_t first, std::int64_t count) {
+  std::vector<std::int64_t> tokens(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    Unsigned value = 0;
+    std::memcpy(&value, file.tokens.get() + (first + i) * sizeof value, sizeof value);
+    tokens[i] = file.is_signed ? static_cast<std::int64_t>(static_cast<std::make_signed_t<Unsigned>>(value))
+                               : static_cast<std::int64_t>(value);
+  }
+  return tokens;
+}
+
+auto reader_of(io::TokenFile file) {
+  return [file = std::move(file)](std::int64_t first, std::int64_t count) {
+    if (file.token_bytes == 1) return widened_tokens<std::uint8_t>(file, first, count);
+    if (file.token_bytes == 2) return widened_tokens<std::uint16_t>(file, first, count);
+    if (file.token_bytes == 4) return widened_tokens<std::uint32_t>(file, first, count);
+    return widened_tokens<std::uint64_t>(file, first, count);
+  };
+}
 
 }  // namespace
 
+TokenDataset::TokenDataset(Reader read, std::int64_t size, std::string name, bool is_text)
+    : read_(std::move(read)), size_(size), name_(std::move(name)), is_text_(is_text) {}
+
 TokenDataset TokenDataset::from_text(std::string text, std::string name) {
-  check(!text.starts_with("\xFF\xFE") && !text.starts_with("\xFE\xFF"), name,
-        " is UTF-16 or UTF-32; save it as UTF-8");
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  const auto owner = std::make_shared<const std::string>(with_lf_line_ends(std::move(text)));
-  TokenDataset data;
-  data.tokens_ = {owner, reinterpret_cast<const std::byte*>(owner->data())};
-  data.size_ = std::ssize(*owner);
-  data.name_ = std::move(name);
-  return data;
+  const auto owner = std::make_shared<const std::string>(normalized_text(std::move(text), name));
+  const io::TokenFile bytes{.tokens = {owner, reinterpret_cast<const std::byte*>(owner->data())},
+                            .count = std::ssize(*owner),
+                            .token_bytes = 1};
+  return {reader_of(bytes), bytes.count, std::move(name), true};
 }
 
 TokenDataset TokenDataset::from_text_file(const std::filesystem::path& path) {
@@ -44,21 +65,14 @@ TokenDataset TokenDataset::from_text_file(const std::filesystem::path& path) {
 
 TokenDataset TokenDataset::from_token_file(const std::filesystem::path& path) {
   const io::TokenFile file = io::map_token_file(path);
-  TokenDataset data;
-  data.tokens_ = file.tokens;
-  data.size_ = file.count;
-  data.token_bytes_ = file.token_bytes;
-  data.is_signed_ = file.is_signed;
-  data.is_text_ = false;
-  data.name_ = concat(path);
-  return data;
+  return {reader_of(file), file.count, concat(path)};
 }
 
 TokenDataset TokenDataset::from_file(const std::filesystem::path& path) {
   if (io::is_token_file(path)) return from_token_file(path);
   io::refuse_foreign_format(io::File::open(path));
   TokenDataset text = from_text_file(path);
-  if (std::memchr(text.tokens_.get(), 0, std::min<std::size_t>(text.size(), 64 * KiB)) != nullptr) {
+  if (std::ranges::count(text.read_(0, std::min(text.size(), tokens_checked_at_once)), 0) > 0) {
     write_log(LogLevel::warning, concat(path,
                                         " has NUL bytes, so it may not be text, but each of its bytes is "
                                         "read as a token; tokens go in a .npy or .bin file"));
@@ -66,27 +80,20 @@ TokenDataset TokenDataset::from_file(const std::filesystem::path& path) {
   return text;
 }
 
-std::int64_t TokenDataset::token(std::int64_t index) const {
-  const auto as = [&]<class T>(T value) -> std::int64_t {
-    std::memcpy(&value, tokens_.get() + index * token_bytes_, sizeof value);
-    return is_signed_ ? static_cast<std::int64_t>(static_cast<std::make_signed_t<T>>(value))
-                      : static_cast<std::int64_t>(value);
-  };
-  if (token_bytes_ == 1) return as(std::uint8_t{});
-  if (token_bytes_ == 2) return as(std::uint16_t{});
-  return token_bytes_ == 4 ? as(std::uint32_t{}) : as(std::uint64_t{});
-}
-
-std::int64_t TokenDataset::known_token(std::int64_t index, std::int64_t vocab) const {
-  const std::int64_t id = token(index);
-  if (id < 0 || id >= vocab)
-    fail(name_, " has the token ", id, " at offset ", index, ", outside a vocabulary of ", vocab);
-  return id;
+std::vector<std::int64_t> TokenDataset::known_tokens(std::int64_t first, std::int64_t count,
+                                                     std::int64_t vocab) const {
+  std::vector<std::int64_t> tokens = read_(first, count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (tokens[i] < 0 || tokens[i] >= vocab)
+      fail(name_, " has the token ", tokens[i], " at offset ", first + i, ", outside a vocabulary of ",
+           vocab);
+  }
+  return tokens;
 }
 
 std::int64_t TokenDataset::operator[](std::int64_t index) const {
   check(index >= 0 && index < size(), name_, " has ", size(), " tokens, so none at ", index);
-  return token(index);
+  return read_(index, 1).front();
 }
 
 std::string TokenDataset::fingerprint() const {
@@ -95,17 +102,23 @@ std::string TokenDataset::fingerprint() const {
   std::string sample;
   for (std::int64_t place = 0; place < places; ++place) {
     const std::int64_t first = size() * place / places;
-    for (std::int64_t i = first; i < std::min(first + run, size()); ++i)
-      sample += std::to_string(token(i)) + ' ';
+    for (const std::int64_t token : read_(first, std::min(run, size() - first)))
+      sample += std::to_string(token) + ' ';
   }
   return concat(size(), '-', std::hex, io::crc32c(sample));
 }
 
+std::pair<TokenDataset, TokenDataset> TokenDataset::split(double share) const {
+  const std::int64_t kept = size() - held_out_count(size(), share, name_, "tokens");
+  const auto read_end = [read = read_, kept](std::int64_t first, std::int64_t count) {
+    return read(kept + first, count);
+  };
+  return {{read_, kept, "the training part of " + name_, is_text_},
+          {read_end, size() - kept, "the held-out part of " + name_, is_text_}};
+}
+
 void TokenDataset::check_length(const BatchOptions& options) const {
-  check(options.batch > 0 && options.length > 0, "batch: expected a positive batch and length, got ",
-        options.batch, " and ", options.length);
-  check(options.rank >= 0 && options.rank < options.ranks, "batch: expected a rank below ", options.ranks,
-        ", got ", options.rank);
+  check_batch_options(options);
   const std::int64_t tokens = Shape{options.ranks, options.batch, options.length}.numel();
   check(size() > tokens, name_, " is too short: it has ", size(), " tokens, and a batch of ", options.batch,
         " x ", options.length, options.ranks > 1 ? concat(" on each of ", options.ranks, " ranks") : "",
@@ -114,13 +127,14 @@ void TokenDataset::check_length(const BatchOptions& options) const {
 
 void TokenDataset::check_fits(const BatchOptions& options, std::int64_t vocab) const {
   check_length(options);
-  for (std::int64_t i = 0; i < std::min(size(), tokens_checked_ahead); ++i) known_token(i, vocab);
+  const std::int64_t end = std::min(size(), tokens_checked_ahead);
+  for (std::int64_t first = 0; first < end; first += tokens_checked_at_once)
+    known_tokens(first, std::min(tokens_checked_at_once, end - first), vocab);
 }
 
 Batch TokenDataset::batch(std::int64_t index, const BatchOptions& options) const {
   check_length(options);
   check(index >= 0, "batch: expected an index of 0 or more, got ", index);
-  check(options.accumulate > 0, "batch: expected a positive accumulate, got ", options.accumulate);
   const std::int64_t rows = options.ranks * options.batch;
   const std::int64_t own_first = options.rank * options.batch;
   if (!options.shuffle) {
@@ -155,10 +169,9 @@ Batch TokenDataset::rows_at(const std::vector<std::int64_t>& starts, const Batch
   std::vector<std::int64_t> inputs;
   std::vector<std::int64_t> targets;
   for (const std::int64_t first : starts) {
-    for (std::int64_t i = first; i < first + options.length; ++i) {
-      inputs.push_back(known_token(i, vocab));
-      targets.push_back(known_token(i + 1, vocab));
-    }
+    const std::vector<std::int64_t> row = known_tokens(first, options.length + 1, vocab);
+    inputs.insert(inputs.end(), row.begin(), row.end() - 1);
+    targets.insert(targets.end(), row.begin() + 1, row.end());
   }
   const Shape shape{std::ssize(starts), options.length};
   return {from_vector(inputs, shape, {.device = options.device}),

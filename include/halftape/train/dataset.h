@@ -5,13 +5,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #pragma GCC visibility push(default)
 namespace halftape::train {
+
+class Tokenizer;
 
 struct Batch {
   Tensor inputs;
@@ -44,6 +48,10 @@ class TokenDataset {
   /// the same tokens wherever it was saved. `name` is for messages.
   static TokenDataset from_text(std::string text, std::string name = "the text");
   static TokenDataset from_text_file(const std::filesystem::path& path);
+  /// The same with a tokenizer's tokens. They wait in a temporary file, so they may be larger than memory. An
+  /// archive is an error.
+  static TokenDataset from_text(std::string text, const Tokenizer& tokenizer, std::string name = "the text");
+  static TokenDataset from_text_file(const std::filesystem::path& path, const Tokenizer& tokenizer);
 
   /// Maps a token file of NumPy, llm.c or nanoGPT, which may be larger than memory.
   static TokenDataset from_token_file(const std::filesystem::path& path);
@@ -58,6 +66,9 @@ class TokenDataset {
   /// From the size and some tokens spread through it: enough to notice that other data has taken its place.
   std::string fingerprint() const;
 
+  /// The rest, and the last `share` of the tokens. Each gets at least one.
+  std::pair<TokenDataset, TokenDataset> split(double share) const;
+
   /// Throws unless there are tokens for one batch, and a model with this vocabulary knows the first 2^25.
   /// `BatchOptions::vocab` covers the rest.
   void check_fits(const BatchOptions& options, std::int64_t vocab) const;
@@ -67,18 +78,17 @@ class TokenDataset {
   Batch rows_from(std::int64_t first_row, const BatchOptions& options) const;
 
  private:
-  TokenDataset() = default;
-  std::int64_t token(std::int64_t index) const;
-  std::int64_t known_token(std::int64_t index, std::int64_t vocab) const;
+  using Reader = std::function<std::vector<std::int64_t>(std::int64_t first, std::int64_t count)>;
+
+  TokenDataset(Reader read, std::int64_t size, std::string name, bool is_text = false);
+  std::vector<std::int64_t> known_tokens(std::int64_t first, std::int64_t count, std::int64_t vocab) const;
   void check_length(const BatchOptions& options) const;
   Batch rows_at(const std::vector<std::int64_t>& starts, const BatchOptions& options) const;
 
-  std::shared_ptr<const std::byte> tokens_;
-  std::int64_t size_ = 0;
-  int token_bytes_ = 1;
-  bool is_signed_ = false;
-  bool is_text_ = true;
+  Reader read_;
+  std::int64_t size_;
   std::string name_;
+  bool is_text_;
 };
 
 }  // namespace halftape::train

@@ -38,6 +38,19 @@ class RecordDataset {
 
   /// The rest, and `share` of the records, drawn by `seed`. Each gets at least one.
   std::pair<RecordDataset, RecordDataset> split(double share, std::uint64_t seed) const;
+
+ private:
+  friend class PackedRows;
+  struct Entry;
+  struct Records;
+  explicit RecordDataset(Records records);
+
+  std::int64_t tokens_in(std::int64_t index) const;
+  /// The learnt ones among a record's first tokens. The very first follows nothing, so it is no target.
+  std::int64_t targets_in(std::int64_t index, std::int64_t most_tokens) const;
+  Example start_of(std::int64_t index, std::int64_t most_tokens) const;
+
+  std::shared_ptr<const Records> records_;
 };
 
 struct PackingReport {
@@ -64,9 +77,19 @@ class PackedRows {
   /// The steps that show every row once. The last one is filled up with rows in which nothing counts.
   std::int64_t steps_per_epoch(const BatchOptions& options) const;
   /// As `TokenDataset::batch`, going through the rows in a new order in each epoch if `options.shuffle`.
+  /// `options.length` must be that of the rows.
   Batch batch(std::int64_t index, const BatchOptions& options) const;
-  /// `options.batch` rows in their stored order.
+  /// `options.batch` rows in their stored order. Nothing counts in those past the last.
   Batch rows_from(std::int64_t first_row, const BatchOptions& options) const;
+
+ private:
+  Batch rows_at(const std::vector<std::int64_t>& rows, const BatchOptions& options) const;
+
+  RecordDataset records_;
+  std::int64_t length_;
+  /// The records of each row.
+  std::vector<std::vector<std::int64_t>> rows_;
+  PackingReport report_;
 };
 
 }  // namespace halftape::train
