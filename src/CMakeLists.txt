@@ -100,6 +100,11 @@ target_sources(halftape_train PRIVATE
   text/packing.cpp text/record_dataset.cpp text/record_file.cpp text/record_formats.cpp text/token_spool.cpp
   text/tokenized_text.cpp)
 
+find_package(CURL 7.85 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+target_sources(halftape_train PRIVATE io/http.cpp io/hub.cpp io/hub_cache.cpp io/hub_server.cpp)
+target_link_libraries(halftape_train PRIVATE CURL::libcurl OpenSSL::Crypto)
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 

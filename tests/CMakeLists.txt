@@ -39,6 +39,14 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+# The hub's tests start local servers. The server's header would leak its macros into a unity file.
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+target_sources(halftape_tests PRIVATE io/hub_test.cpp)
+set_source_files_properties(io/hub_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(halftape_tests PRIVATE OpenSSL::Crypto PkgConfig::httplib)
+
 add_subdirectory(inspect)
 add_subdirectory(random)
 add_subdirectory(fuzz)
