@@ -204,6 +204,21 @@ def check_offload_changes_no_loss() -> None:
     require(plain == budgeted, "offload changes no loss")
 
 
+def check_fine_tuning() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tokens.bin").write_bytes(bytes(byte for i in range(400) for byte in (i * i % 23, 0)))
+        job = f"--model tests/fixtures/models/qwen3 --lora 2 --data {folder}/tokens.bin --val-split 0.2 --seq 16"
+        job += " --batch 2 --steps 3 --lr 0.01 --precision bf16 --device"
+        budgeted = f"{job} cuda --budget {plan(f'{job} cuda')['min_budget_bytes']}"
+        on_cpu, plain, real = (
+            json.loads(simulate([PROGRAM, "train", "--json", *flags.split()])[0])
+            for flags in (f"{job} cpu", f"{job} cuda", budgeted)
+        )
+        exact = all(plan(budgeted)[key] == real[key] for key in ("peak_bytes", "peak_reserved_bytes"))
+    require(math.isclose(on_cpu["val_loss"], plain["val_loss"], rel_tol=1e-2), "LoRA on Qwen3 matches the CPU")
+    require(exact and real["losses"] == plain["losses"], "its plan is exact, and changes no loss")
+
+
 def check_switches_take_effect() -> None:
     kernels = run_tests("Tuning.Embedding*")["kernels"]
     require(any("scatter_rows_atomically" in name for name in kernels), "set_deterministic(false) changes the kernel")
@@ -219,6 +234,7 @@ def main() -> None:
     check_a_run_moves_between_devices()
     check_plans_are_exact()
     check_offload_changes_no_loss()
+    check_fine_tuning()
     check_graphs()
     check_kernels_waste_nothing()
     check_two_ranks()

@@ -1,4 +1,4 @@
-# halftape train --config examples/fine_tune.yaml pretrained=gpt2/ data=book.bin out=book-gpt2
+# halftape train --config examples/fine_tune.yaml pretrained=openai-community/gpt2 data=book.txt out=book-gpt2
 pretrained: ???
 data: ???
 out: ???

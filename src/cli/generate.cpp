@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
 
 #include "cli/commands.h"
@@ -68,19 +69,24 @@ class Speaker {
       if (!json_ && stream) print_now(piece);
     };
     bool ended = false;
+    const auto start = std::chrono::steady_clock::now();
     const train::Tokens tokens = generator_.generate(prompt, options_, [&](std::int64_t token) {
       ended = std::ranges::count(options_.end_tokens, token) > 0;
       if (!ended) add(stream ? stream->push(token) : std::string(1, static_cast<char>(token)));
       return true;
     });
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     if (stream) add(stream->finish());
     const char* stop = ended                                       ? "end_token"
                        : std::ssize(tokens) == options_.max_tokens ? "max_tokens"
                                                                    : "positions";
     print_now(json_ ? "" : (stream ? "" : text) + '\n');
     if (json_)
-      fmt::print("{}\n",
-                 dump({{"tokens", tokens}, {"text", text}, {"prompt_tokens", prompt}, {"stop", stop}}));
+      fmt::print("{}\n", dump({{"tokens", tokens},
+                               {"text", text},
+                               {"prompt_tokens", prompt},
+                               {"stop", stop},
+                               {"tokens_per_s", static_cast<double>(tokens.size()) / took.count()}}));
     std::fflush(stdout);
     if (!ended && std::ssize(tokens) < options_.max_tokens)
       write_log(LogLevel::warning,

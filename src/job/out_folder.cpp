@@ -18,7 +18,7 @@ io::File lock_file_in(const io::Path& folder) {
 void OutFolder::check_free(const io::Path& path, const JobOptions& options) {
   if (path.empty() || options.overwrite || is_same_folder(path, options.resume)) return;
   if (const char* name = model_file_in(path))
-    fail(path, " already holds a ", name,
+    fail(path, " already holds the file ", name,
          "; use --resume to carry on, --overwrite to replace it, or another folder");
 }
 

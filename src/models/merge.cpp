@@ -44,7 +44,7 @@ std::vector<std::string> merge_adapter(const io::Path& model, const io::Path& ad
   check(!is_same_folder(out, model) && !is_same_folder(out, adapter), "merge: ", out,
         " is one of the folders to merge; choose another");
   if (const char* name = model_file_in(out); name != nullptr && !options.overwrite)
-    fail(out, " already holds a ", name, "; use --overwrite to replace it, or another folder");
+    fail(out, " already holds the file ", name, "; use --overwrite to replace it, or another folder");
 
   const io::FolderReading reading_model(model);
   const io::FolderReading reading_adapter(adapter);

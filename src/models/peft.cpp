@@ -22,13 +22,17 @@ using io::Path;
 constexpr const char* adapter_version_key = "halftape_format_version";
 constexpr const char* adapter_version = "1";
 
-/// Each changes the arithmetic, or adds tensors, when it is set.
-constexpr std::array unsupported_adapter_keys{
-    "use_dora",          "lora_bias",         "modules_to_save", "trainable_token_indices",
-    "layer_replication", "target_parameters", "use_qalora",      "alora_invocation_tokens",
-    "arrow_config",      "use_bdlora",        "megatron_config"};
+/// Whether the key changes the arithmetic, or adds tensors, when it is set. PEFT names each new variant of
+/// LoRA `use_X` or `X_config`; EVA only chooses the first values.
+bool names_a_variant(const std::string& key) {
+  constexpr std::array others{"lora_bias",         "modules_to_save",   "trainable_token_indices",
+                              "layer_replication", "target_parameters", "alora_invocation_tokens"};
+  return (key.starts_with("use_") && key != "use_rslora") ||
+         (key.ends_with("_config") && key != "eva_config") || std::ranges::count(others, key) > 0;
+}
+
 /// These take part of the base weights into the adapter, so it is no correction of the original model.
-constexpr std::array weight_changing_starts{"pissa", "olora", "corda", "loftq", "lora_ga"};
+constexpr std::array weight_changing_starts{"pissa", "olora", "corda", "loftq", "lora_ga", "astra"};
 
 std::string key_of(const LoraSite& site, const char* part) {
   return concat("base_model.model.", site.name, '.', part, ".weight");
@@ -49,15 +53,13 @@ Config read_adapter_config(const Path& folder) {
   };
   if (word("peft_type", "lora") != "lora") refuse_at(json["peft_type"], "only LORA is supported");
   if (word("bias", "none") != "none") refuse_at(json["bias"], "only none is supported");
-  for (const char* key : unsupported_adapter_keys) {
-    if (is_set(json[key])) refuse_at(json[key], "it is not supported");
-  }
   for (const char* start : weight_changing_starts) {
     if (word("init_lora_weights", "").starts_with(start))
       refuse_at(json["init_lora_weights"], "it changes the base weights, which is not supported");
   }
-  // A key in other letters would be passed over, and its default would give another scale.
   for (const std::string& key : json.keys()) {
+    if (names_a_variant(key) && is_set(json[key])) refuse_at(json[key], "it is not supported");
+    // A key in other letters would be passed over, and its default would give another scale.
     if (key != lower_case(key))
       throw config::ConfigError(concat(json.where(key), ": expected a key in lower case"));
   }

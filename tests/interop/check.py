@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
@@ -117,9 +116,8 @@ def main() -> None:
     source = Path(snapshot_download(name, allow_patterns=wanted))
     with tempfile.TemporaryDirectory() as scratch:
         work = Path(scratch)
-        data = work / "tokens.bin"
-        run(sys.executable, ROOT / "examples/tokenize_text.py", source, ROOT / "docs/architecture.md", data)
-        tokens = torch.from_numpy(numpy.fromfile(data, numpy.uint16, offset=1024).astype(numpy.int64))
+        data = ROOT / "docs/architecture.md"
+        tokens = torch.tensor(AutoTokenizer.from_pretrained(source).encode(data.read_text()))
         rows = tokens[: BATCH * LENGTH].view(BATCH, LENGTH)
         check_pretrained_logits(source, rows, work)
         check_training(source, data, tokens, work / "tuned")
