@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "array/buffer.h"
 #include "core/check.h"
 #include "nn/evaluating.h"
 #include "ops/dropout.h"

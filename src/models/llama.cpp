@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "array/buffer.h"
 #include "core/check.h"
 #include "models/rope.h"
 #include "ops/dropout.h"

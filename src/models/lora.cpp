@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "array/buffer.h"
 #include "core/text.h"
 #include "models/hugging_face.h"
 #include "nn/module_state.h"
