@@ -85,7 +85,7 @@ struct KeyGradientShared {
   typename V::Owned key;
   typename V::Owned value;
   std::array<Stage, 2> stages;
-  // The sums leave no registers for these, nor for what the compiler would derive from them ahead of a loop.
+  // Here and not in registers, which the sums fill. Nor can the compiler then keep what follows from them.
   int first_head;
   Span queries;
 };
@@ -98,23 +98,23 @@ __device__ __forceinline__ void add_from_queries(const AttentionGradSpec& spec, 
   auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
   const auto queries = static_cast<int>(spec.queries);
   const auto keep_scale = static_cast<float>(spec.dropout.keep_scale);
+  const auto head = [&] { return shared.first_head + member; };
 
   // Queries past the end get statistics of 0, and so weights of 0.
-  const int head = shared.first_head + member;
-  const Matrix query = spec.matrix(spec.query, head);
-  const Matrix grad_out = spec.matrix(spec.out, head);
+  const Matrix query = spec.matrix(spec.query, head());
+  const Matrix grad_out = spec.matrix(spec.out, head());
   const auto fill = [&](auto& stage, int from) {
     stage.query.fill(query, from, queries);
     stage.grad_out.fill(grad_out, from, queries);
     if (warp_in_block() != 0) return;
     const bool inside = from + lane() < queries;
-    const int at = inside ? (shared.first_head + member) * queries + from + lane() : 0;
+    const int at = inside ? head() * queries + from + lane() : 0;
     ptx::copy_async<8>(&stage.statistics[lane()], spec.statistics.as<float2>() + at, inside);
     ptx::copy_async<4>(&stage.expected[lane()], all_expected + at, inside);
   };
 
   const auto use = [&](const auto& stage, int from) {
-    const Patch<V::warp_rows, streamed_rows, true> patch{spec, shared.first_head + member, from,
+    const Patch<V::warp_rows, streamed_rows, true> patch{spec, head(), from,
                                                          first + warp_in_block() * V::warp_rows};
     if (patch.is_hidden()) return;
     const std::uint64_t kept = patch.draw();

@@ -312,5 +312,24 @@ TEST_P(Graphs, HoldArangeAndTheGradientOfMax) {
   EXPECT_EQ(sum(arange(2051, on(DType::i32))).item<int>(), 2051 * 1025);
 }
 
+TEST_P(Graphs, ReadNewPositionsAtEachLaunch) {
+  const Tensor x = randn({1, 6, 2, 32}, trainable(DType::bf16));
+  const Tensor frequencies = rand({16}, on());
+  const Tensor positions = zeros({1, 6}, on(DType::i32));
+  const auto gradient = [&] {
+    const Tensor heads = transpose(rotary_embedding(x, positions, frequencies), 1, 2);
+    const AttentionOptions options{.is_causal = true, .document_positions = positions};
+    return grad({sum(scaled_dot_product_attention(heads, heads, heads, options))}, {x});
+  };
+  Tensors result;
+  StepGraph graph([&] { result = gradient(); }, device());
+  for (const std::int64_t boundary : {1, 2, 3, 4}) {
+    positions.copy_(cat({arange(boundary), arange(6 - boundary)}));
+    graph();
+    EXPECT_TRUE(same_bits(result, gradient()));
+  }
+  EXPECT_EQ(graph.stats().replays, on_gpu(2));
+}
+
 }  // namespace
 }  // namespace halftape
