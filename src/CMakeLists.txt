@@ -22,7 +22,7 @@ add_library(halftape
   core/timer.cpp core/tuning.cpp
   memory/bytes.cpp memory/claims.cpp memory/dry_pool.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp
   memory/monitor.cpp memory/pool.cpp memory/pools.cpp memory/resources.cpp
-  array/array.cpp array/storage.cpp
+  array/array.cpp array/away.cpp array/backing_file.cpp array/move.cpp array/storage.cpp array/visit.cpp
   backend/copy.cpp backend/gemm.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/backward.cpp autograd/engine.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/saved.cpp
   autograd/tensor.cpp autograd/variables.cpp
@@ -34,7 +34,7 @@ add_library(halftape
   ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/stack_columns.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
-  nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/key_value_cache.cpp
+  nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/homes.cpp nn/key_value_cache.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp

@@ -15,6 +15,7 @@
 #include <halftape/factories.h>
 #include <halftape/gradcheck.h>
 #include <halftape/histogram.h>
+#include <halftape/homes.h>
 #include <halftape/log.h>
 #include <halftape/loss_scaler.h>
 #include <halftape/memory.h>

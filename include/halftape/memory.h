@@ -58,6 +58,10 @@ inline constexpr std::array memory_categories{MemoryCategory::weights, MemoryCat
 
 std::string_view to_string(MemoryCategory category);
 
+/// Where an array waits between its uses: on its device, in pinned host memory, or in a file. That is the
+/// safetensors file that it is loaded from, or if it has none or is written to, a temporary one.
+enum class Home : std::uint8_t { device, host, file };
+
 class MemoryBreakdown {
  public:
   std::size_t& operator[](MemoryCategory category) { return bytes_[static_cast<std::size_t>(category)]; }

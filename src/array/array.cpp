@@ -21,15 +21,24 @@ Array Array::empty(const Shape& shape, DType dtype, Device device, MemoryCategor
   return {std::make_shared<Storage>(bytes, device, category), shape, row_major_strides(shape), dtype};
 }
 
-Buffer Array::buffer() const {
+ByteRange Array::span() const {
+  std::int64_t last = offset_;
+  for (int i = 0; i < rank(); ++i) last += (size(i) - 1) * stride(i);
+  return {offset_ * size_of(dtype_), (last + 1) * size_of(dtype_)};
+}
+
+Buffer Array::buffer_for(Access access) const {
   if (defined() && storage_->is_phantom() && dry_state == nullptr) {
     fail("the ", dtype_, ' ', shape_, " tensor on ", device(),
          " was made in a dry run, so it has no values. If a step keeps it for the next, make it before "
          "planning, and then assign to it or write to it in place");
   }
+  // With no scope to end a visit, the address must last.
+  if (is_away() && !Visits::any()) move_to(Home::device);
   std::byte* base = defined() ? storage_->use() : nullptr;
   if (active_capture != nullptr && defined())
     active_capture->uses.try_emplace(storage_->id(), Capture::Use{storage_, storage_->version()});
+  if (is_away() && numel() > 0) return {Visits::start(storage_, span(), access), dtype_};
   return Buffer{base, dtype_} + (base != nullptr ? offset_ : 0);
 }
 
@@ -58,6 +67,8 @@ bool Array::overlaps_itself() const {
 }
 
 bool Array::may_overlap(const Array& other) const {
+  if (is_away() || other.is_away())
+    return storage_ == other.storage_ && numel() > 0 && other.numel() > 0 && span().meets(other.span());
   if (storage_ != other.storage_ && storage_->owned_bytes() > 0 && other.storage_->owned_bytes() > 0)
     return false;
   const auto starts_before_end = [](const Array& a, const Array& b) {

@@ -9,6 +9,7 @@
 
 #include "array/buffer.h"
 #include "array/storage.h"
+#include "array/visit.h"
 #include "core/shape.h"
 
 namespace halftape {
@@ -39,8 +40,18 @@ class Array {
   /// The storage's lineage, and which view of it this is.
   std::uint64_t lineage() const { return hash_all(storage_->lineage(), shape_, strides_, offset_, dtype_); }
 
-  /// Null for an undefined array.
-  Buffer buffer() const;
+  /// For a kernel that reads it, or that fills an array which it has just made. Null for an undefined array.
+  /// If the storage is away, the address lasts only as long as the innermost `Visits`.
+  Buffer buffer() const { return buffer_for(Access::read); }
+  /// For a kernel that writes to an older array, and may read it too.
+  Buffer buffer_to_change() const { return buffer_for(Access::change); }
+  /// For one that writes every element, and reads none.
+  Buffer buffer_to_overwrite() const {
+    return buffer_for(is_contiguous() ? Access::overwrite : Access::change);
+  }
+  bool is_away() const { return defined() && storage_->is_away(); }
+  /// Moves the whole storage, unless it is fixed.
+  void move_to(Home home) const;
 
   bool is_contiguous() const;
   /// The only way to overwrite an array unasked. If it is a pool allocation that nothing else can see, up to
@@ -71,6 +82,10 @@ class Array {
   Array expanded(const Shape& shape) const;
 
  private:
+  Buffer buffer_for(Access access) const;
+  /// Of the storage.
+  ByteRange span() const;
+
   std::shared_ptr<Storage> storage_;
   Shape shape_;
   Strides strides_;

@@ -15,12 +15,29 @@ namespace {
 std::atomic<std::uint64_t> storages_made = 0;
 /// Threads may read one tensor on streams of their own.
 std::mutex other_streams_mutex;
+thread_local const BornAway* innermost_birthplace = nullptr;
 
 }  // namespace
 
-Storage::Storage(std::size_t bytes, Device device, MemoryCategory category)
+BornAway::BornAway(Home home, MemoryCategory category, Device device)
+    : home_(home), category_(category), device_(device), outer_(std::exchange(innermost_birthplace, this)) {}
+
+BornAway::~BornAway() { innermost_birthplace = outer_; }
+
+Home BornAway::home_for(std::size_t bytes, MemoryCategory category, Device device) {
+  const BornAway* scope = innermost_birthplace;
+  const bool applies =
+      scope != nullptr && scope->category_ == category && scope->device_ == device && bytes >= least_bytes;
+  return applies ? scope->home_ : Home::device;
+}
+
+Storage::Storage(std::size_t bytes, Device device, MemoryCategory category, Home home)
     : device_(device), pool_(Pool::of(device)), id_(storages_made++) {
-  if (bytes > 0) allocation_ = pool_->allocate(bytes, category, current_stream(device));
+  allocation_.category = category;
+  if (home != Home::device)
+    away_ = std::make_unique<AwayBytes>(home, bytes, device);
+  else if (bytes > 0)
+    allocation_ = pool_->allocate(bytes, category, current_stream(device));
   data_ = allocation_.data;
 }
 
@@ -54,7 +71,7 @@ void Storage::require_own_pool(std::string_view op, std::string_view advice) con
 }
 
 void Storage::set_category(MemoryCategory category) {
-  if (!pool_)
+  if (owned_bytes() == 0)
     allocation_.category = category;
   else if (category != allocation_.category)
     pool_->recategorize(allocation_, category);
@@ -77,11 +94,21 @@ void Storage::set_history(History history) {
   lineage_ = history.lineage;
 }
 
-void Storage::swap_contents(Storage& other) noexcept {
+void Storage::release_in_dry_run() const {
+  if (Pool& copy = *Pool::of(device_); owned_bytes() > 0 && !is_in(copy))
+    copy.deallocate_in_copy(allocation_);
+}
+
+void Storage::swap_places(Storage& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(pool_, other.pool_);
   std::swap(allocation_, other.allocation_);
+  std::swap(away_, other.away_);
   std::swap(other_streams_, other.other_streams_);
+}
+
+void Storage::swap_contents(Storage& other) noexcept {
+  swap_places(other);
   std::swap(version_, other.version_);
   std::swap(lineage_, other.lineage_);
   std::swap(recipe_, other.recipe_);

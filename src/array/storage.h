@@ -2,12 +2,14 @@
 
 #include <halftape/memory.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
 
+#include "array/away.h"
 #include "core/hash.h"
 #include "memory/pool.h"
 
@@ -20,6 +22,24 @@ struct StandIn {
   bool stale = false;
 };
 
+/// While it lives, this thread's new storages of one category on one device start away, unless they are tiny.
+class HT_EXPORT BornAway {
+ public:
+  BornAway(Home home, MemoryCategory category, Device device);
+  ~BornAway();
+  BornAway(const BornAway&) = delete;
+  BornAway& operator=(const BornAway&) = delete;
+
+  static constexpr std::size_t least_bytes = KiB;
+  static Home home_for(std::size_t bytes, MemoryCategory category, Device device);
+
+ private:
+  Home home_;
+  MemoryCategory category_;
+  Device device_;
+  const BornAway* outer_;
+};
+
 /// A run of bytes on one device, shared by the arrays that view it.
 ///
 /// The rule of ownership: once the op that made a storage has saved or returned it, its bytes change in two
@@ -29,7 +49,9 @@ struct StandIn {
 class Storage {
  public:
   /// From the pool, for the current stream.
-  Storage(std::size_t bytes, Device device, MemoryCategory category);
+  Storage(std::size_t bytes, Device device, MemoryCategory category)
+      : Storage(bytes, device, category, BornAway::home_for(bytes, category, device)) {}
+  Storage(std::size_t bytes, Device device, MemoryCategory category, Home home);
   /// The caller's memory.
   Storage(void* data, Device device, std::function<void(void*)> deleter);
   ~Storage();
@@ -42,10 +64,24 @@ class Storage {
   void require_own_pool(std::string_view op, std::string_view advice) const;
   /// Made in a dry run, so that it has no bytes.
   bool is_phantom() const { return pool_ && pool_->is_dry(); }
-  /// 0 for the caller's memory.
+  /// On the device, so 0 for the caller's memory and while it is away.
   std::size_t owned_bytes() const { return allocation_.bytes; }
+  /// The same, wherever they are.
+  std::size_t size() const { return away_ ? away_->size() : allocation_.bytes; }
   MemoryCategory category() const { return allocation_.category; }
   void set_category(MemoryCategory category);
+
+  /// Whether its bytes wait in host memory or a file. It then has no address: see `Visits`.
+  bool is_away() const { return away_ != nullptr; }
+  AwayBytes& away() const { return *away_; }
+  Home home() const { return away_ ? away_->home() : Home::device; }
+  /// Someone outside has its address, so it stays on the device.
+  bool is_fixed() const { return is_fixed_ || !pool_; }
+  void fix() { is_fixed_ = true; }
+  /// Trades places with a storage of the same size and device. Each keeps its id and history.
+  void swap_places(Storage& other) noexcept;
+  /// If it is older than the dry run under way, that counts its memory as free.
+  void release_in_dry_run() const;
 
   /// The address, for work about to be queued on the current stream.
   std::byte* use() {
@@ -91,6 +127,8 @@ class Storage {
   std::shared_ptr<Pool> pool_;
   std::byte* data_ = nullptr;
   Allocation allocation_;
+  std::unique_ptr<AwayBytes> away_;
+  std::atomic<bool> is_fixed_ = false;
   std::function<void(void*)> deleter_;
   std::vector<Stream> other_streams_;
   std::uint64_t id_;

@@ -50,7 +50,13 @@ Array Backward::accumulator(int input, DType dtype) {
 void Backward::add_into(int input, DType dtype, const std::function<void(const Array& total)>& add) {
   if (const Array total = accumulator(input, dtype); total.defined()) return add(total);
   const TensorMeta& meta = this->input(input);
-  Array total = arrays::full(meta.shape, 0, dtype, meta.device, category(input));
+  const Leaf* leaf = node_.inputs[input].node->leaf.get();
+  Array total;
+  {
+    const BornAway at_home(leaf != nullptr ? leaf->gradient_home : Home::device, MemoryCategory::gradients,
+                           meta.device);
+    total = arrays::full(meta.shape, 0, dtype, meta.device, category(input));
+  }
   add(total);
   give(input, std::move(total));
 }

@@ -26,10 +26,13 @@ void add_to_leaf(Leaf& leaf, Array gradient) {
   if (leaf.grad.defined()) {
     arrays::map_into(leaf.grad, fn::Add{}, {leaf.grad, gradient});
     leaf.grad.storage().mark_written();
-  } else if (gradient.try_reuse()) {
+  } else if (gradient.is_away() && gradient.is_contiguous() && gradient.shared_storage().use_count() == 1) {
+    leaf.grad = std::move(gradient);
+  } else if (leaf.gradient_home == Home::device && gradient.try_reuse()) {
     gradient.storage().set_category(MemoryCategory::gradients);
     leaf.grad = std::move(gradient);
   } else {
+    const BornAway at_home(leaf.gradient_home, MemoryCategory::gradients, gradient.device());
     leaf.grad = arrays::clone(gradient, gradient.dtype(), MemoryCategory::gradients);
   }
 }
@@ -199,6 +202,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   if (reached) {
     Observer::tell(&Observer::before_gradient, pass);
     const ScopedValue making(execution_state().making_gradients, true);
+    const Visits visits;
     gradient(pass);
   }
   if (frees) node.saved.clear();

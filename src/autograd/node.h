@@ -56,6 +56,10 @@ struct Leaf {
   bool moved = false;
   /// `DataParallel` combines its gradients.
   bool shared_by_ranks = false;
+  Home gradient_home = Home::device;
+  Home state_home = Home::device;
+  /// What optimisers keep for it, so that a plan can find that.
+  std::vector<std::weak_ptr<Storage>> state = {};
 };
 
 /// One op on the tape.

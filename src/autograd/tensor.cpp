@@ -26,7 +26,10 @@ bool Tensor::is_contiguous() const { return impl().array.is_contiguous(); }
 void* Tensor::data_ptr() const {
   check(dry_state == nullptr,
         "data_ptr: a dry run has no memory to point to; skip this code when is_dry_run()");
-  return impl().array.buffer().data;
+  const Array& array = impl().array;
+  if (array.is_away()) array.move_to(Home::device);
+  array.storage().fix();
+  return array.buffer().data;
 }
 
 void Tensor::mark_modified() const { impl().array.storage().mark_written(); }

@@ -22,6 +22,9 @@ struct MapInput {
 
 using MapInputs = std::initializer_list<MapInput>;
 
+/// How many of its rows should go to a kernel at once: any number, unless it is away.
+std::int64_t rows_per_visit(const Array& array);
+
 /// The inputs broadcast to `out`, and may be `out` itself.
 void map_into(const Array& out, fn::Functor functor, MapInputs inputs);
 /// Into a new array, of the shape that the inputs broadcast to. At least one of them is an array.

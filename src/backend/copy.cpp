@@ -9,23 +9,38 @@
 namespace halftape::arrays {
 namespace {
 
-/// Between contiguous arrays of one shape and type, on any devices.
-void copy_bytes(const Array& out, const Array& source) {
+void copy_at_once(const Array& out, const Array& source) {
   const std::size_t bytes = out.numel() * size_of(out.dtype());
   note_work({.bytes = 2 * static_cast<double>(bytes)});
-  if (bytes == 0 || dry_state != nullptr) return;
+  if (bytes == 0 || (dry_state != nullptr && !out.is_away() && !source.is_away())) return;
   if (out.device().is_cpu() || source.device().is_cpu()) interrupt_capture("copies to or from the host");
+  const Visits visits;
+  const void* from = source.buffer().data;
+  void* to = out.buffer_to_overwrite().data;
+  if (dry_state != nullptr) return;
   if (out.device().is_cpu() && source.device().is_cpu()) {
-    std::memmove(out.buffer().data, source.buffer().data, bytes);
+    std::memmove(to, from, bytes);
     return;
   }
   const Stream reader = current_stream(source.device());
   const Stream writer = current_stream(out.device());
-  if (source.device().is_cpu()) return gpu::copy(out.buffer().data, source.buffer().data, bytes, writer);
-  if (out.device().is_cpu()) return gpu::read(out.buffer().data, source.buffer().data, bytes, reader);
+  if (source.device().is_cpu()) return gpu::copy(to, from, bytes, writer);
+  if (out.device().is_cpu()) return gpu::read(to, from, bytes, reader);
   reader.wait(writer);
-  gpu::copy(out.buffer().data, source.buffer().data, bytes, reader);
+  gpu::copy(to, from, bytes, reader);
   writer.wait(reader);
+}
+
+/// Between contiguous arrays of one shape and type, on any devices.
+void copy_bytes(const Array& out, const Array& source) {
+  if (!out.is_away() && !source.is_away()) return copy_at_once(out, source);
+  const Array to = *out.try_reshape({out.numel()});
+  const Array from = *source.try_reshape(to.shape());
+  const std::int64_t step = std::min(rows_per_visit(to), rows_per_visit(from));
+  for (std::int64_t begin = 0; begin < to.numel(); begin += step) {
+    const std::int64_t end = std::min(begin + step, to.numel());
+    copy_at_once(to.sliced(0, begin, end), from.sliced(0, begin, end));
+  }
 }
 
 }  // namespace

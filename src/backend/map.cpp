@@ -13,7 +13,7 @@ std::int64_t broadcast_stride(const Array* array, int from_end) {
 }
 
 /// Merges the dimensions that every operand steps through evenly, so that most maps are one flat run.
-void lay_out(MapSpec::Layout& layout, const Array& out, MapInputs inputs) {
+void lay_out(MapSpec::Layout& layout, const Array& out, std::span<const MapInput> inputs) {
   std::array<std::pair<const Array*, MapSpec::Operand*>, 4> all{{{&out, &layout.out}}};
   std::size_t count = 1;
   for (const MapInput& input : inputs) {
@@ -22,9 +22,11 @@ void lay_out(MapSpec::Layout& layout, const Array& out, MapInputs inputs) {
     ++count;
   }
   const std::span operands(all.data(), count);
-  for (const auto& [array, operand] : operands) {
+  // The inputs come first: one of them may be `out`, whose values must then be fetched.
+  for (const auto& [array, operand] : operands.subspan(1)) {
     if (array != nullptr) operand->buffer = array->buffer();
   }
+  layout.out.buffer = out.buffer_to_overwrite();
 
   for (int from_end = 0; from_end < out.rank(); ++from_end) {
     const std::int64_t size = out.size(-1 - from_end);
@@ -45,17 +47,51 @@ void lay_out(MapSpec::Layout& layout, const Array& out, MapInputs inputs) {
   for (int dim = 1; dim < layout.rank; ++dim) layout.rows *= layout.sizes[dim];
 }
 
-}  // namespace
-
-void map_into(const Array& out, fn::Functor functor, MapInputs inputs) {
-  if (out.numel() == 0) return;
+void map_at_once(const Array& out, fn::Functor functor, std::span<const MapInput> inputs) {
   DType widest = out.dtype();
   for (const MapInput& input : inputs) {
     widest = promote_types(widest, input.array != nullptr ? input.array->dtype() : input.scalar.dtype());
   }
+  const Visits visits;
   MapSpec spec{functor, compute_dtype(widest), {}};
   lay_out(spec.layout, out, inputs);
   run(out.device(), spec);
+}
+
+/// How many rows of `out` go at once: all of them, unless a large operand is away.
+std::int64_t rows_at_once(const Array& out, MapInputs inputs) {
+  std::int64_t rows = rows_per_visit(out);
+  for (const MapInput& input : inputs) {
+    if (input.array != nullptr && input.array->is_away() && input.array->shape() == out.shape())
+      rows = std::min(rows, rows_per_visit(*input.array));
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::int64_t rows_per_visit(const Array& array) {
+  if (!array.is_away() || array.rank() == 0 || !array.is_contiguous()) return INT64_MAX;
+  const auto row_bytes = static_cast<std::int64_t>(array.numel() / std::max<std::int64_t>(array.size(0), 1) *
+                                                   size_of(array.dtype()));
+  return std::max<std::int64_t>(visit_piece_bytes(array.device()) / std::max<std::int64_t>(row_bytes, 1), 1);
+}
+
+void map_into(const Array& out, fn::Functor functor, MapInputs inputs) {
+  if (out.numel() == 0) return;
+  const std::int64_t step = rows_at_once(out, inputs);
+  if (out.rank() == 0 || step >= out.size(0)) return map_at_once(out, functor, inputs);
+  for (std::int64_t begin = 0; begin < out.size(0); begin += step) {
+    const auto piece_of = [&](const Array& whole) {
+      return whole.expanded(out.shape()).sliced(0, begin, std::min(begin + step, out.size(0)));
+    };
+    std::vector<MapInput> pieces(inputs);
+    std::array<Array, 3> views;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      if (pieces[i].array != nullptr) pieces[i].array = &(views.at(i) = piece_of(*pieces[i].array));
+    }
+    map_at_once(piece_of(out), functor, pieces);
+  }
 }
 
 Array map(fn::Functor functor, DType dtype, MapInputs inputs) {

@@ -2,8 +2,6 @@
 
 #include <initializer_list>
 
-#include "core/dry.h"
-
 namespace halftape {
 namespace {
 
@@ -49,12 +47,6 @@ Work attention_work(const AttentionSpec& spec, std::int64_t depth, int passes) {
 
 }  // namespace
 
-void note_work(const Work& work) {
-  const double repeats = dry_state != nullptr ? dry_state->repeats : 1;
-  Observer::tell(&Observer::on_work,
-                 Work{repeats * work.matmul_flops, repeats * work.bytes, repeats * work.offloaded_bytes});
-}
-
 Work work_of(const MapSpec& spec) {
   Work work{.bytes = bytes_in(spec.layout, spec.layout.out)};
   for (const MapSpec::Operand& input : spec.layout.inputs) work.bytes += bytes_in(spec.layout, input);
@@ -62,9 +54,11 @@ Work work_of(const MapSpec& spec) {
 }
 
 Work work_of(const GemmSpec& spec) {
-  return {times({2, spec.batch, spec.m, spec.n, spec.k}),
+  const double flops = times({2, spec.batch, spec.m, spec.n, spec.k});
+  return {flops,
           bytes_in({spec.a.buffer}, {spec.batch, spec.m + spec.n, spec.k}) +
-              bytes_in({spec.out.buffer}, {spec.batch, spec.m, spec.n, spec.addend.buffer ? 2 : 1})};
+              bytes_in({spec.out.buffer}, {spec.batch, spec.m, spec.n, spec.addend.buffer ? 2 : 1}),
+          0, is_half(spec.a.buffer.dtype) ? 0 : flops};
 }
 
 Work work_of(const ReduceSpec& spec) {

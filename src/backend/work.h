@@ -9,9 +9,6 @@
 
 namespace halftape {
 
-/// Tells the observers.
-void note_work(const Work& work);
-
 Work work_of(const MapSpec& spec);
 Work work_of(const ReduceSpec& spec);
 Work work_of(const GemmSpec& spec);

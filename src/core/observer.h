@@ -32,16 +32,22 @@ using detail::Region;
 /// What a kernel or a copy costs, counted from its shapes.
 struct Work {
   double matmul_flops = 0;
-  double bytes = 0;  ///< Read and written on the device.
-  double offloaded_bytes = 0;
+  double bytes = 0;            ///< Read and written on the device.
+  double offloaded_bytes = 0;  ///< Copied to or from the host or a file.
+  /// Those of `matmul_flops` that are not in half precision.
+  double wide_flops = 0;
 
   Work& operator+=(const Work& other) {
     matmul_flops += other.matmul_flops;
     bytes += other.bytes;
     offloaded_bytes += other.offloaded_bytes;
+    wide_flops += other.wide_flops;
     return *this;
   }
 };
+
+/// Tells the observers.
+void note_work(const Work& work);
 
 /// What an observer asks the engine to do for it, at some cost.
 struct ObserverNeeds {

@@ -31,6 +31,7 @@ class File {
   ~File();
 
   const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
   std::uint64_t size() const;
   /// All of the bytes, or an error.
   void read(void* destination, std::size_t bytes, std::uint64_t offset) const;

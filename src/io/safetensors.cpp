@@ -1,6 +1,7 @@
 #include <halftape/factories.h>
 #include <halftape/io/safetensors.h>
 #include <halftape/memory.h>
+#include <halftape/ops.h>
 
 #include <algorithm>
 #include <array>
@@ -107,8 +108,9 @@ Header read_header(const File& file) {
   return header;
 }
 
-StoredTensor stored_at(const std::shared_ptr<const File>& file, const Entry& entry, std::uint64_t offset) {
-  const auto read = [file, offset, dtype = entry.dtype](const Shape& shape, std::int64_t skipped) {
+StoredTensor stored_at(const std::shared_ptr<const File>& file, const Entry& entry, const FilePlace& place) {
+  const auto read = [file, offset = place.offset, dtype = entry.dtype](const Shape& shape,
+                                                                       std::int64_t skipped) {
     Tensor tensor = empty(shape, {.dtype = dtype});
     file->read(tensor.data_ptr(), tensor.nbytes(), offset + skipped * size_of(dtype));
     return tensor;
@@ -121,15 +123,16 @@ StoredTensor stored_at(const std::shared_ptr<const File>& file, const Entry& ent
     piece[0] = end - begin;
     return read(piece, shape.numel() / shape[0] * begin);
   };
-  return {shape, entry.dtype, RowReader{shape, rows}};
+  return {shape, entry.dtype, RowReader{shape, rows, place}};
 }
 
 StoredStateDict open_file(const Path& path) {
   const auto file = std::make_shared<const File>(File::open(path));
   const Header header = read_header(*file);
+  const auto backing = std::make_shared<BackingFile>(file->descriptor(), concat(path));
   StoredStateDict stored;
   for (const Entry& entry : header.entries)
-    stored.emplace(entry.name, stored_at(file, entry, header.data_start + entry.begin));
+    stored.emplace(entry.name, stored_at(file, entry, {backing, header.data_start + entry.begin}));
   return stored;
 }
 
@@ -148,6 +151,18 @@ StoredStateDict open_shards(const Path& index) {
     stored.insert(*found);
   }
   return stored;
+}
+
+/// A piece at a time, so that a tensor which waits elsewhere stays there.
+void write_values(const File& file, const Tensor& values) {
+  const auto step = static_cast<std::int64_t>(4 * MiB / size_of(values.dtype()));
+  const Tensor flat = reshape(values, {values.numel()});
+  std::vector<std::int64_t> buffer(std::min(values.nbytes(), 4 * MiB) / sizeof(std::int64_t) + 1);
+  for (std::int64_t begin = 0; begin < flat.numel(); begin += step) {
+    const Tensor piece = slice(flat, 0, begin, begin + step);
+    from_blob(buffer.data(), piece.shape(), {.dtype = piece.dtype()}).copy_(piece);
+    file.write({reinterpret_cast<const char*>(buffer.data()), piece.nbytes()});
+  }
 }
 
 std::string header_text(const Json& header) try {
@@ -206,10 +221,10 @@ void save_safetensors(const Path& path, const StoredStateDict& state, Metadata m
     const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
     file.write(std::string(length.begin(), length.end()) + text);
     for (const auto* entry : order) {
-      const Tensor values = entry->second.read().detach().contiguous().to(Device::cpu());
+      const Tensor values = entry->second.read().detach().contiguous();
       check(values.shape() == entry->second.shape && values.dtype() == entry->second.dtype,
             "save_safetensors: '", entry->first, "' is not of the shape and type that it declares");
-      file.write({static_cast<const char*>(values.data_ptr()), values.nbytes()});
+      write_values(file, values);
     }
   });
 }

@@ -16,6 +16,7 @@ std::shared_ptr<Pool> Pool::dry_copy() const {
     auto same = std::make_unique<Segment>(resource, segment.stream, resource->allocate(0, segment.stream),
                                           segment.size);
     same->gaps = segment.gaps;
+    same->original = segment.original;
     return same;
   };
   for (const auto& segment : segments_.all()) copy->segments_.add(copy_of(*segment));
@@ -28,6 +29,20 @@ std::shared_ptr<Pool> Pool::dry_copy() const {
   copy->ledger_.stats = ledger_.stats;
   copy->dry_ = true;
   return copy;
+}
+
+void Pool::deallocate_in_copy(const Allocation& older) {
+  Allocation same{older.data,   older.bytes, older.padded_bytes, older.category, slab_segment_.get(),
+                  older.offset, older.end,   older.serial,       nullptr};
+  if (older.own_segment) {
+    same.own_segment =
+        std::make_unique<Segment>(resource_, older.segment->stream, nullptr, older.segment->size);
+    same.segment = same.own_segment.get();
+  }
+  for (const auto& segment : segments_.all()) {
+    if (segment->original == older.segment->original) same.segment = segment.get();
+  }
+  deallocate(same);
 }
 
 void Pool::set_growing_budget() {

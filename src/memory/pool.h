@@ -36,6 +36,8 @@ class Pool {
   /// For use on `stream`; `bytes` is not 0.
   Allocation allocate(std::size_t bytes, MemoryCategory category, const Stream& stream);
   void deallocate(Allocation& allocation) noexcept;
+  /// For a dry pool: frees its copy of an allocation that was made before it.
+  void deallocate_in_copy(const Allocation& older);
   void recategorize(Allocation& allocation, MemoryCategory category);
 
   /// All but what a CUDA graph uses.

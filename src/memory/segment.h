@@ -31,6 +31,8 @@ struct Segment {
   std::byte* base;
   /// Counts the segments that its pool made before it.
   std::uint64_t age = 0;
+  /// Itself, or in a dry run's copy of a pool the segment that it was first copied from.
+  const Segment* original = this;
 };
 
 }  // namespace halftape

@@ -68,7 +68,21 @@ bool same_values(const StoredTensor& a, const StoredTensor& b) {
   return same;
 }
 
+/// A tensor whose home is a file can wait in the one that it is loaded from. Returns whether it now does.
+bool point_to_file(const Array& target, const StoredTensor& source) {
+  const RowReader* reader = rows_of(source);
+  Storage& storage = target.storage();
+  const bool is_whole = target.is_contiguous() && target.numel() * size_of(target.dtype()) == storage.size();
+  if (storage.home() != Home::file || reader == nullptr || !reader->place.file ||
+      source.dtype != target.dtype() || !is_whole || !storage.is_in(*Pool::of(target.device())))
+    return false;
+  storage.away().point_to(reader->place);
+  storage.mark_written(storage.id());
+  return true;
+}
+
 void copy_stored(const Tensor& target, const StoredTensor& source) {
+  if (point_to_file(array_of(target), source)) return;
   if (nn::is_lazy(target)) {
     nn::materialize(target, source.read().detach());
   } else if (const RowReader* reader = rows_of(source)) {

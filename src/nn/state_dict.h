@@ -3,6 +3,7 @@
 #include <halftape/nn/module.h>
 #include <halftape/state_dict.h>
 
+#include "array/backing_file.h"
 #include "core/export.h"
 
 namespace halftape {
@@ -15,6 +16,8 @@ struct HT_EXPORT RowReader {
   /// Of at least one dimension.
   Shape shape;
   std::function<Tensor(std::int64_t begin, std::int64_t end)> rows;
+  /// Set if the values lie in a file just as they would in memory.
+  FilePlace place = {};
 };
 
 /// A load that has been checked, and has not yet changed anything. `stored` must outlive it.

@@ -12,8 +12,9 @@ namespace {
 template <class Spec>
 void run_over(const Array& table, const Array& indices, const Array& rows) {
   if (rows.numel() == 0) return;
-  run(table.device(), Spec{EmbeddingSpec{table.buffer(), indices.buffer(), rows.buffer(), indices.numel(),
-                                         table.size(0), table.size(1)}});
+  run(table.device(),
+      Spec{EmbeddingSpec{std::is_same_v<Spec, EmbeddingGradSpec> ? table.buffer_to_change() : table.buffer(),
+                         indices.buffer(), rows.buffer(), indices.numel(), table.size(0), table.size(1)}});
 }
 
 }  // namespace

@@ -72,6 +72,7 @@ class Op {
     if constexpr (std::is_same_v<Setting, Scalar>) observed_->numbers.push_back(setting);
   }
 
+  Visits visits_;
   std::string_view name_;
   std::size_t input_count_;
   std::uint64_t first_new_storage_;

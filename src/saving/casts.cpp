@@ -115,7 +115,8 @@ Array cast_off_tape(const Tensor& tensor, DType dtype) {
   const auto cast_weight = [dtype](const std::vector<Array>& weight) {
     return arrays::clone(weight[0], dtype, MemoryCategory::weights);
   };
-  if (save_policy().recompute_casts) {
+  // The cast of a weight that is away leaves the device with it.
+  if (save_policy().recompute_casts || array.is_away()) {
     Array cast = cast_weight({array});
     offer_recipe_from_weight(cast, array, cast_weight);
     return cast;

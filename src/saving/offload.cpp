@@ -2,34 +2,18 @@
 
 #include <mutex>
 
-#include "backend/work.h"
+#include "array/away.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
+#include "core/observer.h"
 
-// All of a thread's copies for a device go through one side stream. So they overlap with its kernels, and a
-// pinned buffer can be reused as soon as it is freed.
+// Saved activations on the host. Their copies go through `copy_stream`, so they overlap with the kernels.
 
 namespace halftape {
 namespace {
 
 std::recursive_mutex offload_mutex;
-
-Stream copy_stream(Device device) {
-  if (dry_state != nullptr) return Stream(device);
-  thread_local PerDevice<std::optional<Stream>> streams{};
-  std::optional<Stream>& stream = streams.on(device);
-  if (!stream) stream = Stream::create(device);
-  return *stream;
-}
-
-Allocation allocate_pinned(Pool& pool, std::size_t bytes, const Stream& side) try {
-  return pool.allocate(bytes, MemoryCategory::activations, side);
-} catch (const OutOfMemory& error) {
-  OutOfMemory::Details details = error.details();
-  details.pinned = true;
-  throw OutOfMemory(std::move(details));
-}
 
 /// After the work that the current stream has now.
 void copy_on_the_side(void* destination, const void* source, std::size_t bytes, const Stream& side) {
@@ -70,7 +54,7 @@ class HostCopy final : public StandIn, public std::enable_shared_from_this<HostC
         pool_(Pool::pinned_for(storage->device())),
         history_(storage->history()),
         on_device_(storage),
-        bytes_(allocate_pinned(*pool_, storage->owned_bytes(), side_)) {
+        bytes_(allocate_pinned(*pool_, storage->owned_bytes(), MemoryCategory::activations, side_)) {
     try {
       copy_on_the_side(bytes_.data, storage->use(), bytes_.bytes, side_);
     } catch (...) {

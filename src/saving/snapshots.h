@@ -21,7 +21,7 @@ class Snapshots {
 
   /// The first one of a storage stands. The size of the caller's own memory is not known, so it gets none.
   void take(const std::shared_ptr<Storage>& storage) {
-    if (storage->owned_bytes() > 0 && !has(*storage)) entries_.push_back({storage, duplicate(storage)});
+    if (storage->size() > 0 && !has(*storage)) entries_.push_back({storage, duplicate(storage)});
   }
 
   class Rollback;
@@ -33,7 +33,7 @@ class Snapshots {
   };
 
   static std::shared_ptr<Storage> duplicate(const std::shared_ptr<Storage>& storage) {
-    const Array bytes(storage, {static_cast<std::int64_t>(storage->owned_bytes())}, {1}, DType::u8);
+    const Array bytes(storage, {static_cast<std::int64_t>(storage->size())}, {1}, DType::u8);
     const Array copy = arrays::clone(bytes, DType::u8);
     copy.storage().set_history(storage->history());
     return copy.shared_storage();

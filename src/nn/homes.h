@@ -1,0 +1,18 @@
+#pragma once
+
+#include <halftape/homes.h>
+
+#include "core/export.h"
+
+namespace halftape {
+
+/// What `Homes` has shares of. The gradients are as large as the trained weights.
+struct MovableBytes {
+  std::size_t frozen = 0;
+  std::size_t trained = 0;
+  std::size_t state = 0;
+};
+
+HT_EXPORT MovableBytes movable_bytes(const nn::Module& model);
+
+}  // namespace halftape
