@@ -32,6 +32,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   dist/threads_test.cpp
   io/files_test.cpp io/locale_test.cpp io/safetensors_test.cpp
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp
+  text/tokenizer_file_test.cpp text/tokenizer_test.cpp
   tracking/tracking_test.cpp
   train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
   cli/budget_test.cpp cli/config_test.cpp cli/program_test.cpp cli/resume_test.cpp)
@@ -100,6 +101,12 @@ target_compile_definitions(halftape_slow_tests PRIVATE HALFTAPE_CNN="$<TARGET_FI
 add_executable(halftape_logits interop/logits.cpp)
 halftape_set_options(halftape_logits)
 target_link_libraries(halftape_logits PRIVATE halftape::train)
+
+# Run by interop/tokenizers_check.py.
+add_executable(halftape_tokenize interop/tokenize.cpp)
+halftape_set_options(halftape_tokenize)
+target_compile_options(halftape_tokenize PRIVATE -O1)
+target_link_libraries(halftape_tokenize PRIVATE halftape::train)
 
 # A shared library would keep its own kernels, whatever the program brings.
 if(HALFTAPE_CUDA AND NOT BUILD_SHARED_LIBS)

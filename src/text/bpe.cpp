@@ -74,31 +74,30 @@ TokenId Bpe::find_whole(std::string_view word) const {
 }
 
 void Bpe::split(std::string_view word, std::vector<WordToken>& tokens) const {
+  bool follows_unknown = false;
   for (std::uint32_t begin = 0, end = 0; begin < word.size(); begin = end) {
     const std::string_view unit =
         options_.byte_level ? word.substr(begin, 1) : first_character(word.substr(begin));
     end = begin + unit.size();
     const TokenId id =
         unit.size() == 1 ? byte_tokens_[static_cast<unsigned char>(unit[0])] : find_whole(unit);
-    if (id != no_token) {
-      tokens.push_back({id, begin, end});
-    } else {
-      add_stand_in(options_.byte_level ? spell_bytes(unit) : std::string(unit), {unknown_, begin, end},
-                   tokens);
+    const bool is_unknown = id == no_token && !add_fallback(unit, begin, tokens) && unknown_ != no_token;
+    if (is_unknown && follows_unknown && options_.fuse_unknown) {
+      tokens.back().end = end;
+    } else if (is_unknown || id != no_token) {
+      tokens.push_back({is_unknown ? unknown_ : id, begin, end});
     }
+    follows_unknown = is_unknown;
   }
 }
 
-void Bpe::add_stand_in(std::string_view character, WordToken place, std::vector<WordToken>& tokens) const {
-  if (std::ranges::all_of(character,
-                          [&](unsigned char byte) { return fallback_tokens_[byte] != no_token; })) {
-    for (const unsigned char byte : character)
-      tokens.push_back({fallback_tokens_[byte], place.begin, place.end});
-  } else if (options_.fuse_unknown && !tokens.empty() && tokens.back().id == unknown_) {
-    tokens.back().end = place.end;
-  } else if (unknown_ != no_token) {
-    tokens.push_back(place);
-  }
+bool Bpe::add_fallback(std::string_view unit, std::uint32_t begin, std::vector<WordToken>& tokens) const {
+  const std::string bytes = options_.byte_level ? spell_bytes(unit) : std::string(unit);
+  if (std::ranges::any_of(bytes, [&](unsigned char byte) { return fallback_tokens_[byte] == no_token; }))
+    return false;
+  const std::uint32_t end = begin + unit.size();
+  for (const unsigned char byte : bytes) tokens.push_back({fallback_tokens_[byte], begin, end});
+  return true;
 }
 
 void Bpe::merge(std::span<WordToken> tokens, Workspace& workspace) const {

@@ -64,7 +64,8 @@ class Bpe {
  private:
   TokenId find_whole(std::string_view word) const;
   void split(std::string_view word, std::vector<WordToken>& tokens) const;
-  void add_stand_in(std::string_view character, WordToken place, std::vector<WordToken>& tokens) const;
+  /// False if one of the bytes has no token.
+  bool add_fallback(std::string_view unit, std::uint32_t begin, std::vector<WordToken>& tokens) const;
   /// Leaves `no_token` in place of each token that was merged into the one before.
   void merge(std::span<WordToken> tokens, Workspace& workspace) const;
 

@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "core/text.h"
 #include "text/utf8.h"
 
 namespace halftape::tokenizing {
 namespace {
 
-/// The next construct of a pattern, and whether both dialects give it one meaning.
+/// The next construct of a pattern. It is supported only if both dialects give it one meaning.
 struct Construct {
   std::string_view text;
-  bool is_shared = true;
+  bool is_supported = true;
 };
 
 std::string_view up_to_closing_brace(std::string_view rest) {
@@ -27,9 +28,9 @@ Construct escape_at(std::string_view rest) {
     return {property, property.size() <= std::string_view("\\p{Lu}").size()};
   }
   const std::string_view escaped = first_character(rest.substr(1));
-  const bool is_shared = !std::isalnum(escaped[0], std::locale::classic()) ||
-                         std::string_view("sSdDrntfAz").find(escaped) != std::string_view::npos;
-  return {rest.substr(0, 1 + escaped.size()), is_shared};
+  const bool is_supported = !std::isalnum(escaped[0], std::locale::classic()) ||
+                            std::string_view("sSdDrntfAz").find(escaped) != std::string_view::npos;
+  return {rest.substr(0, 1 + escaped.size()), is_supported};
 }
 
 Construct group_at(std::string_view rest) {
@@ -45,8 +46,10 @@ Construct count_at(std::string_view rest) {
   const std::string_view count = up_to_closing_brace(rest);
   const std::string_view after = rest.substr(count.size());
   if (after.starts_with('+') || after.starts_with('?')) return {rest.substr(0, count.size() + 1), false};
-  return {count,
-          !count.starts_with("{,") && count.find_first_not_of("{0123456789,}") == std::string_view::npos};
+  const std::string_view bounds = count.substr(1, count.size() - 2);
+  // The budget of a search cannot see the work of reaching the least count, so that must be small.
+  const auto least = parse_number<std::uint8_t>(bounds.substr(0, bounds.find(',')));
+  return {count, least && bounds.find_first_not_of("0123456789,") == std::string_view::npos};
 }
 
 Construct construct_at(std::string_view rest, bool in_class) {
@@ -66,8 +69,8 @@ std::string in_pcre2_dialect(std::string_view pattern) {
   std::string translated;
   bool in_class = false;
   for (std::string_view rest = pattern; !rest.empty();) {
-    const auto [text, is_shared] = construct_at(rest, in_class);
-    check(is_shared, "the pattern '", pattern, "' uses '", text, in_class ? "' in a class" : "'",
+    const auto [text, is_supported] = construct_at(rest, in_class);
+    check(is_supported, "the pattern '", pattern, "' uses '", text, in_class ? "' in a class" : "'",
           ", which is not supported");
     if (text == "[" || text == "]") in_class = text == "[";
     // PCRE2's own \s also takes U+180E, which Unicode no longer counts as a space.

@@ -46,9 +46,14 @@ bool Pipeline::can_cut(std::string_view text, std::size_t at) const {
 
 std::int64_t Pipeline::size() const { return std::max(model.vocabulary().id_limit(), added.id_limit()); }
 
+bool Pipeline::is_special(std::int64_t id) const {
+  const auto found = added_by_id.find(id);
+  return found != added_by_id.end() && found->second.special;
+}
+
 std::optional<std::string_view> Pipeline::token(std::int64_t id) const {
-  const std::optional<std::string_view> token = added.token(id);
-  return token ? token : model.vocabulary().token(id);
+  const auto found = added_by_id.find(id);
+  return found != added_by_id.end() ? found->second.text : model.vocabulary().token(id);
 }
 
 }  // namespace halftape::tokenizing

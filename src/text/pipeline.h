@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "text/added_tokens.h"
@@ -34,8 +35,8 @@ struct Pipeline {
   Decoder decoder = {};
   /// The added tokens, as the file spells them.
   Vocabulary added = {};
-  /// By id. It ends at the last special token.
-  std::vector<bool> special = {};
+  /// The same as they are matched, which is also how they are decoded.
+  std::unordered_map<std::int64_t, AddedToken> added_by_id = {};
 
   /// Appends the tokens of valid UTF-8, without the frame, and unless `spans` is null their origins.
   void encode(std::string_view text, std::span<const TextSpan> plain, Tokens& tokens,
@@ -46,7 +47,7 @@ struct Pipeline {
   bool can_cut(std::string_view text, std::size_t at) const;
 
   std::int64_t size() const;
-  bool is_special(std::int64_t id) const { return id >= 0 && id < std::ssize(special) && special[id]; }
+  bool is_special(std::int64_t id) const;
   std::optional<std::string_view> token(std::int64_t id) const;
 };
 

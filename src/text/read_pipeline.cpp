@@ -145,10 +145,9 @@ void read_added_tokens(const Setting& list, Pipeline& pipeline) {
           token.text.size(), " bytes, but should have from 1 to ", max_added_token_bytes);
     check_added_id(item, token, pipeline);
     pipeline.added.add(token.text, token.id);
-    pipeline.special.resize(pipeline.added.id_limit());
-    pipeline.special[token.id] = token.special;
     const bool is_normalized = item["normalized"].flag();
     if (is_normalized) token.text = pipeline.normalizer.apply(token.text);
+    pipeline.added_by_id.emplace(token.id, token);
     (is_normalized ? normalized : raw).push_back(std::move(token));
   }
   pipeline.raw_tokens = AddedTokens(std::move(raw));

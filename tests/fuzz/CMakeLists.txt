@@ -4,6 +4,7 @@ if(BUILD_SHARED_LIBS)
 endif()
 target_sources(halftape_tests PRIVATE finds_test.cpp replay_test.cpp
   config_target.cpp plan_target.cpp safetensors_target.cpp sizes_target.cpp tokens_target.cpp)
+target_sources(halftape_tests PRIVATE tokenizer_target.cpp)
 
 # The fuzzers, which `run` builds. Clang compiles the parsers again with coverage and sanitizers, and the rest comes
 # from the ordinary core library. A parser that is in that too takes the place of its copy, so it must hold no state.
@@ -12,6 +13,8 @@ set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
 set(libraries $<TARGET_FILE:halftape> ${OpenMP_CXX_LIBRARIES} -lyaml-cpp)
+list(APPEND includes ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+list(APPEND libraries ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 if(HALFTAPE_ONEDNN)
   list(APPEND libraries ${ONEDNN_LIBRARY})
 endif()
@@ -35,11 +38,14 @@ set(config_parsers config/config config/edit config/json_events config/nearest c
 set(plan_parsers io/plan_file plan/plan plan/describe plan/subject nn/sequential core/device io/json io/file)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
+set(tokenizer_parsers text/added_tokens text/bpe text/byte_alphabet text/character_classes text/decoder text/merges
+  text/nfc text/normalizer text/pattern text/pattern_dialect text/piece text/pipeline text/pre_tokenizer
+  text/read_pipeline text/text_file text/tokenizer text/tokenizer_json text/utf8 text/vocabulary io/file)
 set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/file)
 
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 set(compiled "")
-foreach(name config plan safetensors sizes tokens)
+foreach(name config plan safetensors sizes tokenizer tokens)
   set(objects ${here}/${name}_entry.o ${here}/${name}_target.o)
   halftape_fuzz_object(${here}/${name}_entry.o ${CMAKE_CURRENT_SOURCE_DIR}/entry.cpp -DHALFTAPE_FUZZ_TARGET=try_${name})
   halftape_fuzz_object(${here}/${name}_target.o ${CMAKE_CURRENT_SOURCE_DIR}/${name}_target.cpp

@@ -17,6 +17,7 @@ TEST(FuzzSeeds, Config) { replay("config", try_config); }
 TEST(FuzzSeeds, Plan) { replay("plan", try_plan); }
 TEST(FuzzSeeds, Safetensors) { replay("safetensors", try_safetensors); }
 TEST(FuzzSeeds, Sizes) { replay("sizes", try_sizes); }
+TEST(FuzzSeeds, Tokenizer) { replay("tokenizer", try_tokenizer); }
 TEST(FuzzSeeds, Tokens) { replay("tokens", try_tokens); }
 
 }  // namespace

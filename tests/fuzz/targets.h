@@ -17,6 +17,7 @@ bool try_config(std::string_view input);
 bool try_plan(std::string_view input);
 bool try_safetensors(std::string_view input);
 bool try_sizes(std::string_view input);
+bool try_tokenizer(std::string_view input);
 bool try_tokens(std::string_view input);
 
 /// What it throws is no `Error`, so that it cannot pass for a refusal.
