@@ -109,6 +109,13 @@ target_sources(halftape_train PRIVATE
 target_include_directories(halftape_train SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(halftape_train PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 
+# Chats, and the Jinja in which their templates are written.
+target_sources(halftape_train PRIVATE
+  text/answers.cpp text/chat.cpp text/chat_files.cpp text/chat_template.cpp
+  text/jinja/access.cpp text/jinja/call.cpp text/jinja/evaluator.cpp text/jinja/filters.cpp text/jinja/from_json.cpp
+  text/jinja/globals.cpp text/jinja/lexer.cpp text/jinja/methods.cpp text/jinja/operators.cpp text/jinja/parser.cpp
+  text/jinja/print.cpp text/jinja/template.cpp text/jinja/tests.cpp text/jinja/text.cpp text/jinja/value.cpp)
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 

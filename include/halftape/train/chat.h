@@ -2,6 +2,7 @@
 
 #include <halftape/train/tokenizer.h>
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -38,8 +39,11 @@ struct Example {
 class TextFormat {
  public:
   /// Reads `tokenizer.json` and, where they exist, `tokenizer_config.json`, `special_tokens_map.json`,
-  /// `chat_template.jinja`, `generation_config.json` and `config.json`.
-  static TextFormat from_folder(const std::filesystem::path& folder);
+  /// `chat_template.jinja`, `generation_config.json` and `config.json`. A template that writes the date gets
+  /// midnight on `today`, so that a resumed run can have the same tokens, or else the local time of this
+  /// call.
+  static TextFormat from_folder(const std::filesystem::path& folder,
+                                std::optional<std::chrono::sys_days> today = {});
 
   const Tokenizer& tokenizer() const;
   bool has_chat_template() const;
