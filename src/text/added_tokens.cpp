@@ -86,9 +86,12 @@ const AddedToken* AddedTokens::longest_at(const Piece& piece, std::size_t at,
   // The candidates share the text's next `size` bytes and are longer, so the shortest is the first.
   std::span<const AddedToken> candidates = tokens_;
   for (std::size_t size = 0; !candidates.empty() && at + size < piece.text.size(); ++size) {
-    candidates = std::ranges::equal_range(
-        candidates, static_cast<unsigned char>(piece.text[at + size]), {},
-        [&](const AddedToken& token) { return static_cast<unsigned char>(token.text[size]); });
+    const auto byte = static_cast<unsigned char>(piece.text[at + size]);
+    const auto byte_of = [&](const AddedToken& token) {
+      return static_cast<unsigned char>(token.text[size]);
+    };
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_of)};
     if (candidates.empty() || candidates[0].text.size() > size + 1) continue;
     if (!candidates[0].special || !overlaps_any(piece.slice(at, at + size + 1).origin(), plain))
       longest = candidates.data();

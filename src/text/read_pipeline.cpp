@@ -23,6 +23,7 @@ std::vector<Setting> steps_of(const Setting& stage, const std::string& list) {
   if (stage["type"].string() != "Sequence") return {stage};
   std::vector<Setting> steps;
   for (const Setting& item : stage[list].items()) {
+    item.expect_object();
     for (Setting& step : steps_of(item, list)) steps.push_back(std::move(step));
     check(steps.size() <= max_steps, stage.path(), " has more than ", max_steps, " steps");
   }
