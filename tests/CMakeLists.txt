@@ -40,6 +40,12 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+target_sources(halftape_tests PRIVATE text/chat_test.cpp)
+# A shared library hides the template engine.
+if(NOT BUILD_SHARED_LIBS)
+  target_sources(halftape_tests PRIVATE text/jinja_test.cpp)
+endif()
+
 add_subdirectory(inspect)
 add_subdirectory(random)
 add_subdirectory(fuzz)

@@ -90,17 +90,22 @@ AnswerTokens tokens_of(const Answer& answer, std::string_view rendering, const t
     return std::ranges::upper_bound(encoding.spans, offset, {}, &train::TextSpan::end) -
            encoding.spans.begin();
   };
+  const auto first_from = [&](std::size_t offset) -> std::size_t {
+    return std::ranges::lower_bound(encoding.spans, offset, {}, &train::TextSpan::begin) -
+           encoding.spans.begin();
+  };
   const auto is_special = [&](std::size_t i) { return format.tokenizer().is_special(encoding.tokens[i]); };
   const auto is_end = [&](std::size_t i) {
     return std::ranges::count(format.end_tokens(), encoding.tokens[i]) > 0;
   };
   const std::size_t own_begin = first_past(answer.own.begin);
   const std::size_t own_end = first_past(answer.own.end);
-  const std::size_t limit = first_past(answer.limit);
+  const std::size_t limit = first_from(answer.limit);
 
-  // A token that merges the header's last bytes with the answer's first is learnt. The end of an earlier turn
-  // is not, nor is a special token that has only swallowed the answer's leading spaces.
-  std::size_t begin = first_past(answer.begin);
+  // A token that merges the header's last bytes with the answer's first is learnt, as is a space that the
+  // tokenizer adds between them. The end of an earlier turn is not, nor is a special token that has only
+  // swallowed the answer's leading spaces.
+  std::size_t begin = std::min(first_past(answer.begin), first_from(answer.begin));
   if (begin < tokens.size() && spans[begin].begin < answer.begin && is_special(begin) &&
       jinja::strip(rendering.substr(answer.begin, spans[begin].end - answer.begin)).empty())
     ++begin;
@@ -108,13 +113,14 @@ AnswerTokens tokens_of(const Answer& answer, std::string_view rendering, const t
     if (is_end(i)) begin = i + 1;
   }
 
+  // The answer closes with its first end token, or failing that with the first special token after its text.
   for (std::size_t i = begin; i < limit; ++i) {
     if (is_end(i) && (i >= own_end || is_special(i))) return {begin, i + 1, tokens[i]};
   }
   for (std::size_t i = std::max(begin, own_end); i < limit; ++i) {
     if (is_special(i)) return {begin, i + 1, tokens[i]};
   }
-  return {begin, answer.own.end > answer.begin ? first_past(answer.own.end - 1) + 1 : begin, std::nullopt};
+  return {begin, answer.own.end > answer.begin ? first_from(answer.own.end) : begin, std::nullopt};
 }
 
 }  // namespace halftape::chatting

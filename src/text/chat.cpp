@@ -46,15 +46,18 @@ train::EncodeOptions options_for(const jinja::Text& rendering) {
 jinja::Text render_whole(const train::Chat& chat, const BoundChat& bound, bool add_generation_prompt,
                          const Warning& dropped_text) {
   jinja::Text rendering = bound.render(chat.messages.size(), add_generation_prompt);
-  std::vector<bool> is_written(chat.messages.size());
+  std::vector<bool> is_written(content_origin(std::ssize(chat.messages)));
   for (const jinja::Run& run : rendering.runs()) {
-    if (run.origin == content_origin(message_of(run))) is_written[message_of(run)] = true;
+    if (run.origin != tools_origin) is_written[run.origin] = true;
   }
   for (std::size_t i = 0; i < chat.messages.size(); ++i) {
-    if (is_written[i] || jinja::strip(chat.messages[i].content).empty()) continue;
-    dropped_text.give_once("the chat template leaves out the text of a chat's message ", i + 1,
-                           ", whose role is '", chat.messages[i].role,
-                           "', so the model will not see it. Move it into another message");
+    const bool loses_text = !is_written[content_origin(i)] && !jinja::strip(chat.messages[i].content).empty();
+    const bool loses_calls = !is_written[other_key_origin(i)] && bound.calls_tools(i);
+    if (!loses_text && !loses_calls) continue;
+    dropped_text.give_once(
+        "the chat template leaves out the ", loses_text ? "text" : "tool calls", " of a chat's message ",
+        i + 1, " (", chat.messages[i].role,
+        "). For the model to see that, put it in the text of a message that the template keeps");
   }
   return rendering;
 }
@@ -125,8 +128,10 @@ Example TextFormat::example(std::string_view prompt, std::string_view completion
   auto [tokens, spans] = tokenizer().encode_with_spans(std::string(prompt).append(completion));
   if (tokens.empty() || tokens.back() != end_tokens().front()) tokens.push_back(end_tokens().front());
   Tokens labels = tokens;
-  for (std::size_t i = 0; i + 1 < tokens.size() && spans[i].end <= prompt.size() && !prompt.empty(); ++i)
+  for (std::size_t i = 0; i + 1 < tokens.size(); ++i) {
+    if (spans[i].begin >= prompt.size() || spans[i].end > prompt.size()) break;
     labels[i] = chatting::not_learnt;
+  }
   return {std::move(tokens), std::move(labels)};
 }
 

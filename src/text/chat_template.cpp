@@ -89,6 +89,12 @@ BoundChat::BoundChat(const ChatTemplates& templates, const train::Chat& chat)
   }
 }
 
+bool BoundChat::calls_tools(std::size_t message) const {
+  static const Value key = Text("tool_calls");
+  const Value* calls = find_entry(messages_[message].dict()->entries, key);
+  return calls != nullptr && is_true(*calls);
+}
+
 Text BoundChat::render(std::size_t count, bool add_generation_prompt) const {
   jinja::Inputs inputs = inputs_;
   inputs.variables.emplace_back("messages", Value::list_of({messages_.begin(), messages_.begin() + count}));

@@ -42,6 +42,7 @@ class BoundChat {
  public:
   BoundChat(const ChatTemplates& templates, const train::Chat& chat);
 
+  bool calls_tools(std::size_t message) const;
   /// The first `count` messages.
   jinja::Text render(std::size_t count, bool add_generation_prompt) const;
 

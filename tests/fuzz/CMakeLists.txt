@@ -2,6 +2,7 @@
 if(BUILD_SHARED_LIBS)
   return()
 endif()
+target_sources(halftape_tests PRIVATE jinja_target.cpp)
 target_sources(halftape_tests PRIVATE finds_test.cpp replay_test.cpp
   config_target.cpp plan_target.cpp safetensors_target.cpp sizes_target.cpp tokens_target.cpp)
 target_sources(halftape_tests PRIVATE tokenizer_target.cpp)
@@ -35,6 +36,9 @@ endfunction()
 
 set(config_parsers config/config config/edit config/json_events config/nearest config/node config/resolver config/yaml
   io/file)
+set(jinja_parsers text/jinja/access text/jinja/call text/jinja/evaluator text/jinja/filters text/jinja/from_json
+  text/jinja/globals text/jinja/lexer text/jinja/methods text/jinja/operators text/jinja/parser text/jinja/print
+  text/jinja/template text/jinja/tests text/jinja/text text/jinja/value text/utf8)
 set(plan_parsers io/plan_file plan/plan plan/describe plan/subject nn/sequential core/device io/json io/file)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
@@ -45,7 +49,7 @@ set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/fi
 
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 set(compiled "")
-foreach(name config plan safetensors sizes tokenizer tokens)
+foreach(name config jinja plan safetensors sizes tokenizer tokens)
   set(objects ${here}/${name}_entry.o ${here}/${name}_target.o)
   halftape_fuzz_object(${here}/${name}_entry.o ${CMAKE_CURRENT_SOURCE_DIR}/entry.cpp -DHALFTAPE_FUZZ_TARGET=try_${name})
   halftape_fuzz_object(${here}/${name}_target.o ${CMAKE_CURRENT_SOURCE_DIR}/${name}_target.cpp

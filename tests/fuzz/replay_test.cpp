@@ -14,6 +14,7 @@ void replay(const char* name, bool (*target)(std::string_view)) {
 }
 
 TEST(FuzzSeeds, Config) { replay("config", try_config); }
+TEST(FuzzSeeds, Jinja) { replay("jinja", try_jinja); }
 TEST(FuzzSeeds, Plan) { replay("plan", try_plan); }
 TEST(FuzzSeeds, Safetensors) { replay("safetensors", try_safetensors); }
 TEST(FuzzSeeds, Sizes) { replay("sizes", try_sizes); }

@@ -37,9 +37,17 @@ Value trim_filter(const Value& value, Call& call) {
   return call_method(value.text() != nullptr ? value : printed(value), call.pass_on("strip"));
 }
 
-/// A filter that is the string method of the same name.
-Value method_filter(const Value& value, Call& call) {
-  return call_method(printed(value), call.pass_on(call.name));
+template <Case wanted>
+Value case_filter(const Value& value, Call&) {
+  return in_case(printed(value), wanted);
+}
+
+Value replace_filter(const Value& value, Call& call) {
+  const Text old = printed(call.take("old"));
+  const Text replacement = printed(call.take("new"));
+  const Value most = call.take("count", None{});
+  return replace(printed(value), old.view(), replacement,
+                 most.is<None>() ? -1 : integer_for(call.name, most));
 }
 
 Value safe_filter(const Value& value, Call&) {
@@ -188,10 +196,10 @@ Value call_filter(const Value& subject, Call call) {
       {"default", default_filter},
       {"d", default_filter},
       {"trim", trim_filter},
-      {"lower", method_filter},
-      {"upper", method_filter},
-      {"capitalize", method_filter},
-      {"replace", method_filter},
+      {"lower", case_filter<Case::lower>},
+      {"upper", case_filter<Case::upper>},
+      {"capitalize", case_filter<Case::capitalized>},
+      {"replace", replace_filter},
       {"safe", safe_filter},
       {"tojson", json_filter},
       {"length", length_filter},

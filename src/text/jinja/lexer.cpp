@@ -76,6 +76,7 @@ class Lexer {
     const char sign = is_at(0, is_block ? "-+" : "-") ? rest_[0] : '\0';
     if (!rest_.substr(sign != '\0' ? 1 : 0).starts_with(closing)) return false;
     take(sign != '\0' ? 3 : 2);
+    if (closing != "#}") add(Token::Kind::symbol, closing);
     if (sign == '-') skip_space();
     if (sign == '\0' && is_block) accept("\n");
     return true;
@@ -100,7 +101,6 @@ class Lexer {
       open_braces += is_at(0, "{") ? 1 : is_at(0, "}") ? -1 : 0;
       read_token();
     }
-    add(Token::Kind::symbol, closing);
   }
 
   void read_token() {

@@ -7,6 +7,7 @@
 
 namespace halftape::jinja {
 
+/// The parser takes a range of these for each level of precedence.
 enum class Operator {
   add,
   subtract,

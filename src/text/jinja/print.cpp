@@ -50,6 +50,8 @@ void print_literal(const Text& text, Text& out) {
 
 /// Python's `repr`, which is how a list or a dict prints its items.
 void print_item(const Value& value, Text& out) {
+  check(value.text() == nullptr || !value.text()->is_markup,
+        "printing a 'safe' string inside a list is not supported");
   if (value.text() != nullptr) return print_literal(*value.text(), out);
   if (value.is<Undefined>()) out.append("Undefined");
   print(value, out);

@@ -152,21 +152,21 @@ std::vector<Text> split(const Text& text, std::optional<std::string_view> separa
   check(separator != "", "split got an empty separator");
   const std::string_view bytes = text.view();
   std::vector<Text> parts;
-  for (std::size_t begin = 0; begin <= bytes.size(); --most) {
+  for (std::size_t begin = 0; begin <= bytes.size();) {
+    const bool may_cut = std::ssize(parts) != most;
     std::size_t end = bytes.size();
     if (!separator) {
       begin = end - strip(bytes.substr(begin), Sides::left).size();
       if (begin == end) break;
-      for (std::size_t at = begin; most != 0 && at < end;) {
+      for (std::size_t at = begin; may_cut && at < end;) {
         if (const std::size_t before = at; is_space(next_character(bytes, at))) end = before;
       }
-    } else if (most != 0) {
+    } else if (may_cut) {
       end = std::min(end, find_text(bytes, *separator, begin));
     }
     Budget::allow_size((parts.size() + 1) * sizeof(Text));
     parts.push_back(text.slice(begin, end));
     begin = end + separator.value_or("").size();
-    most = std::max<std::int64_t>(most, -1);
   }
   return parts;
 }

@@ -35,6 +35,7 @@ struct Function {
 };
 
 /// Python's kinds of sequence. Each is stored as a list, but they print, compare and index differently.
+/// Each can do less than the one before it.
 enum class Sequence { list, tuple, range, view, generator };
 
 /// A Python value. Copies are cheap, since strings, lists and dicts never change and are shared.
