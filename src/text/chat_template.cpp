@@ -60,6 +60,7 @@ ChatTemplates::ChatTemplates(const std::filesystem::path& folder, const ChatFile
   for (const auto& [name, token] : files.special_tokens) inputs_.variables.emplace_back(name, Text(token));
   for (const auto& [name, source] : files.templates) {
     try {
+      check(!source.text.empty(), source.place, " is empty");
       by_name_.emplace(name, jinja::Template(source.text, source.place));
     } catch (const Error& error) {
       by_name_.emplace(name, error);

@@ -273,6 +273,7 @@ TEST_F(Chats, ATemplateThatCannotBeParsedStopsOnlyChats) {
   EXPECT_EQ(format.example("", "a").tokens.back(), turn_end);
   EXPECT_ERROR(format.prompt(dialogue({"a"})),
                "chat_template.jinja\", line 2: the tag 'raw' is not supported");
+  EXPECT_ERROR(written("").prompt(dialogue({"a"})), "is empty");
 }
 
 TEST_F(Chats, TheDateIsTodaysUnlessOneIsGiven) {

@@ -19,8 +19,11 @@ Text rendered(const std::string& source, const std::string& variables = "{}", st
 std::string with_origins(const std::string& source, const std::string& variables) {
   const Text text = rendered(source, variables);
   std::string shown(text.view());
-  for (auto run = text.runs().rbegin(); run != text.runs().rend(); ++run)
-    shown.insert(run->end, "]").insert(run->begin, "[");
+  std::size_t added = 0;
+  for (const Run& run : text.runs()) {
+    shown.insert(run.begin + added++, "[");
+    shown.insert(run.end + added++, "]");
+  }
   return shown;
 }
 

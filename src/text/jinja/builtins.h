@@ -35,7 +35,7 @@ class Call {
 /// Filters, tests and methods by name. Each gets the value that it is applied to.
 using Builtins = std::map<std::string_view, Value (*)(const Value&, Call&)>;
 /// `kind` is for the error if `builtins` lacks the name.
-Value call_builtin(const Builtins& builtins, std::string_view kind, const Value& subject, Call call);
+Value call_builtin(const Builtins& builtins, std::string_view kind, const Value& subject, Call&& call);
 
 Value call_filter(const Value& subject, Call call);
 bool call_test(const Value& subject, Call call);

@@ -37,7 +37,7 @@ void Call::finish() const {
   if (!named.empty()) fail("'", name, "' does not support the argument '", named[0].first, "'");
 }
 
-Value call_builtin(const Builtins& builtins, std::string_view kind, const Value& subject, Call call) {
+Value call_builtin(const Builtins& builtins, std::string_view kind, const Value& subject, Call&& call) {
   Budget::spend(1 + call.positional.size() + call.named.size());
   const auto found = builtins.find(call.name);
   check(found != builtins.end(), "the ", kind, " '", call.name, "' is not supported");
