@@ -39,6 +39,8 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
+target_sources(halftape_tests PRIVATE text/records_test.cpp)
+
 # The hub's tests start local servers. The server's header would leak its macros into a unity file.
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)

@@ -15,6 +15,7 @@ namespace halftape::fuzz {
 
 bool try_config(std::string_view input);
 bool try_plan(std::string_view input);
+bool try_records(std::string_view input);
 bool try_safetensors(std::string_view input);
 bool try_sizes(std::string_view input);
 bool try_tokens(std::string_view input);

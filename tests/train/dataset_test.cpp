@@ -53,6 +53,17 @@ TEST(Dataset, RefusesWhatCannotFillABatch) {
   EXPECT_ERROR(data.check_fits({}, 'g'), "token 103 at offset 6");
 }
 
+TEST(Dataset, SplitsOffItsEnd) {
+  const TokenDataset data = TokenDataset::from_text("abcdefghij");
+  const auto [rest, end] = data.split(0.3);
+  EXPECT_EQ(text_of(rest.batch(0, {.length = 6}).targets), "bcdefg");
+  EXPECT_EQ(end.fingerprint(), TokenDataset::from_text("hij").fingerprint());
+  EXPECT_TRUE(end.is_text());
+  EXPECT_ERROR(rest[7], "the training part of the text has 7 tokens");
+  EXPECT_EQ(data.split(0.001).second.size(), 1);
+  EXPECT_ERROR(data.split(0), "expected a share above 0 and below 1");
+}
+
 std::string llm_c_header(std::uint32_t magic, std::uint32_t version, std::uint32_t count) {
   std::vector<std::uint32_t> words{magic, version, count};
   words.resize(256);
