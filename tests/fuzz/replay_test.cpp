@@ -18,6 +18,7 @@ TEST(FuzzSeeds, Plan) { replay("plan", try_plan); }
 TEST(FuzzSeeds, Records) { replay("records", try_records); }
 TEST(FuzzSeeds, Safetensors) { replay("safetensors", try_safetensors); }
 TEST(FuzzSeeds, Sizes) { replay("sizes", try_sizes); }
+TEST(FuzzSeeds, Tokenizer) { replay("tokenizer", try_tokenizer); }
 TEST(FuzzSeeds, Tokens) { replay("tokens", try_tokens); }
 
 }  // namespace

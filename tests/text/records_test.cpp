@@ -123,9 +123,10 @@ TEST(Records, ABadOneIsNamedByItsLine) {
       {chat(R"({"role": "user", "content": [{"type": "image"}]})"), "message 1 of 'messages': a part of"},
       {chat(R"({"role": "assistant", "content": "a", "weight": 0})"), "message 1 of 'messages': a 'weight'"}};
   for (const auto& [record, cause] : cases) {
-    for (const char* end : {"\n", "\r\n", "\r"})
-      EXPECT_ERROR(records_in(concat(say_yes_record, end, end, record, end, say_yes_record)),
-                   concat("data.jsonl\", line 3: ", cause));
+    for (const char* end : {"\n", "\r\n", "\r"}) {
+      const std::string file = concat(say_yes_record, end, end, record, end, say_yes_record);
+      EXPECT_ERROR(records_in(file), concat("data.jsonl\", line 3: ", cause));
+    }
   }
   EXPECT_THAT(error_of([&] { records_in("\n" + chat(R"({"role": "assistant", "content": "a"})")); }),
               AllOf(HasSubstr("line 2: "), HasSubstr("nobody asked")));

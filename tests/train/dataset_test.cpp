@@ -59,7 +59,7 @@ TEST(Dataset, SplitsOffItsEnd) {
   EXPECT_EQ(text_of(rest.batch(0, {.length = 6}).targets), "bcdefg");
   EXPECT_EQ(end.fingerprint(), TokenDataset::from_text("hij").fingerprint());
   EXPECT_TRUE(end.is_text());
-  EXPECT_ERROR(rest[7], "the training part of the text has 7 tokens");
+  EXPECT_ERROR(data.split(0.3).first[7], "the training part of the text has 7 tokens");
   EXPECT_EQ(data.split(0.001).second.size(), 1);
   EXPECT_ERROR(data.split(0), "expected a share above 0 and below 1");
 }
