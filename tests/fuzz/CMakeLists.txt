@@ -4,7 +4,7 @@ if(BUILD_SHARED_LIBS)
 endif()
 target_sources(halftape_tests PRIVATE finds_test.cpp replay_test.cpp
   config_target.cpp plan_target.cpp safetensors_target.cpp sizes_target.cpp tokens_target.cpp)
-target_sources(halftape_tests PRIVATE tokenizer_target.cpp)
+target_sources(halftape_tests PRIVATE records_target.cpp tokenizer_target.cpp)
 
 # The fuzzers, which `run` builds. Clang compiles the parsers again with coverage and sanitizers, and the rest comes
 # from the ordinary core library. A parser that is in that too takes the place of its copy, so it must hold no state.
@@ -36,6 +36,10 @@ endfunction()
 set(config_parsers config/config config/edit config/json_events config/nearest config/node config/resolver config/yaml
   io/file)
 set(plan_parsers io/plan_file plan/plan plan/describe plan/subject nn/sequential core/device io/json io/file)
+set(records_parsers text/packing text/record_dataset text/record_file text/record_formats text/token_spool io/file)
+# The tokenizer and the templates have their own fuzzers, so here they come from the ordinary library.
+set(records_archive $<TARGET_FILE:halftape_train>)
+list(APPEND libraries -lcurl -lcrypto)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
 set(tokenizer_parsers text/added_tokens text/bpe text/byte_alphabet text/character_classes text/decoder text/merges
@@ -45,7 +49,7 @@ set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/fi
 
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 set(compiled "")
-foreach(name config plan safetensors sizes tokenizer tokens)
+foreach(name config plan records safetensors sizes tokenizer tokens)
   set(objects ${here}/${name}_entry.o ${here}/${name}_target.o)
   halftape_fuzz_object(${here}/${name}_entry.o ${CMAKE_CURRENT_SOURCE_DIR}/entry.cpp -DHALFTAPE_FUZZ_TARGET=try_${name})
   halftape_fuzz_object(${here}/${name}_target.o ${CMAKE_CURRENT_SOURCE_DIR}/${name}_target.cpp
@@ -62,7 +66,7 @@ foreach(name config plan safetensors sizes tokenizer tokens)
   # The linker keeps the first copy of an inline function, so those with coverage come first.
   add_custom_command(OUTPUT ${here}/fuzz_${name}
     COMMAND ${HALFTAPE_FUZZ_COMPILER} -fsanitize=fuzzer ${sanitizers} -Wl,--allow-multiple-definition
-      ${parser_objects} ${objects} ${libraries} -o ${here}/fuzz_${name}
-    DEPENDS ${parser_objects} ${objects} halftape VERBATIM)
+      ${parser_objects} ${objects} ${${name}_archive} ${libraries} -o ${here}/fuzz_${name}
+    DEPENDS ${parser_objects} ${objects} ${${name}_archive} halftape VERBATIM)
   add_custom_target(halftape_fuzz_${name} DEPENDS ${here}/fuzz_${name})
 endforeach()

@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "support/record_format.h"
 #include "support/tensors.h"
+#include "text/permutation.h"
 
 namespace halftape::train {
 namespace {
@@ -251,7 +252,7 @@ std::vector<Tokens> rows_of_batches(const PackedRows& rows, std::int64_t first, 
 }
 
 TEST(Packing, IsTightAndShowsEveryRowOnceAnEpoch) {
-  const RecordDataset records = records_in(numbered_records(95));
+  const RecordDataset records = records_in(numbered_records(102));
   const PackedRows rows(records, 32);
   EXPECT_LE(rows.size(), rows.report().tokens / 32 + 2);
   const BatchOptions options{.batch = 4, .length = 32};
@@ -276,6 +277,14 @@ TEST(Packing, RanksAndAccumulationSeeTheRowsOfOneLargeBatch) {
   const std::vector<Tokens> whole = rows_of_batches(rows, 1, 10, {.batch = 8, .length = 32});
   EXPECT_EQ(rows_of_batches(rows, 2, 20, {.batch = 4, .length = 32, .accumulate = 2}), whole);
   EXPECT_EQ(rows_of_batches(rows, 2, 20, {.batch = 2, .length = 32, .ranks = 2, .accumulate = 2}), whole);
+}
+
+// A stored run resumes on the same rows only as long as this holds.
+TEST(Packing, TheOrderOfAnEpochIsFixed) {
+  const Permutation order(10, 1, DrawFor::epoch, 2);
+  Tokens rows(10);
+  for (int place = 0; place < 10; ++place) rows[place] = order[place];
+  EXPECT_THAT(rows, ElementsAre(3, 9, 6, 0, 2, 4, 8, 1, 5, 7));
 }
 
 TEST(TokenizedText, HasTheTokenizersTokensHoweverItWasSaved) {
