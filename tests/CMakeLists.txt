@@ -42,13 +42,19 @@ gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
 
 target_sources(halftape_tests PRIVATE text/records_test.cpp)
 
-# The hub's tests start local servers. The server's header would leak its macros into a unity file.
+# The hub's tests start local servers. Their library's header brings many macros, so it stays out of unity files.
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 target_sources(halftape_tests PRIVATE io/hub_test.cpp)
 set_source_files_properties(io/hub_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(halftape_tests PRIVATE OpenSSL::Crypto PkgConfig::httplib)
+
+target_sources(halftape_tests PRIVATE text/chat_test.cpp)
+# A shared library hides the template engine.
+if(NOT BUILD_SHARED_LIBS)
+  target_sources(halftape_tests PRIVATE text/jinja_test.cpp)
+endif()
 
 add_subdirectory(inspect)
 add_subdirectory(random)
