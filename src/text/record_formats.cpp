@@ -27,7 +27,9 @@ const RecordJson* record_field(const RecordJson& object, std::string_view name) 
 /// Null too for an empty string or list.
 const RecordJson* filled_field(const RecordJson& object, std::string_view name) {
   const RecordJson* value = record_field(object, name);
-  return value == nullptr || value->empty() || *value == "" ? nullptr : value;
+  if (value == nullptr) return nullptr;
+  const bool is_empty = value->is_string() ? value->get_ref<const std::string&>().empty() : value->empty();
+  return is_empty ? nullptr : value;
 }
 
 const std::string& field_text(const RecordJson& value, std::string_view name) {
