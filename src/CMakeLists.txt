@@ -80,17 +80,34 @@ endif()
 
 find_package(nlohmann_json REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(CURL 7.85 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+# Debian gives neither of these a CMake package, so a static consumer links the files found here.
+find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 add_library(halftape_train
   io/crc32c.cpp io/file.cpp io/folder_update.cpp io/json.cpp io/npy.cpp io/perfetto.cpp
   io/plan_file.cpp io/safetensors.cpp io/token_file.cpp
+  io/http.cpp io/hub.cpp io/hub_cache.cpp io/hub_server.cpp
   config/config.cpp config/edit.cpp config/json_events.cpp config/nearest.cpp config/node.cpp
   config/resolver.cpp config/yaml.cpp
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
+  text/added_tokens.cpp text/bpe.cpp text/byte_alphabet.cpp text/character_classes.cpp text/decoder.cpp
+  text/merges.cpp text/nfc.cpp text/normalizer.cpp text/pattern.cpp text/pattern_dialect.cpp text/piece.cpp
+  text/pipeline.cpp text/pre_tokenizer.cpp text/read_pipeline.cpp text/text_file.cpp text/tokenizer.cpp
+  text/tokenizer_json.cpp text/utf8.cpp text/vocabulary.cpp
+  text/jinja/access.cpp text/jinja/call.cpp text/jinja/evaluator.cpp text/jinja/filters.cpp text/jinja/from_json.cpp
+  text/jinja/globals.cpp text/jinja/lexer.cpp text/jinja/methods.cpp text/jinja/operators.cpp text/jinja/parser.cpp
+  text/jinja/print.cpp text/jinja/template.cpp text/jinja/tests.cpp text/jinja/text.cpp text/jinja/value.cpp
+  text/answers.cpp text/chat.cpp text/chat_files.cpp text/chat_template.cpp
+  text/corpus.cpp text/packing.cpp text/record_dataset.cpp text/record_file.cpp text/record_formats.cpp
+  text/token_spool.cpp text/tokenized_text.cpp
   models/companions.cpp models/generate.cpp models/gpt.cpp models/gpt2_folder.cpp models/hugging_face.cpp
   models/language_model.cpp models/llama.cpp models/llama_folder.cpp models/lora.cpp models/merge.cpp models/peft.cpp
   models/rope.cpp models/source.cpp
-  text/corpus.cpp
   train/dataset.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
   job/budget.cpp job/compose.cpp job/data.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
@@ -100,34 +117,8 @@ halftape_library(halftape_train train)
 # yaml-cpp renamed its target in 0.8.
 target_link_libraries(halftape_train PUBLIC halftape PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
   $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
-
-# The tokenizer. Debian gives neither library a CMake package, so a static consumer links the files found here.
-find_path(PCRE2_INCLUDE_DIR pcre2.h REQUIRED)
-find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
-find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
-find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
-target_sources(halftape_train PRIVATE
-  text/added_tokens.cpp text/bpe.cpp text/byte_alphabet.cpp text/character_classes.cpp text/decoder.cpp
-  text/merges.cpp text/nfc.cpp text/normalizer.cpp text/pattern.cpp text/pattern_dialect.cpp text/piece.cpp
-  text/pipeline.cpp text/pre_tokenizer.cpp text/read_pipeline.cpp text/text_file.cpp text/tokenizer.cpp
-  text/tokenizer_json.cpp text/utf8.cpp text/vocabulary.cpp)
 target_include_directories(halftape_train SYSTEM PRIVATE ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
-target_link_libraries(halftape_train PRIVATE ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
-
-target_sources(halftape_train PRIVATE
-  text/packing.cpp text/record_dataset.cpp text/record_file.cpp text/record_formats.cpp text/token_spool.cpp
-  text/tokenized_text.cpp)
-
-find_package(CURL 7.85 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-target_sources(halftape_train PRIVATE io/http.cpp io/hub.cpp io/hub_cache.cpp io/hub_server.cpp)
-target_link_libraries(halftape_train PRIVATE CURL::libcurl OpenSSL::Crypto)
-# Chats, and the Jinja in which their templates are written.
-target_sources(halftape_train PRIVATE
-  text/answers.cpp text/chat.cpp text/chat_files.cpp text/chat_template.cpp
-  text/jinja/access.cpp text/jinja/call.cpp text/jinja/evaluator.cpp text/jinja/filters.cpp text/jinja/from_json.cpp
-  text/jinja/globals.cpp text/jinja/lexer.cpp text/jinja/methods.cpp text/jinja/operators.cpp text/jinja/parser.cpp
-  text/jinja/print.cpp text/jinja/template.cpp text/jinja/tests.cpp text/jinja/text.cpp text/jinja/value.cpp)
+target_link_libraries(halftape_train PRIVATE CURL::libcurl OpenSSL::Crypto ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)

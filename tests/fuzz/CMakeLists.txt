@@ -2,18 +2,17 @@
 if(BUILD_SHARED_LIBS)
   return()
 endif()
-target_sources(halftape_tests PRIVATE jinja_target.cpp)
 target_sources(halftape_tests PRIVATE finds_test.cpp replay_test.cpp
-  config_target.cpp plan_target.cpp safetensors_target.cpp sizes_target.cpp tokens_target.cpp)
-target_sources(halftape_tests PRIVATE records_target.cpp tokenizer_target.cpp)
+  config_target.cpp jinja_target.cpp models_target.cpp plan_target.cpp records_target.cpp safetensors_target.cpp
+  sizes_target.cpp tokenizer_target.cpp tokens_target.cpp)
 
 # The fuzzers, which `run` builds. Clang compiles the parsers again with coverage and sanitizers, and the rest comes
-# from the ordinary core library. A parser that is in that too takes the place of its copy, so it must hold no state.
+# from the ordinary libraries. A parser takes the place of its copy, so it must hold no state.
 set(HALFTAPE_FUZZ_COMPILER clang++ CACHE STRING "The Clang that builds the fuzzers")
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 set(includes ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>)
-set(libraries $<TARGET_FILE:halftape> ${OpenMP_CXX_LIBRARIES} -lyaml-cpp)
+set(libraries $<TARGET_FILE:halftape_train> $<TARGET_FILE:halftape> ${OpenMP_CXX_LIBRARIES} -lyaml-cpp -lcurl -lcrypto)
 list(APPEND includes ${PCRE2_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 list(APPEND libraries ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY})
 if(HALFTAPE_ONEDNN)
@@ -39,11 +38,9 @@ set(config_parsers config/config config/edit config/json_events config/nearest c
 set(jinja_parsers text/jinja/access text/jinja/call text/jinja/evaluator text/jinja/filters text/jinja/from_json
   text/jinja/globals text/jinja/lexer text/jinja/methods text/jinja/operators text/jinja/parser text/jinja/print
   text/jinja/template text/jinja/tests text/jinja/text text/jinja/value text/utf8)
+set(models_parsers models/gpt2_folder models/llama models/llama_folder models/peft models/rope)
 set(plan_parsers io/plan_file plan/plan plan/describe plan/subject nn/sequential core/device io/json io/file)
 set(records_parsers text/packing text/record_dataset text/record_file text/record_formats text/token_spool io/file)
-# The tokenizer and the templates have their own fuzzers, so here they come from the ordinary library.
-set(records_archive $<TARGET_FILE:halftape_train>)
-list(APPEND libraries -lcurl -lcrypto)
 set(safetensors_parsers io/safetensors core/shape io/json io/folder_update io/file)
 set(sizes_parsers memory/bytes)
 set(tokenizer_parsers text/added_tokens text/bpe text/byte_alphabet text/character_classes text/decoder text/merges
@@ -53,7 +50,7 @@ set(tokens_parsers io/token_file io/npy train/dataset core/shape io/crc32c io/fi
 
 set(here ${CMAKE_CURRENT_BINARY_DIR})
 set(compiled "")
-foreach(name config jinja plan records safetensors sizes tokenizer tokens)
+foreach(name config jinja models plan records safetensors sizes tokenizer tokens)
   set(objects ${here}/${name}_entry.o ${here}/${name}_target.o)
   halftape_fuzz_object(${here}/${name}_entry.o ${CMAKE_CURRENT_SOURCE_DIR}/entry.cpp -DHALFTAPE_FUZZ_TARGET=try_${name})
   halftape_fuzz_object(${here}/${name}_target.o ${CMAKE_CURRENT_SOURCE_DIR}/${name}_target.cpp
@@ -70,7 +67,7 @@ foreach(name config jinja plan records safetensors sizes tokenizer tokens)
   # The linker keeps the first copy of an inline function, so those with coverage come first.
   add_custom_command(OUTPUT ${here}/fuzz_${name}
     COMMAND ${HALFTAPE_FUZZ_COMPILER} -fsanitize=fuzzer ${sanitizers} -Wl,--allow-multiple-definition
-      ${parser_objects} ${objects} ${${name}_archive} ${libraries} -o ${here}/fuzz_${name}
-    DEPENDS ${parser_objects} ${objects} ${${name}_archive} halftape VERBATIM)
+      ${parser_objects} ${objects} ${libraries} -o ${here}/fuzz_${name}
+    DEPENDS ${parser_objects} ${objects} halftape_train VERBATIM)
   add_custom_target(halftape_fuzz_${name} DEPENDS ${here}/fuzz_${name})
 endforeach()

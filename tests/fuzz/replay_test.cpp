@@ -15,6 +15,7 @@ void replay(const char* name, bool (*target)(std::string_view)) {
 
 TEST(FuzzSeeds, Config) { replay("config", try_config); }
 TEST(FuzzSeeds, Jinja) { replay("jinja", try_jinja); }
+TEST(FuzzSeeds, Models) { replay("models", try_models); }
 TEST(FuzzSeeds, Plan) { replay("plan", try_plan); }
 TEST(FuzzSeeds, Records) { replay("records", try_records); }
 TEST(FuzzSeeds, Safetensors) { replay("safetensors", try_safetensors); }

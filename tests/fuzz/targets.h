@@ -15,6 +15,7 @@ namespace halftape::fuzz {
 
 bool try_config(std::string_view input);
 bool try_jinja(std::string_view input);
+bool try_models(std::string_view input);
 bool try_plan(std::string_view input);
 bool try_records(std::string_view input);
 bool try_safetensors(std::string_view input);
