@@ -32,6 +32,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   dist/threads_test.cpp
   io/files_test.cpp io/locale_test.cpp io/safetensors_test.cpp
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp
+  text/tokenizer_file_test.cpp text/tokenizer_test.cpp
   tracking/tracking_test.cpp
   models/families_test.cpp models/lora_test.cpp cli/fine_tune_test.cpp
   train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
@@ -40,13 +41,21 @@ halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
-# The hub's tests start local servers. The server's header would leak its macros into a unity file.
+target_sources(halftape_tests PRIVATE text/records_test.cpp)
+
+# The hub's tests start local servers. Their library's header brings many macros, so it stays out of unity files.
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 target_sources(halftape_tests PRIVATE io/hub_test.cpp)
 set_source_files_properties(io/hub_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(halftape_tests PRIVATE OpenSSL::Crypto PkgConfig::httplib)
+
+target_sources(halftape_tests PRIVATE text/chat_test.cpp)
+# A shared library hides the template engine.
+if(NOT BUILD_SHARED_LIBS)
+  target_sources(halftape_tests PRIVATE text/jinja_test.cpp)
+endif()
 
 add_subdirectory(inspect)
 add_subdirectory(random)
@@ -109,6 +118,12 @@ target_compile_definitions(halftape_slow_tests PRIVATE HALFTAPE_CNN="$<TARGET_FI
 add_executable(halftape_logits interop/logits.cpp)
 halftape_set_options(halftape_logits)
 target_link_libraries(halftape_logits PRIVATE halftape::train)
+
+# Run by interop/tokenizers_check.py.
+add_executable(halftape_tokenize interop/tokenize.cpp)
+halftape_set_options(halftape_tokenize)
+target_compile_options(halftape_tokenize PRIVATE -O1)
+target_link_libraries(halftape_tokenize PRIVATE halftape::train)
 
 # A shared library would keep its own kernels, whatever the program brings.
 if(HALFTAPE_CUDA AND NOT BUILD_SHARED_LIBS)

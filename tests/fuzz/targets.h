@@ -14,9 +14,13 @@
 namespace halftape::fuzz {
 
 bool try_config(std::string_view input);
+bool try_jinja(std::string_view input);
+bool try_models(std::string_view input);
 bool try_plan(std::string_view input);
+bool try_records(std::string_view input);
 bool try_safetensors(std::string_view input);
 bool try_sizes(std::string_view input);
+bool try_tokenizer(std::string_view input);
 bool try_tokens(std::string_view input);
 
 /// What it throws is no `Error`, so that it cannot pass for a refusal.
