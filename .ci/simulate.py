@@ -241,7 +241,7 @@ def main() -> None:
     check_running_out_of_memory()
     check_switches_take_effect()
     # Each case runs once. Those that try kernels at many sizes go without the pool, which would hide their bounds.
-    suites = ["Ops", "Sizes", "Casts", "Maths", "Numerics", "Convolution", "Optimizers", "HalfMoments"]
+    suites = ["Ops", "Sizes", "Casts", "Maths", "Numerics", "Convolution", "Optimizers", "HalfMoments", "Formats"]
     of_kernels = ":".join(f"{suite}.*/cuda" for suite in suites)
     with ThreadPoolExecutor(2) as pool:
         runs = [

@@ -54,6 +54,8 @@ void launch(const Queue& queue, const PoolGradSpec& spec);
 void launch(const Queue& queue, const SquareSumSpec& spec);
 void launch(const Queue& queue, const DecideSpec& spec);
 void launch(const Queue& queue, const UpdateSpec& spec);
+void launch(const Queue& queue, const DecodeSpec& spec);
+void launch(const Queue& queue, const KeepSpec& spec);
 void launch(const Queue& queue, const LossScaleSpec& spec);
 
 }  // namespace halftape::kernels

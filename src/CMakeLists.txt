@@ -35,7 +35,8 @@ add_library(halftape
   ops/window.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
   nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/key_value_cache.cpp
-  optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
+  optim/gradient_norm.cpp optim/in_backward.cpp optim/lion.cpp optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp
+  optim/state.cpp optim/update_by_rule.cpp optim/update_fused.cpp optim/weight_average.cpp
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
   graph/assumptions.cpp graph/graph_memory.cpp graph/step_graph.cpp

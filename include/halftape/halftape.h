@@ -39,3 +39,4 @@
 #include <halftape/tensor.h>
 #include <halftape/timer.h>
 #include <halftape/tuning.h>
+#include <halftape/weight_average.h>

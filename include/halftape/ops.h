@@ -30,6 +30,8 @@ Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b);
 
 Tensor neg(const Tensor& x);
 Tensor abs(const Tensor& x);
+/// -1, 0 or 1, and 0 for NaN.
+Tensor sign(const Tensor& x);
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);

@@ -3,13 +3,15 @@
 #include <halftape/dtype.h>
 #include <halftape/schedule.h>
 
-#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <variant>
 
-#include "backend/math/scalar.h"
+#include "array/buffer.h"
+#include "backend/math/dynamic_map.h"
+#include "backend/math/rounding.h"
 
 // An optimiser step is three specs: sum the gradients' squares, decide, update. Each carries its own
 // arithmetic, which both back ends run. Every pointer is to the parameters' device.
@@ -19,24 +21,19 @@ namespace halftape {
 /// Passes cut each tensor into chunks of this many elements, so their sums do not depend on the device.
 inline constexpr std::int64_t optimizer_chunk = 16384;
 
-struct ParameterSlot {
-  float* value = nullptr;
-  const float* grad = nullptr;
-  void* first_moment = nullptr;  ///< Null where the rule has none, like the next.
-  void* second_moment = nullptr;
-  std::int64_t* steps = nullptr;
-  const float* lr = nullptr;
-  std::int64_t count = 0;
-  float weight_decay = 0;
-  std::uint32_t position = 0;  ///< Among the optimiser's parameters.
+constexpr std::int64_t optimizer_chunks(std::int64_t count) {
+  return (count + optimizer_chunk - 1) / optimizer_chunk;
+}
 
-  constexpr std::int64_t chunks() const { return (count + optimizer_chunk - 1) / optimizer_chunk; }
+struct GradientSlot {
+  Buffer grad;
+  std::int64_t count = 0;
+  double* chunk_sums = nullptr;
 };
 
 /// No sum of squared floats overflows a double, so it is finite exactly when every gradient is.
 struct SquareSumSpec {
-  std::span<const ParameterSlot> slots;
-  double* chunk_sums = nullptr;
+  std::span<const GradientSlot> slots;
 };
 
 struct StepFactors {
@@ -62,7 +59,8 @@ struct DecideSpec {
   bool skip_on_overflow = false;
   double max_norm = 0;
   optim::Schedule schedule;
-  std::int64_t* steps = nullptr;  ///< Null to look without counting a step.
+  std::int64_t* steps = nullptr;
+  bool counts_step = false;
 
   bool* overflow = nullptr;
   bool* skipped = nullptr;
@@ -75,10 +73,9 @@ struct DecideSpec {
     *grad_norm = static_cast<float>(norm);
     *overflow = !(square_sum < math::infinity<double>) || (earlier_overflow != nullptr && *earlier_overflow);
     *skipped = (*overflow && skip_on_overflow) || bad_index;
-    if (*skipped || steps == nullptr) return;
     const double clip = max_norm > 0 && norm + 1e-6 > max_norm ? max_norm / (norm + 1e-6) : 1;
-    *factors = {static_cast<float>(unscale * clip),
-                static_cast<float>(schedule_factor(schedule, (*steps)++))};
+    *factors = {static_cast<float>(unscale * clip), static_cast<float>(schedule_factor(schedule, *steps))};
+    if (counts_step && !*skipped) ++*steps;
   }
 };
 
@@ -136,35 +133,101 @@ struct AdamWRule {
 
 using UpdateRule = std::variant<SgdRule, AdamWRule>;
 
-HT_HOST_DEVICE std::uint32_t scramble(std::uint32_t x) {
-  x = (x ^ x >> 16) * 0x85EBCA6B;
-  x = (x ^ x >> 13) * 0xC2B2AE35;
-  return x ^ x >> 16;
+/// 8-bit state is a code of a `DynamicMap` for each element, and a scale for each block of this many: the
+/// block's largest magnitude.
+inline constexpr std::int64_t coded_block = 256;
+
+/// One value that is not finite must not spoil its block's scale.
+HT_HOST_DEVICE float codable(float value) {
+  constexpr float largest = std::numeric_limits<float>::max();
+  return math::is_nan(value) ? 0 : value > largest ? largest : value < -largest ? -largest : value;
 }
 
-HT_HOST_DEVICE std::uint32_t rounding_key(const ParameterSlot& slot, std::int64_t step) {
-  return scramble(scramble(static_cast<std::uint32_t>(step)) + slot.position);
+HT_HOST_DEVICE int code_in_block(math::DynamicMap map, float value, float scale) {
+  return map.code(value / (scale > 0 ? scale : 1));
 }
 
-/// Rounds both moments to BF16, up with the chance that keeps their mean. To nearest, a change of under 1/256
-/// would be lost every time. The noise follows from the step and the element, so it needs no state.
-HT_HOST_DEVICE void round_at_random(float& first, float& second, std::uint32_t key, std::int64_t element) {
-  const std::uint32_t noise = scramble(key + static_cast<std::uint32_t>(element) * 0x9E3779B9);
-  const auto rounded = [](float value, std::uint32_t low_bits) {
-    const auto result = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + low_bits) & 0xFFFF0000);
-    return math::is_nan(value) ? value : result;
-  };
-  first = rounded(first, noise & 0xFFFF);
-  second = rounded(second, noise >> 16);
+/// For 8-bit moments. A gradient that is not finite clears its element's, and leaves its weight.
+template <class Rule>
+HT_HOST_DEVICE void update_codable(const Rule& rule, float& value, float grad, float& first, float& second) {
+  float updated = value;
+  rule.update(updated, grad, first, second);
+  const bool is_finite = std::abs(grad) < math::infinity<float>;
+  value = is_finite ? updated : value;
+  first = is_finite ? codable(first) : 0;
+  second = is_finite ? codable(second) : 0;
 }
 
-/// Unless skipped, updates every slot and counts its step.
+HT_HOST_DEVICE void round_moments(float& first, float& second, std::uint32_t key, std::int64_t element) {
+  const std::uint32_t noise = math::rounding_noise(key, element);
+  first = math::round_at_random(first, noise);
+  second = math::round_at_random(second, noise >> 16);
+}
+
+/// With other noise than the moments'.
+HT_HOST_DEVICE float rounded_weight(float value, std::uint32_t key, std::int64_t element) {
+  return math::round_at_random(value, math::rounding_noise(~key, element));
+}
+
+/// A weight or one array of state, as it is kept: in FP32, BF16 or codes.
+struct KeptValues {
+  Buffer values;
+  std::int64_t count = 0;
+  float* scales = nullptr;
+  int scale_stride = 1;
+  math::DynamicMap map = {};
+};
+
+struct ParameterSlot {
+  void* value = nullptr;
+  void* grad = nullptr;
+  void* first_moment = nullptr;  ///< Null where the rule has none, like the next.
+  void* second_moment = nullptr;
+  float* scales = nullptr;  ///< [blocks, moments], for 8-bit moments.
+  std::int64_t* steps = nullptr;
+  const float* lr = nullptr;
+  std::int64_t count = 0;
+  float weight_decay = 0;
+  std::uint32_t position = 0;  ///< Among the optimiser's parameters.
+
+  constexpr int moments() const { return second_moment != nullptr ? 2 : first_moment != nullptr ? 1 : 0; }
+  constexpr KeptValues coded_first() const { return {{first_moment, DType::u8}, count, scales, moments()}; }
+  constexpr KeptValues coded_second() const {
+    return {{second_moment, DType::u8}, count, scales + 1, 2, {.is_signed = false}};
+  }
+};
+
+/// Unless skipped, updates every slot.
 struct UpdateSpec {
   std::span<const ParameterSlot> slots;
   UpdateRule rule;
   const bool* skipped = nullptr;
   const StepFactors* factors = nullptr;
-  DType moment_dtype = DType::f32;
+  DType moment_dtype = DType::f32;  ///< f32, bf16 or u8.
+  DType weight_dtype = DType::f32;  ///< f32 or bf16, and that of the gradients too.
+  /// Where the slots start in their parameters. The slice that starts at 0 counts the step.
+  std::int64_t first_element = 0;
+};
+
+/// Widens codes for a user's rule.
+struct DecodeSpec {
+  KeptValues coded;
+  float* out = nullptr;
+};
+
+/// Unless skipped, keeps what a user's rule has computed.
+struct KeepSpec {
+  float* computed = nullptr;
+  KeptValues kept;
+  const bool* skipped = nullptr;
+  const std::int64_t* steps = nullptr;
+  std::uint32_t position = 0;
+  /// Which of the parameter's arrays this is, so that each has its own noise.
+  std::uint32_t index = 0;
+
+  HT_HOST_DEVICE std::uint32_t key() const {
+    return math::scramble(math::rounding_key(position, *steps) + index);
+  }
 };
 
 struct LossScaleSpec {

@@ -118,18 +118,26 @@ Work work_of(const PoolSpec& spec) {
 
 Work work_of(const SquareSumSpec& spec) {
   Work work;
-  for (const ParameterSlot& slot : spec.slots) work.bytes += times({sizeof(float), slot.count});
+  for (const GradientSlot& slot : spec.slots) work.bytes += bytes_in({slot.grad}, {slot.count});
   return work;
 }
 
 Work work_of(const UpdateSpec& spec) {
   Work work;
   for (const ParameterSlot& slot : spec.slots) {
-    work.bytes += times({3 * sizeof(float), slot.count}) +
+    work.bytes += bytes_in({{slot.value, spec.weight_dtype}}, {3, slot.count}) +
                   bytes_in({{slot.first_moment, spec.moment_dtype}, {slot.second_moment, spec.moment_dtype}},
                            {2, slot.count});
   }
   return work;
+}
+
+Work work_of(const DecodeSpec& spec) {
+  return {.bytes = bytes_in({spec.coded.values, {spec.out}}, {spec.coded.count})};
+}
+
+Work work_of(const KeepSpec& spec) {
+  return {.bytes = bytes_in({{spec.computed}, spec.kept.values}, {spec.kept.count})};
 }
 
 }  // namespace halftape

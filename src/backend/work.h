@@ -30,6 +30,8 @@ Work work_of(const UnfoldSpec& spec);
 Work work_of(const PoolSpec& spec);
 Work work_of(const SquareSumSpec& spec);
 Work work_of(const UpdateSpec& spec);
+Work work_of(const DecodeSpec& spec);
+Work work_of(const KeepSpec& spec);
 inline Work work_of(const DecideSpec&) { return {}; }
 inline Work work_of(const LossScaleSpec&) { return {}; }
 

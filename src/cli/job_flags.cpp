@@ -119,7 +119,13 @@ void add_memory_flags(const KeyFlags& keys) {
   keys.plain("--precision", "precision", "NAME", "Default: bf16, or fp16 on a GPU without it",
              one_of({"fp32", "bf16", "fp16"}));
   keys.plain("--optimizer-state", "optimizer.state_dtype", "NAME",
-             "fp32 (default), or bf16 with stochastic rounding", one_of({"fp32", "bf16"}));
+             "fp32 (default), bf16 with stochastic rounding, or 8bit in blocks",
+             one_of({"fp32", "bf16", "8bit"}));
+  keys.plain("--weights", "weights", "NAME",
+             "Of what is trained: fp32 (default), or bf16 with stochastic rounding and no FP32 copy",
+             one_of({"fp32", "bf16"}));
+  keys.on("--update-in-backward", "update_in_backward", true,
+          "Update each weight once its gradient is complete, and free that. It needs --clip 0");
   keys.on("--no-offload", "offload", false, "Keep the planner from using pinned host memory");
   keys.on("--no-cuda-graph", "cuda_graph", false,
           "Launch each kernel of each step, instead of one captured graph");

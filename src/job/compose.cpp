@@ -57,6 +57,8 @@ epochs: null
 seed: 1337
 device: auto
 precision: null
+weights: fp32
+update_in_backward: false
 recompute: null
 budget: null
 plan: null
@@ -74,6 +76,7 @@ sample: 200
 /// Defaults that come and go with a section's target.
 const std::map<std::string, std::string_view> target_defaults{
     {"halftape.optim.AdamW", "{beta1: 0.9, beta2: 0.95, eps: 1e-8}"},
+    {"halftape.optim.Lion", "{beta1: 0.9, beta2: 0.99}"},
     {"halftape.optim.SGD", "{momentum: 0, nesterov: false}"},
     {"halftape.optim.warmup_cosine", "{warmup_steps: null, total_steps: '${steps}', min_factor: 0.1}"},
     {"halftape.optim.constant", "{warmup_steps: 0}"}};

@@ -5,14 +5,16 @@
 
 #include "config/refuse.h"
 #include "models/hugging_face.h"
+#include "models/lora.h"
 #include "models/peft.h"
 
 namespace halftape::train {
 namespace {
 
 std::shared_ptr<LanguageModel> model_for(const config::Config& config, const JobSettings& settings) {
-  const ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : DType::f32,
-                             settings.batches.device, settings.from_scratch};
+  ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : settings.weights,
+                       settings.batches.device, settings.from_scratch};
+  options.trains_bf16 = !settings.adapts();
   using Model = std::shared_ptr<LanguageModel>;
   if (is_built_from_folder(config))
     return config::instantiate<Model>(config["model"],
@@ -20,6 +22,12 @@ std::shared_ptr<LanguageModel> model_for(const config::Config& config, const Job
   auto model = config::instantiate<Model>(config["model"]);
   place(*model, options);
   return model;
+}
+
+void convert_adapters(const nn::Module& model, DType dtype) {
+  for (const LoraSite& site : lora_sites(model)) {
+    if (const auto lora = site.lora()) lora->to(dtype);
+  }
 }
 
 }  // namespace
@@ -44,6 +52,7 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
   check_row_length(config, settings, model->max_length());
   if (settings.lora) add_lora(*model, *settings.lora);
   if (!settings.lora && settings.adapts()) add_adapter_layers(*model, settings.adapter_folder);
+  if (settings.adapts() && settings.weights != DType::f32) convert_adapters(*model, settings.weights);
   apply_gradient_checkpointing(*model, settings.recompute.value_or(0));
 
   Tensors trained = model->parameters();
@@ -61,7 +70,8 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
       TrainerOptions{.precision = settings.precision,
                      .scaler = scaler.options(),
                      .cuda_graph = settings.cuda_graph,
-                     .group = settings.group});
+                     .group = settings.group,
+                     .update_in_backward = settings.update_in_backward});
 }
 
 }  // namespace halftape::train

@@ -178,9 +178,29 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
     refuse_at(config["offload"], "it is off, but the plan file offloads");
   if (saved_plan && !budget) budget = saved_plan->budget_bytes;
   if (save_every > 0 && out.empty()) refuse_at(config["save_every"], "there is no out folder to save to");
+  read_update(config);
   read_model(config, options);
   read_data(config);
   if (batches.rank != 0) out.clear();
+}
+
+void JobSettings::read_update(const Config& config) {
+  const std::string name = lower_case(config.get<std::string>("weights"));
+  if (name != "fp32" && name != "bf16")
+    refuse_at(config["weights"], "expected fp32 or bf16, got '", name, "'");
+  weights = name == "bf16" ? DType::bf16 : DType::f32;
+  if (group && weights != DType::f32) refuse_at(config["weights"], "ranks sum their gradients only in fp32");
+
+  update_in_backward = config.get<bool>("update_in_backward");
+  const auto refuse_if = [&](bool clashes, const char* reason) {
+    if (update_in_backward && clashes) refuse_at(config["update_in_backward"], reason);
+  };
+  refuse_if(accumulate > 1, "it frees each gradient at once, so it cannot accumulate; use --accumulate 1");
+  refuse_if(group != nullptr, "it would update before the ranks have combined their gradients");
+  refuse_if(precision == DType::f16,
+            "it cannot skip a whole step, as the loss scale of fp16 needs; use --precision bf16");
+  refuse_if(update_in_backward && config.get("optimizer.max_grad_norm", 0.0) > 0,
+            "it cannot clip, since the norm is known only when backward is over; add --clip 0");
 }
 
 void JobSettings::read_model(const Config& config, const JobOptions& options) {

@@ -62,6 +62,9 @@ struct JobSettings {
   /// The most in a validation, over all ranks.
   std::int64_t val_rows;
   std::int64_t save_every;
+  /// Of those that are trained.
+  DType weights = DType::f32;
+  bool update_in_backward = false;
 
   /// Where the model's and the adapter's files are now: after a resume, one of them is the run's folder.
   std::filesystem::path model_folder;
@@ -81,6 +84,7 @@ struct JobSettings {
   std::optional<double> epochs;
 
  private:
+  void read_update(const config::Config& config);
   void read_model(const config::Config& config, const JobOptions& options);
   void read_data(const config::Config& config);
 };

@@ -124,8 +124,9 @@ std::shared_ptr<LanguageModel> make_model(const Config& json, const ModelOptions
 }
 
 void place(LanguageModel& model, const ModelOptions& options) {
-  if (options.dtype != DType::f32) {
-    for (const Tensor& parameter : model.to(options.dtype).parameters()) parameter.set_requires_grad(false);
+  if (options.dtype != DType::f32) model.to(options.dtype);
+  if (!options.is_trained()) {
+    for (const Tensor& parameter : model.parameters()) parameter.set_requires_grad(false);
   }
   model.to(options.device);
 }
@@ -186,8 +187,10 @@ std::shared_ptr<LanguageModel> build_model(const Path& folder, const ModelOption
 std::shared_ptr<LanguageModel> load_model(const Path& folder, const LoadModelOptions& options) {
   const io::FolderReading reading(folder);
   check_model_folder(folder);
-  auto model =
-      build_model(folder, {options.frozen ? stored_dtype(folder) : DType::f32, options.device, false});
+  check(options.trained_dtype == DType::f32 || options.trained_dtype == DType::bf16,
+        "load_model: expected a trained_dtype of f32 or bf16, got ", options.trained_dtype);
+  auto model = build_model(
+      folder, {options.frozen ? stored_dtype(folder) : options.trained_dtype, options.device, false});
   for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(!options.frozen);
   load_weights(*model, folder);
   return model;

@@ -15,9 +15,7 @@ constexpr std::int64_t max_head_size = 65536;
 
 /// Makes layers straight in their final type and place. Vectors are tiny, so they are always FP32.
 struct LayerMaker {
-  Tensor parameter(const Tensor& values) const {
-    return values.set_requires_grad(options.dtype == DType::f32);
-  }
+  Tensor parameter(const Tensor& values) const { return values.set_requires_grad(options.is_trained()); }
 
   Tensor matrix(std::int64_t rows, std::int64_t columns) const {
     const TensorOptions where{options.dtype, options.device};

@@ -109,7 +109,7 @@ void check_linear_shapes(std::string_view op, const Tensor& x, const Tensor& wei
 DType linear_dtype(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const auto deciding = [&](const Tensor& parameter) -> const Tensor& {
     const bool widens = parameter.defined() && x.dtype() == DType::f32 && is_half(parameter.dtype()) &&
-                        !parameter.requires_grad() &&
+                        (!parameter.requires_grad() || parameter.dtype() == DType::bf16) &&
                         array_of(parameter).storage().category() == MemoryCategory::weights;
     return widens ? x : parameter;
   };

@@ -39,6 +39,14 @@ Tensor neg(const Tensor& x) {
 
 Tensor abs(const Tensor& x) { return unary("abs", x, x.dtype(), fn::Abs{}, Keep::input, fn::AbsGrad{}); }
 
+Tensor sign(const Tensor& x) {
+  Op op("sign", {x});
+  return op.finish(arrays::map(fn::Sign{}, x.dtype(), {array_of(x)}), [](Backward& pass) {
+    const TensorMeta& input = pass.input(0);
+    pass.give(0, arrays::full(input.shape, 0, input.dtype, input.device, pass.category(0)));
+  });
+}
+
 Tensor exp(const Tensor& x) {
   return unary("exp", x, fp32_under_autocast(floating(x.dtype()), x.device()), fn::Exp{}, Keep::output,
                fn::Mul{});

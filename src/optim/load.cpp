@@ -17,12 +17,17 @@ constexpr const char* count_key = "parameter_count";
 
 std::string rate_key(std::size_t group) { return concat("group.", group, ".lr"); }
 
+std::string parameter_prefix(std::size_t position) { return concat("parameter.", position, '.'); }
+
 /// Undefined where the parameter has none.
-std::map<std::string, Array> arrays_by_key(const OptimizerState::Parameter& parameter, std::size_t position) {
-  const std::string prefix = concat("parameter.", position, '.');
-  return {{prefix + "steps", parameter.steps},
-          {prefix + "first_moment", parameter.first_moment},
-          {prefix + "second_moment", parameter.second_moment}};
+std::map<std::string, Array> arrays_by_key(const OptimizerState& state, std::size_t position) {
+  const OptimizerState::Parameter& parameter = state.parameters[position];
+  const std::string prefix = parameter_prefix(position);
+  std::map<std::string, Array> arrays{{prefix + steps_key, parameter.steps},
+                                      {prefix + scales_key, parameter.scales}};
+  for (std::size_t i = 0; i < state.rule.state.size(); ++i)
+    arrays[prefix + state.rule.state[i].name] = i < parameter.state.size() ? parameter.state[i] : Array();
+  return arrays;
 }
 
 /// An older state may have positions in its host's locale, as in `parameter.1,000.steps`.
@@ -43,11 +48,11 @@ StoredStateDict with_plain_positions(const StoredStateDict& stored) {
 
 StateDict state_dict_of(const OptimizerState& state) {
   const auto number = [](auto value) { return from_vector(std::vector{value}, {}); };
-  StateDict all{{"steps", make_tensor(state.steps)},
+  StateDict all{{steps_key, make_tensor(state.steps)},
                 {count_key, number(std::int64_t{std::ssize(state.parameters)})}};
   for (std::size_t i = 0; i < state.groups.size(); ++i) all.emplace(rate_key(i), number(state.groups[i].lr));
   for (std::size_t i = 0; i < state.parameters.size(); ++i) {
-    for (const auto& [key, array] : arrays_by_key(state.parameters[i], i)) {
+    for (const auto& [key, array] : arrays_by_key(state, i)) {
       if (array.defined()) all.emplace(key, make_tensor(array));
     }
   }
@@ -58,18 +63,23 @@ OptimizerLoad::OptimizerLoad(Optimizer& optimizer, const StoredStateDict& stored
     : optimizer_(optimizer), stored_(with_plain_positions(stored)) {
   optimizer.state()->prepare();
   loaded_ = *optimizer.state();
+  loaded_.is_half_stepped = false;
   if (const auto count = stored_.find(count_key); count != stored_.end()) {
     const auto parameters = count->second.read().item<std::int64_t>();
     check(parameters == std::ssize(loaded_.parameters), "load_state_dict: the state is for ", parameters,
-          " parameters, and this ", loaded_.name, " has ", loaded_.parameters.size());
+          " parameters, and this ", loaded_.rule.name, " has ", loaded_.parameters.size());
   }
 
   std::vector<std::string> absent;
   if (!stored_.contains(count_key)) absent.emplace_back(count_key);
   for (std::size_t i = 0; i < loaded_.parameters.size(); ++i) {
-    const auto arrays = arrays_by_key(loaded_.parameters[i], i);
+    const auto arrays = arrays_by_key(loaded_, i);
     if (std::ranges::any_of(arrays, [&](const auto& entry) { return stored_.contains(entry.first); })) {
       loaded_.make_state_for(loaded_.parameters[i]);
+      const bool was_coded = stored_.contains(parameter_prefix(i) + scales_key);
+      check(was_coded == loaded_.parameters[i].scales.defined(), "load_state_dict: the stored state is ",
+            was_coded ? "" : "not ", "in 8 bits, and that of this ", loaded_.rule.name,
+            was_coded ? " is not" : " is");
       continue;
     }
     for (const auto& [key, array] : arrays) {
@@ -82,12 +92,13 @@ OptimizerLoad::OptimizerLoad(Optimizer& optimizer, const StoredStateDict& stored
   copies_.emplace(targets, stored_);
 
   for (const auto& [key, tensor] : stored_) {
-    if (key.ends_with("steps"))
+    if (key == steps_key || key.ends_with(concat('.', steps_key)))
       check(tensor.read().item<std::int64_t>() >= 0, "load_state_dict: '", key, "' is negative");
   }
   for (std::size_t i = 0; i < loaded_.groups.size(); ++i) {
     const double rate = rates_.emplace_back(stored_.at(rate_key(i)).read().item<double>());
-    check(rate >= 0 && std::isfinite(rate), loaded_.name, ": expected a finite lr of 0 or more, got ", rate);
+    check(rate >= 0 && std::isfinite(rate), loaded_.rule.name, ": expected a finite lr of 0 or more, got ",
+          rate);
   }
 }
 
@@ -99,10 +110,11 @@ void OptimizerLoad::apply() const {
   for (std::size_t i = 0; i < rates_.size(); ++i) optimizer_.set_lr(rates_[i], i);
 
   const std::int64_t steps = optimizer_.step_count();
-  if (steps != steps_before && schedule_factor(loaded_.schedule, steps) == 0) {
-    write_log(LogLevel::warning,
-              concat(loaded_.name, ": the loaded state is at step ", steps, " and the schedule ends at step ",
-                     loaded_.schedule.total_steps, ", so the learning rate is 0 from here on"));
+  if (steps != steps_before && schedule_factor(loaded_.options.schedule, steps) == 0) {
+    write_log(
+        LogLevel::warning,
+        concat(loaded_.rule.name, ": the loaded state is at step ", steps, " and the schedule ends at step ",
+               loaded_.options.schedule.total_steps, ", so the learning rate is 0 from here on"));
   }
 }
 

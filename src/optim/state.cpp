@@ -2,37 +2,19 @@
 
 #include "autograd/node.h"
 #include "backend/arrays.h"
-#include "backend/run.h"
 #include "core/check.h"
 #include "core/log.h"
+#include "optim/gradient_norm.h"
 
 namespace halftape::optim {
 namespace {
 
-Array gradient_of(const Tensor& parameter) {
-  const Leaf* leaf = parameter.impl().leaf();
-  return leaf != nullptr ? leaf->grad : Array();
-}
+/// Below this, as for a bias or a norm, 8 bits would save next to nothing.
+constexpr std::int64_t least_coded_elements = 4096;
 
 void make_or_move(Array& array, const Shape& shape, Scalar first_value, DType dtype, Device device) {
   array = array.defined() ? arrays::to_device(array, device, MemoryCategory::optimizer)
                           : arrays::full(shape, first_value, dtype, device, MemoryCategory::optimizer);
-}
-
-std::vector<ParameterSlot> slots_with_gradients(const OptimizerState& state) {
-  std::vector<ParameterSlot> slots;
-  for (const OptimizerState::Parameter& parameter : state.parameters) {
-    Observer::tell(&Observer::on_input, parameter.tensor);
-    const Array gradient = gradient_of(parameter.tensor);
-    if (!gradient.defined()) continue;
-    const OptimizerState::Group& group = state.groups[parameter.group];
-    slots.push_back({array_of(parameter.tensor).buffer().as<float>(), gradient.buffer().as<float>(),
-                     parameter.first_moment.buffer().data, parameter.second_moment.buffer().data,
-                     parameter.steps.buffer().as<std::int64_t>(), group.device_lr.buffer().as<float>(),
-                     gradient.numel(), static_cast<float>(group.weight_decay),
-                     static_cast<std::uint32_t>(&parameter - state.parameters.data())});
-  }
-  return slots;
 }
 
 /// If only some gradients were combined with other ranks', the rest make the ranks' models drift apart.
@@ -49,45 +31,43 @@ void warn_of_unshared(OptimizerState& state) {
   write_log(
       LogLevel::warning,
       concat(
-          state.name, ": the gradient of a ", unshared->shape(),
+          state.rule.name, ": the gradient of a ", unshared->shape(),
           " parameter is not combined with the other ranks', as the rest are; give it to DataParallel::add"));
-}
-
-Decision decide(const OptimizerState& state, std::span<const ParameterSlot> slots, const Scaling& scaling,
-                bool count_step) {
-  const Device device = state.device();
-  std::int64_t chunks = 0;
-  for (const ParameterSlot& slot : slots) chunks += slot.chunks();
-  const auto scratch = [&](std::int64_t bytes) {
-    return Array::empty({bytes}, DType::u8, device, MemoryCategory::workspace);
-  };
-  const auto scalar = [&](DType dtype) { return Array::empty({}, dtype, device, MemoryCategory::optimizer); };
-  const Array chunk_sums = scratch(chunks * std::int64_t{sizeof(double)});
-  Decision decision{scalar(DType::boolean), scalar(DType::boolean), scalar(DType::f32),
-                    scratch(sizeof(StepFactors))};
-
-  run(device, SquareSumSpec{slots, chunk_sums.buffer().as<double>()});
-  run(device, DecideSpec{.chunk_sums = chunk_sums.buffer().as<double>(),
-                         .chunks = chunks,
-                         .loss_scale = scaling.loss_scale.buffer().as<float>(),
-                         .earlier_overflow = scaling.earlier_overflow.buffer().as<bool>(),
-                         .skip_on_overflow = scaling.skip_on_overflow,
-                         .max_norm = state.max_grad_norm,
-                         .schedule = state.schedule,
-                         .steps = count_step ? state.steps.buffer().as<std::int64_t>() : nullptr,
-                         .overflow = decision.overflow.buffer().as<bool>(),
-                         .skipped = decision.skipped.buffer().as<bool>(),
-                         .grad_norm = decision.grad_norm.buffer().as<float>(),
-                         .factors = decision.factors.buffer().as<StepFactors>()});
-  return decision;
 }
 
 }  // namespace
 
+Decision Decision::empty(Device device) {
+  const auto scalar = [&](DType dtype) { return Array::empty({}, dtype, device, MemoryCategory::optimizer); };
+  return {scalar(DType::boolean), scalar(DType::boolean), scalar(DType::f32),
+          Array::empty({2}, DType::f32, device, MemoryCategory::workspace)};
+}
+
 StepResult Decision::result() const { return {make_tensor(skipped), make_tensor(grad_norm)}; }
+
+Array OptimizerState::Parameter::gradient() const {
+  const Leaf* leaf = tensor.impl().leaf();
+  return leaf != nullptr ? leaf->grad : Array();
+}
 
 Device OptimizerState::device() const {
   return parameters.empty() ? Device() : parameters[0].tensor.device();
+}
+
+std::vector<Array> OptimizerState::arrays_of(const Parameter& parameter) const {
+  std::vector<Array> all = parameter.state;
+  all.push_back(parameter.scales);
+  std::erase_if(all, [](const Array& array) { return !array.defined(); });
+  return all;
+}
+
+OptimizerState::Selection OptimizerState::with_gradients() const {
+  Selection chosen;
+  for (const Parameter& parameter : parameters) {
+    Observer::tell(&Observer::on_input, parameter.tensor);
+    if (parameter.gradient().defined()) chosen.push_back(&parameter);
+  }
+  return chosen;
 }
 
 void OptimizerState::prepare() {
@@ -96,12 +76,13 @@ void OptimizerState::prepare() {
   for (Group& group : groups) make_or_move(group.device_lr, {}, group.lr, DType::f32, home);
   for (Parameter& parameter : parameters) {
     const Tensor& tensor = parameter.tensor;
-    if (!tensor.requires_grad() && !gradient_of(tensor).defined()) continue;
-    check(tensor.dtype() == DType::f32, name, ": expected FP32 master weights, got a ", tensor.dtype(), ' ',
-          tensor.shape(), " parameter; keep the model in FP32 and use Autocast");
-    check(tensor.is_contiguous(), name, ": expected contiguous parameters, got strides ", tensor.strides(),
-          " for ", tensor.shape());
-    check(tensor.device() == home, name, ": expected all parameters on one device, got ", home, " and ",
+    if (!tensor.requires_grad() && !parameter.gradient().defined()) continue;
+    check(tensor.dtype() == DType::f32 || tensor.dtype() == DType::bf16, rule.name,
+          ": expected FP32 master weights or BF16 weights, got a ", tensor.dtype(), ' ', tensor.shape(),
+          " parameter; keep the model in FP32 and use Autocast");
+    check(tensor.is_contiguous(), rule.name, ": expected contiguous parameters, got strides ",
+          tensor.strides(), " for ", tensor.shape());
+    check(tensor.device() == home, rule.name, ": expected all parameters on one device, got ", home, " and ",
           tensor.device());
     make_state_for(parameter);
   }
@@ -109,27 +90,58 @@ void OptimizerState::prepare() {
 
 void OptimizerState::make_state_for(Parameter& parameter) const {
   const Shape& shape = parameter.tensor.shape();
+  const bool too_small = options.state_dtype == DType::u8 && shape.numel() < least_coded_elements;
   make_or_move(parameter.steps, {}, 0, DType::i64, device());
-  if (moments > 0) make_or_move(parameter.first_moment, shape, 0, moment_dtype, device());
-  if (moments > 1) make_or_move(parameter.second_moment, shape, 0, moment_dtype, device());
+  parameter.state.resize(rule.state.size());
+  bool any_coded = false;
+  for (std::size_t i = 0; i < rule.state.size(); ++i) {
+    const NamedState& named = rule.state[i];
+    const DType dtype = named.shape || too_small ? DType::f32 : options.state_dtype;
+    const int zero = dtype == DType::u8 ? math::DynamicMap{!named.never_negative}.zero() : 0;
+    make_or_move(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype, device());
+    any_coded |= dtype == DType::u8;
+  }
+  if (any_coded)
+    make_or_move(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
+                 DType::f32, device());
+}
+
+void OptimizerState::require_whole_steps() const {
+  check(!is_half_stepped, rule.name,
+        ": an update in backward failed after it had changed some parameters, so this state can be neither "
+        "saved nor stepped; load an earlier one");
 }
 
 Decision OptimizerState::inspect(const Scaling& scaling) {
   prepare();
-  return decide(*this, slots_with_gradients(*this), scaling, false);
+  const Selection chosen = with_gradients();
+  const GradientNorm norm(*this, chosen);
+  Decision decision = Decision::empty(device());
+  norm.measure(chosen);
+  norm.decide(decision, scaling, /*counts_step=*/false);
+  return decision;
+}
+
+void OptimizerState::update(const Selection& chosen, const Decision& decision) const {
+  if (fused)
+    update_fused(*this, chosen, decision);
+  else
+    update_by_rule(*this, chosen, decision);
 }
 
 Decision OptimizerState::step(const Scaling& scaling) {
-  // Everything is allocated before anything is written, so running out of memory leaves no half step.
+  require_whole_steps();
   prepare();
-  const std::vector<ParameterSlot> slots = slots_with_gradients(*this);
+  const Selection chosen = with_gradients();
   warn_of_unshared(*this);
-  Decision decision = decide(*this, slots, scaling, !slots.empty());
-  run(device(), UpdateSpec{slots, rule, decision.skipped.buffer().as<bool>(),
-                           decision.factors.buffer().as<StepFactors>(), moment_dtype});
-  for (const Parameter& parameter : parameters) {
-    if (gradient_of(parameter.tensor).defined()) parameter.tensor.mark_modified();
-  }
+  const GradientNorm norm(*this, chosen);
+  Decision decision = Decision::empty(device());
+  norm.measure(chosen);
+  // A fused update allocates nothing, so running out of memory leaves no half step. A user's rule does
+  // allocate, and its step counts only once it is over.
+  norm.decide(decision, scaling, fused && !chosen.empty());
+  update(chosen, decision);
+  if (!fused) norm.decide(decision, scaling, !chosen.empty());
   return decision;
 }
 

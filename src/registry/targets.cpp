@@ -129,8 +129,8 @@ Optimizer make_optimizer(Arguments& args, Options options) {
   args.read("max_grad_norm", options.max_grad_norm);
   args.read("schedule", options.schedule);
   int state = 0;
-  read_choice(args, "state_dtype", {"fp32", "bf16"}, state);
-  options.state_dtype = state == 0 ? DType::f32 : DType::bf16;
+  read_choice(args, "state_dtype", {"fp32", "bf16", "8bit"}, state);
+  options.state_dtype = std::array{DType::f32, DType::bf16, DType::u8}.at(state);
   const auto params = args.get<Value>("params");
   if (params.holds<Tensors>()) return Optimizer(params.as<Tensors>(), options);
   return Optimizer(params.as<std::vector<optim::ParamGroup>>(), options);
@@ -149,6 +149,13 @@ optim::AdamW make_adamw(Arguments& args) {
   args.read("beta2", options.beta2);
   args.read("eps", options.eps);
   return make_optimizer<optim::AdamW>(args, options);
+}
+
+optim::Lion make_lion(Arguments& args) {
+  optim::LionOptions options;
+  args.read("beta1", options.beta1);
+  args.read("beta2", options.beta2);
+  return make_optimizer<optim::Lion>(args, options);
 }
 
 optim::Schedule make_warmup_cosine(Arguments& args) {
@@ -214,6 +221,7 @@ Targets builtin_targets() {
       {"halftape.train.LanguageModel", make_language_model},
       {"halftape.optim.SGD", make_sgd},
       {"halftape.optim.AdamW", make_adamw},
+      {"halftape.optim.Lion", make_lion},
       {"halftape.optim.warmup_cosine", make_warmup_cosine},
       {"halftape.optim.constant",
        [](Arguments& args) { return optim::Schedule{.warmup_steps = args.get<Count>("warmup_steps", 0)}; }},

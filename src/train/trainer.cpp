@@ -79,8 +79,7 @@ class ShiftedSeed {
   std::uint64_t shift_;
 };
 
-template <class Dict>
-Dict without_optimizer(Dict state) {
+StoredStateDict without_optimizer(StoredStateDict state) {
   std::erase_if(state, [](const auto& entry) { return entry.first.starts_with("optimizer."); });
   return state;
 }
@@ -140,6 +139,12 @@ Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOpti
       precision_(options.precision.value_or(default_dtype(true, optimizer.parameters().front().device()))),
       scaler_(scaler_for(precision_, options.scaler)) {
   const Device device = optimizer.state()->device();
+  if (options.update_in_backward) {
+    check(!options.group,
+          "Trainer: an update in backward would come before the ranks combine their gradients");
+    check(precision_ != DType::f16,
+          "Trainer: an update in backward cannot skip a whole step, as FP16's loss scale needs; use bf16");
+  }
   if (options.group) {
     parallel_ = std::make_shared<dist::DataParallel>(options.group, optimizer.parameters(),
                                                      dist::DataParallelOptions{.average = false});
@@ -151,24 +156,28 @@ Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOpti
 
 StepGraphStats Trainer::graph_stats() const { return graphed_ ? graphed_->graph.stats() : StepGraphStats(); }
 
-Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
-  // One divisor for them all: a mean of means would overweight the micro-batches with few targets.
+/// One divisor for them all: a mean of means would overweight the micro-batches with few targets.
+Tensor Trainer::count_of(const std::vector<Batch>& micro_batches) const {
   Tensor count;
   for (const Batch& batch : micro_batches) {
     const Tensor counted = count_targets(batch.targets, options_.ignore_index);
     count = count.defined() ? count + counted : counted;
   }
-  count = maximum(parallel_ ? all_sum(*options_.group, count, "a Trainer's targets") : count, 1);
+  return maximum(parallel_ ? all_sum(*options_.group, count, "a Trainer's targets") : count, 1);
+}
 
+Tensor Trainer::forward(const Batch& batch, const Tensor& count) const {
+  const Phase phase("forward");
+  const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
+  return reshape(loss_(batch), {}).to(DType::f32) / count;
+}
+
+Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
+  const Tensor count = count_of(micro_batches);
   Tensor total;
   for_each_alike(std::ssize(micro_batches), [&](std::int64_t index) {
     const Batch& batch = micro_batches[index];
-    Tensor loss;
-    {
-      const Phase phase("forward");
-      const Autocast autocast({.dtype = precision_, .enabled = is_half(precision_)});
-      loss = reshape(loss_(batch), {}).to(DType::f32) / count;
-    }
+    const Tensor loss = forward(batch, count);
     const Phase phase("backward");
     if (parallel_ && &batch == &micro_batches.back())
       parallel_->backward(scaler_.scale(loss));
@@ -180,15 +189,16 @@ Tensor Trainer::accumulate_gradients(const std::vector<Batch>& micro_batches) {
 }
 
 void Trainer::update(const Tensor& loss, const Tensor& figures) {
-  const Phase phase("optimizer");
+  const Phase phase(options_.update_in_backward ? "backward" : "optimizer");
   const auto note = [&](Figure figure, const Tensor& value) {
     slice(figures, 0, figure, figure + 1).copy_(value);
   };
   note(step_figure, make_tensor(optimizer_->state()->steps));
   note(scale_figure, scaler_.scale(ones({}, {.device = loss.device()})));
-  const auto [skipped, grad_norm] = scaler_.step(*optimizer_);
-  scaler_.update();
-  note(loss_figure, loss);
+  const auto [skipped, grad_norm] =
+      options_.update_in_backward ? optimizer_->step_in_backward(loss) : scaler_.step(*optimizer_);
+  if (!options_.update_in_backward) scaler_.update();
+  note(loss_figure, loss.detach());
   note(grad_norm_figure, grad_norm);
   note(skipped_figure, skipped);
 }
@@ -202,7 +212,9 @@ void Trainer::queue_step(const std::vector<Batch>& micro_batches, const Tensor& 
       note_change(parallel_);
       parallel_->add(optimizer_->parameters());
     }
-    update(accumulate_gradients(micro_batches), figures);
+    update(options_.update_in_backward ? forward(micro_batches[0], count_of(micro_batches))
+                                       : accumulate_gradients(micro_batches),
+           figures);
   } catch (...) {
     optimizer_->zero_grad();  // Or they would leak into the next step.
     if (parallel_) dist::report_failure(*options_.group, figures.device());
@@ -214,13 +226,17 @@ void Trainer::queue_step(const std::vector<Batch>& micro_batches, const Tensor& 
 StepReport Trainer::read_report(const Tensor& figures) const {
   const std::vector<float> values = figures.to_vector<float>();
   const optim::OptimizerState& state = *optimizer_->state();
-  const double factor = schedule_factor(state.schedule, static_cast<std::int64_t>(values[step_figure]));
+  const double factor =
+      schedule_factor(state.options.schedule, static_cast<std::int64_t>(values[step_figure]));
   return {values[loss_figure], values[grad_norm_figure], values[skipped_figure] != 0,
           state.groups[0].lr * factor, values[scale_figure]};
 }
 
 StepReport Trainer::step(const std::vector<Batch>& micro_batches) {
   check(!micro_batches.empty(), "Trainer::step: expected at least one micro-batch");
+  check(!options_.update_in_backward || micro_batches.size() == 1,
+        "Trainer::step: an update in backward cannot accumulate, so expected one micro-batch, got ",
+        micro_batches.size());
   const Timer timer("step");
   const auto start = std::chrono::steady_clock::now();
   const bool as_graph = graphed_ && graphed_->can_take(micro_batches);
@@ -271,7 +287,7 @@ double Trainer::evaluate(const std::vector<Batch>& batches) const {
   return total / static_cast<double>(std::max<std::int64_t>(count, 1));
 }
 
-StateDict Trainer::state_dict() const {
+StateDict Trainer::state_without_optimizer() const {
   const auto number = [](std::int64_t value) { return from_vector(std::vector{value}, {}); };
   StateDict state{{"steps", number(steps_)},
                   {"batches", number(batches_)},
@@ -280,14 +296,19 @@ StateDict Trainer::state_dict() const {
                   {"scales_loss", number(scales_loss(precision_, options_.scaler) ? 1 : 0)},
                   {"random.seed", number(static_cast<std::int64_t>(random_state().seed - seed_offset_))},
                   {"random.position", number(static_cast<std::int64_t>(random_state().position))}};
-  insert_under(state, "optimizer", optimizer_->state_dict());
   insert_under(state, "scaler", scaler_.state_dict());
+  return state;
+}
+
+StateDict Trainer::state_dict() const {
+  StateDict state = state_without_optimizer();
+  insert_under(state, "optimizer", optimizer_->state_dict());
   return state;
 }
 
 void Trainer::check_state_dict(const StoredStateDict& stored) const {
   const StoredStateDict own_part = without_optimizer(stored);
-  const CheckedLoad counts(without_optimizer(state_dict()), own_part);
+  const CheckedLoad counts(state_without_optimizer(), own_part);
   const optim::OptimizerLoad moments(*optimizer_, filter_state_dict(stored, "optimizer"));
   for (const char* key : {"steps", "batches", "skipped_steps", "skipped_in_a_row"})
     check(number_at(stored, key) >= 0, "load_state_dict: '", key, "' is negative");

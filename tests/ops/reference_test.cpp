@@ -48,6 +48,7 @@ std::vector<OpCase> all_cases() {
       {"ge", OP(x[0] >= x[1])},
       {"neg", OP(-x[0])},
       {"abs", OP(abs(x[0]))},
+      {"sign", OP(sign(x[0]) * x[0] + sign(x[0]))},
       {"exp", OP(exp(x[0]))},
       {"log", OP(log(x[0]))},
       {"sqrt", OP(sqrt(x[0]))},

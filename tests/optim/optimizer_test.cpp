@@ -33,6 +33,8 @@ TEST_P(Optimizers, MatchPyTorch) {
   expect_match<optim::SGD>("sgd_nesterov", SGDOptions{.lr = 0.1, .momentum = 0.9, .nesterov = true},
                            device());
   expect_match<optim::AdamW>("adamw", optim::AdamWOptions{.lr = 0.1, .max_grad_norm = 0.5}, device());
+  expect_match<optim::Lion>("lion", optim::LionOptions{.lr = 0.1, .weight_decay = 0.2, .max_grad_norm = 0.5},
+                            device());
 }
 
 TEST_P(Optimizers, CoverManyTensorsOfAwkwardSizes) {

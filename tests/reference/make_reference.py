@@ -250,6 +250,27 @@ def optimizer_case(name: str, make: Callable[[Any], torch.optim.Optimizer], clip
     return {"name": name, "weights": [encode(weight) for weight in weights]}
 
 
+class Lion(torch.optim.Optimizer):
+    """Algorithm 2 of "Symbolic Discovery of Optimization Algorithms" (Chen et al., 2023)."""
+
+    def __init__(self, groups: list[Record], lr: float, weight_decay: float) -> None:
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                momentum = self.state[weight].get("momentum", 0)
+                direction = torch.sign(0.9 * momentum + 0.1 * weight.grad)
+                weight.sub_(group["lr"] * (direction + group["weight_decay"] * weight))
+                self.state[weight]["momentum"] = 0.99 * momentum + 0.01 * weight.grad
+
+
+def lion_records() -> Iterator[Record]:
+    yield op("sign", lambda x: x.sign() * x + x.sign(), real(3, 5))
+    yield optimizer_case("lion", lambda groups: Lion(groups, 0.1, 0.2), 0.5)
+
+
 def gpt_losses() -> Record:
     width, length, vocab, steps = 8, 5, 11, 6
 
@@ -297,6 +318,7 @@ def main() -> None:
         optimizer_case("adamw", lambda groups: torch.optim.AdamW(groups, 0.1), 0.5),
     ]
     records += [*image_ops(), *decoder_ops()]
+    records += lion_records()
     lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
     Path(__file__).with_name("pytorch.jsonl").write_text("".join(lines))
 

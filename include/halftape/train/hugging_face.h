@@ -17,8 +17,10 @@ namespace halftape::train {
 struct LoadModelOptions {
   Device device = {};
   /// For inference or an adapter: the weights need no gradient, and stay in their file's type. Otherwise they
-  /// are FP32.
+  /// are in `trained_dtype`.
   bool frozen = false;
+  /// `bf16` halves the weights and their gradients. The optimiser then rounds stochastically.
+  DType trained_dtype = DType::f32;
 };
 
 /// A GPT-2, Llama, Mistral, Qwen2 or Qwen3 model. A setting that would change the arithmetic and is not

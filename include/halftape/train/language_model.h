@@ -17,11 +17,15 @@ inline constexpr std::int64_t max_layers = 10000;
 
 /// How a model is built.
 struct ModelOptions {
-  /// Of the matrices. Only FP32 ones can be trained, so a model of another type is frozen.
+  /// Of the matrices. A model of another type than FP32 is frozen, unless `trains_bf16`.
   DType dtype = DType::f32;
   Device device = {};
   /// Off where a file is about to give the weights their values.
   bool random_weights = true;
+  /// Trains a BF16 model as it is, with no FP32 copy. The optimiser then rounds it stochastically.
+  bool trains_bf16 = false;
+
+  bool is_trained() const { return dtype == DType::f32 || (dtype == DType::bf16 && trains_bf16); }
 };
 
 /// How a model's tensors are named and laid out in a Hugging Face folder.

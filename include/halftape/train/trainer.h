@@ -29,6 +29,9 @@ struct TrainerOptions {
   /// Makes each step one update over every rank's micro-batches, from rank 0's weights. It uses no graph.
   /// The ranks draw different dropout masks, and an error in one's step is an error in all.
   std::shared_ptr<dist::Group> group = nullptr;
+  /// Steps with `Optimizer::step_in_backward`, so that the gradients are never all held. It excludes
+  /// clipping, several micro-batches, a group and FP16. A step that fails half way can never be saved.
+  bool update_in_backward = false;
 };
 
 struct StepReport {
@@ -80,12 +83,15 @@ class Trainer {
  private:
   struct Graphed;
 
+  Tensor count_of(const std::vector<Batch>& micro_batches) const;
+  Tensor forward(const Batch& batch, const Tensor& count) const;
   Tensor accumulate_gradients(const std::vector<Batch>& micro_batches);
   void update(const Tensor& loss, const Tensor& figures);
   void queue_step(const std::vector<Batch>& micro_batches, const Tensor& figures);
   StepReport read_report(const Tensor& figures) const;
   void track(const StepReport& report) const;
   void check_progress(const StepReport& report);
+  StateDict state_without_optimizer() const;
   /// Nothing unless the loss was scaled then and is now.
   std::optional<StateDict> scaler_state_in(const StoredStateDict& stored) const;
 

@@ -30,6 +30,8 @@ void run(const PoolGradSpec& spec);
 void run(const SquareSumSpec& spec);
 void run(const DecideSpec& spec);
 void run(const UpdateSpec& spec);
+void run(const DecodeSpec& spec);
+void run(const KeepSpec& spec);
 void run(const LossScaleSpec& spec);
 
 }  // namespace halftape::cpu

@@ -178,6 +178,20 @@ struct AbsGrad : Reals<2> {
   }
 };
 
+struct Sign : AnyNumbers<1> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return x > 0 ? T(1) : x < 0 ? T(-1) : T(0);
+  }
+};
+
+struct Lerp : Reals<3> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T from, T to, T share) {
+    return from + share * (to - from);
+  }
+};
+
 struct Exp : Reals<1> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
@@ -318,7 +332,7 @@ using Functor =
     std::variant<Identity, Add, Sub, Mul, Div, DivGradDivisor, Pow, PowGradBase, PowGradExponent, Maximum,
                  Minimum, GradIfGreater, GradIfLess, Where, Equal, NotEqual, Less, LessEqual, Abs, AbsGrad,
                  Exp, Log, Sqrt, SqrtGrad, Tanh, TanhGrad, Sigmoid, SigmoidGrad, Relu, ReluGrad, Silu,
-                 SiluGrad, Swiglu, SwigluGradGate, Gelu, GeluGrad, GeluTanh, GeluTanhGrad>;
+                 SiluGrad, Swiglu, SwigluGradGate, Gelu, GeluGrad, GeluTanh, GeluTanhGrad, Sign, Lerp>;
 
 /// Calls a functor with as many of the arguments as it takes.
 template <class Fn, class T>
