@@ -132,7 +132,8 @@ __device__ __forceinline__ LanePack decode(const KeptValues& coded, std::int64_t
 }
 
 /// The whole warp takes part.
-__device__ __forceinline__ void encode(const LanePack& values, const KeptValues& coded, std::int64_t block) {
+__device__ __forceinline__ void encode(const LanePack& given, const KeptValues& coded, std::int64_t block) {
+  const LanePack values = make_pack<lane_codes>([&](int i) { return codable(given[i]); });
   const std::int64_t at = lane_start(block);
   const auto larger = [](float a, float b) { return a > b ? a : b; };
   const float scale =
@@ -171,7 +172,7 @@ __global__ void update_coded(const __grid_constant__ Parameters table, const Rul
       LanePack second = seconds.values ? decode(seconds, block) : LanePack{};
 #pragma unroll
       for (int i = 0; i < lane_codes; ++i) {
-        update_codable(rule, value[i], grad[i] * factors.grad, first[i], second[i]);
+        update_if_finite(rule, value[i], grad[i] * factors.grad, first[i], second[i]);
         if constexpr (Weights == DType::bf16)
           value[i] = rounded_weight(value[i], key, first_element + at + i);
       }
@@ -202,7 +203,7 @@ __global__ void keep_computed(const KeepSpec spec) {
     const std::int64_t at = lane_start(block);
     LanePack values = load<lane_codes>({spec.computed}, at, kept.count - at);
     if (kept.values.dtype == DType::u8) {
-      encode(make_pack<lane_codes>([&](int i) { return codable(values[i]); }), kept, block);
+      encode(values, kept, block);
       continue;
     }
     if (kept.values.dtype == DType::bf16)

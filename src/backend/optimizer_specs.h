@@ -149,13 +149,14 @@ HT_HOST_DEVICE int code_in_block(math::DynamicMap map, float value, float scale)
 
 /// For 8-bit moments. A gradient that is not finite clears its element's, and leaves its weight.
 template <class Rule>
-HT_HOST_DEVICE void update_codable(const Rule& rule, float& value, float grad, float& first, float& second) {
+HT_HOST_DEVICE void update_if_finite(const Rule& rule, float& value, float grad, float& first,
+                                     float& second) {
   float updated = value;
   rule.update(updated, grad, first, second);
   const bool is_finite = std::abs(grad) < math::infinity<float>;
   value = is_finite ? updated : value;
-  first = is_finite ? codable(first) : 0;
-  second = is_finite ? codable(second) : 0;
+  first = is_finite ? first : 0;
+  second = is_finite ? second : 0;
 }
 
 HT_HOST_DEVICE void round_moments(float& first, float& second, std::uint32_t key, std::int64_t element) {

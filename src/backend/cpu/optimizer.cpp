@@ -56,14 +56,16 @@ void decode_block(const KeptValues& coded, std::int64_t block, float* out) {
 }
 
 template <bool Signed>
-void encode_block(const BlockOfValues& values, const KeptValues& coded, std::int64_t block) {
+void encode_block(const float* values, const KeptValues& coded, std::int64_t block) {
   std::uint8_t* codes = coded.values.as<std::uint8_t>() + block * coded_block;
   const int length = block_length(coded.count, block);
+  BlockOfValues finite;
+  for (int i = 0; i < length; ++i) finite[i] = codable(values[i]);
   float scale = 0;
 #pragma omp simd reduction(max : scale)
-  for (int i = 0; i < length; ++i) scale = std::max(scale, std::abs(values[i]));
+  for (int i = 0; i < length; ++i) scale = std::max(scale, std::abs(finite[i]));
   coded.scales[block * coded.scale_stride] = scale;
-  for (int i = 0; i < length; ++i) codes[i] = code_in_block({Signed}, values[i], scale);
+  for (int i = 0; i < length; ++i) codes[i] = code_in_block({Signed}, finite[i], scale);
 }
 
 /// One chunk of one slot.
@@ -114,11 +116,11 @@ void update_coded_chunk(const Rule rule, const UpdateChunk chunk) {
 #pragma omp simd
     for (int i = 0; i < length; ++i) {
       float value = widen(values[i]);
-      update_codable(rule, value, widen(grad[i]) * chunk.grad_factor, first[i], second[i]);
+      update_if_finite(rule, value, widen(grad[i]) * chunk.grad_factor, first[i], second[i]);
       put_weight(value, values[i], key, first_element + i);
     }
-    encode_block<true>(first, slot.coded_first(), block);
-    if (slot.moments() > 1) encode_block<false>(second, slot.coded_second(), block);
+    encode_block<true>(first.data(), slot.coded_first(), block);
+    if (slot.moments() > 1) encode_block<false>(second.data(), slot.coded_second(), block);
   }
 }
 
@@ -143,9 +145,7 @@ void keep_block(const KeepSpec& spec, std::int64_t block) {
     const std::uint32_t key = spec.key();
     for (int i = 0; i < length; ++i) put_weight(computed[i], out[i], key, at + i);
   } else {
-    BlockOfValues values{};
-    for (int i = 0; i < length; ++i) values[i] = codable(computed[i]);
-    (kept.map.is_signed ? encode_block<true> : encode_block<false>)(values, kept, block);
+    (kept.map.is_signed ? encode_block<true> : encode_block<false>)(computed, kept, block);
   }
 }
 
