@@ -31,7 +31,7 @@ void GradientNorm::measure(const OptimizerState::Selection& chosen) const {
       on_device.push_back({gradient.buffer(), gradient.numel(), sums});
       continue;
     }
-    for_each_slice({&gradient, 1}, gradient.numel(), [&](std::int64_t begin, std::int64_t end) {
+    visit_in_slices({&gradient, 1}, gradient.numel(), [&](std::int64_t begin, std::int64_t end) {
       const GradientSlot slot{elements_of(gradient, begin, end).buffer(), end - begin,
                               sums + begin / optimizer_chunk};
       run(state_.device(), SquareSumSpec{{&slot, 1}});

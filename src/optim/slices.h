@@ -18,7 +18,7 @@ inline Array elements_of(const Array& array, std::int64_t begin, std::int64_t en
 
 /// Calls `body(begin, end)` for each slice of `count` elements, each in a `Visits` of its own.
 template <class Body>
-void for_each_slice(std::span<const Array> arrays, std::int64_t count, const Body& body) {
+void visit_in_slices(std::span<const Array> arrays, std::int64_t count, const Body& body) {
   std::int64_t away_bytes = 0;
   for (const Array& array : arrays)
     away_bytes += array.is_away() ? array.numel() * size_of(array.dtype()) : 0;

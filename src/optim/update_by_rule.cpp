@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "array/visit.h"
 #include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"

@@ -60,7 +60,7 @@ void update_fused(const OptimizerState& state, const OptimizerState::Selection& 
       on_device[format_of(*parameter)].push_back(slot_for(state, *parameter, 0, count));
       continue;
     }
-    for_each_slice(used, count, [&](std::int64_t begin, std::int64_t end) {
+    visit_in_slices(used, count, [&](std::int64_t begin, std::int64_t end) {
       const ParameterSlot slot = slot_for(state, *parameter, begin, end);
       launch({&slot, 1}, format_of(*parameter), begin);
     });

@@ -48,7 +48,7 @@ TEST_P(Formats, EightBitAdamWMatchesBitsandbytes) {
   }
   const StateDict expected = from_bitsandbytes();
   const StateDict state = optimizer.state_dict();
-  EXPECT_TRUE(close_to(weight, expected.at("weight"), 1e-3));
+  EXPECT_TRUE(close_to(weight, expected.at("weight"), 1e-5));
   EXPECT_TRUE(close_to(state.at("parameter.0.scales"), expected.at("scales"), 1e-5));
   for (const std::string name : {"first_moment", "second_moment"}) {
     const Tensor apart =

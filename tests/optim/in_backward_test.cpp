@@ -42,7 +42,7 @@ void expect_ordinary_steps(Device device) {
               std::tie(expected.loss, expected.grad_norm, expected.lr));
   }
   EXPECT_TRUE(same_bits(early.model.parameters(), ordinary.model.parameters()));
-  EXPECT_TRUE(same_state(early.trainer.state_dict(), ordinary.trainer.state_dict()));
+  EXPECT_TRUE(same_state(early.optimizer.state_dict(), ordinary.optimizer.state_dict()));
   EXPECT_EQ(early.trainer.graph_stats().captures, device.is_cuda() ? 1 : 0)
       << early.trainer.graph_stats().obstacle;
 }
@@ -77,7 +77,7 @@ TEST(UpdateInBackward, AStepThatFailsHalfWayIsNeverSaved) {
     EXPECT_ERROR(rig.step(), "on purpose");
     hook.remove();
   };
-  fail_at(rig.model.parameters().back());  // The final norm's, before any update.
+  fail_at(rig.model.parameters().end()[-2]);  // The final norm's weight, which is finished first.
   save_training_state(folder.path(), rig.model, rig.trainer);
   fail_at(rig.model.parameters().front());
   EXPECT_ERROR(save_training_state(folder.path(), rig.model, rig.trainer), "neither saved nor stepped");
