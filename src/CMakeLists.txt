@@ -123,6 +123,12 @@ find_package(CURL 7.85 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 target_sources(halftape_train PRIVATE io/http.cpp io/hub.cpp io/hub_cache.cpp io/hub_server.cpp)
 target_link_libraries(halftape_train PRIVATE CURL::libcurl OpenSSL::Crypto)
+# Chats, and the Jinja in which their templates are written.
+target_sources(halftape_train PRIVATE
+  text/answers.cpp text/chat.cpp text/chat_files.cpp text/chat_template.cpp
+  text/jinja/access.cpp text/jinja/call.cpp text/jinja/evaluator.cpp text/jinja/filters.cpp text/jinja/from_json.cpp
+  text/jinja/globals.cpp text/jinja/lexer.cpp text/jinja/methods.cpp text/jinja/operators.cpp text/jinja/parser.cpp
+  text/jinja/print.cpp text/jinja/template.cpp text/jinja/tests.cpp text/jinja/text.cpp text/jinja/value.cpp)
 
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
