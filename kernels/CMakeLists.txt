@@ -1,4 +1,5 @@
 add_library(halftape_kernels OBJECT
+  nf4.cu
   attention.cu counting.cu embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu
   layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu rotary.cu softmax.cu window.cu)
 halftape_use_internals(halftape_kernels)
@@ -12,7 +13,7 @@ set_target_properties(halftape_kernels PROPERTIES
 target_compile_options(halftape_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 # What the language models train with must stay in registers.
 set_source_files_properties(embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu map.cu optimizer.cu
-  reduce.cu rotary.cu softmax.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+  nf4.cu reduce.cu rotary.cu softmax.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
 target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
 set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)

@@ -7,17 +7,12 @@ namespace {
 constexpr int strip_columns = 4 * warp_size;
 constexpr int row_classes = 256;
 
-/// -1 for an index outside the table.
-__device__ std::int64_t table_row(const EmbeddingSpec& spec, std::int64_t i) {
-  const std::int64_t index = spec.indices.as<std::int64_t>()[i];
-  return index >= 0 && index < spec.table_rows ? index : -1;
-}
-
 __global__ void gather_rows(const EmbeddingSpec spec, BadIndex* bad_index) {
   for (std::int64_t i = warp_index(); i < spec.count; i += warp_count()) {
-    const std::int64_t row = table_row(spec, i);
-    if (row < 0 && lane() == 0)
-      report(bad_index, BadIndex::embedding, spec.indices.as<std::int64_t>()[i], spec.table_rows);
+    const std::int64_t index = spec.indices.as<std::int64_t>()[i];
+    const std::int64_t row = spec.row_for(i);
+    if (row < 0 && index >= 0 && index < spec.table_rows) continue;  // It is in another slice.
+    if (row < 0 && lane() == 0) report(bad_index, BadIndex::embedding, index, spec.table_rows);
     for (std::int64_t column = 4 * lane(); column < spec.width; column += strip_columns) {
       const std::int64_t count = spec.width - column;
       store(load<4>(spec.table, row * spec.width + column, row < 0 ? 0 : count), spec.rows,
@@ -31,7 +26,7 @@ __global__ void gather_rows(const EmbeddingSpec spec, BadIndex* bad_index) {
 /// makes that a long chain, so its gradients are fetched several at a time and its sum stays in registers.
 __global__ void scatter_rows_in_order(const EmbeddingSpec spec, std::int64_t strips) {
   constexpr int at_once = 8;
-  const auto row_at = [&](std::int64_t i) { return i < spec.count ? table_row(spec, i) : -1; };
+  const auto row_at = [&](std::int64_t i) { return i < spec.count ? spec.row_for(i) : -1; };
   for (std::int64_t task = warp_index(); task < strips * row_classes; task += warp_count()) {
     const std::int64_t column = task / row_classes * strip_columns + 4 * lane();
     const std::int64_t count = spec.width - column;
@@ -71,7 +66,7 @@ __global__ void scatter_rows_in_order(const EmbeddingSpec spec, std::int64_t str
 
 __global__ void scatter_rows_atomically(const EmbeddingSpec spec) {
   for (std::int64_t i = warp_index(); i < spec.count; i += warp_count()) {
-    const std::int64_t row = table_row(spec, i);
+    const std::int64_t row = spec.row_for(i);
     for (std::int64_t column = lane(); row >= 0 && column < spec.width; column += warp_size) {
       atomicAdd(spec.table.as<float>() + row * spec.width + column,
                 load_one<float>(spec.rows, i * spec.width + column));

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/head_specs.h"
+#include "backend/nf4_specs.h"
 #include "backend/optimizer_specs.h"
 #include "backend/specs.h"
 #include "backend/window_specs.h"
@@ -38,6 +40,11 @@ void launch_walked(const Queue& queue, const LayerNormGradSpec& spec);
 void launch(const Queue& queue, const SoftmaxSpec& spec);
 void launch(const Queue& queue, const SoftmaxGradSpec& spec);
 void launch(const Queue& queue, const CrossEntropySpec& spec);
+void launch(const Queue& queue, const SliceLossSpec& spec);
+void launch(const Queue& queue, const SliceLossGradSpec& spec);
+void launch(const Queue& queue, const Nf4EncodeSpec& spec);
+void launch(const Queue& queue, const Nf4ScalesSpec& spec);
+void launch(const Queue& queue, const Nf4DecodeSpec& spec);
 void launch(const Queue& queue, const RotarySpec& spec);
 /// For head sizes up to 256.
 void launch(const Queue& queue, const AttentionSpec& spec);

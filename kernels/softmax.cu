@@ -133,6 +133,95 @@ __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex
   }
 }
 
+template <int Width>
+__device__ __forceinline__ void zero_row(Buffer row, std::int64_t width) {
+  for_each_pack<Width>(
+      width, [&](std::int64_t column, std::int64_t count) { store(Pack<Width>{}, row, column, count); });
+}
+
+/// A thread has the same columns in every step, so none of them needs a barrier.
+__device__ __forceinline__ void update_row_gradient(const SliceLossSpec& spec, std::int64_t row,
+                                                    std::int64_t hot, float kept, float of_target) {
+  const std::int64_t first = row * spec.width;
+  for_each_pack<4>(hot >= 0 ? spec.width : 0, [&](std::int64_t column, std::int64_t count) {
+    store(load<4>(spec.table, hot * spec.width + column, count), spec.target_rows, first + column, count);
+  });
+  const bool last = spec.slice.is_last();
+  for_each_pack<4>(kept != 1 || last ? spec.width : 0, [&](std::int64_t column, std::int64_t count) {
+    const Pack<4> sum = load<4>(spec.grad_x, first + column, count);
+    const Pack<4> target = last ? load<4>(spec.target_rows, first + column, count) : Pack<4>{};
+    store(make_pack<4>([&](int i) { return sum[i] * kept - target[i] * of_target; }), spec.grad_x,
+          first + column, count);
+  });
+}
+
+template <int Width>
+__global__ void slice_loss(const SliceLossSpec spec, BadIndex* bad_index) {
+  const ClassSlice& slice = spec.slice;
+  for (std::int64_t row = block_index(); row < slice.rows; row += block_count()) {
+    const Buffer logits = slice.logits + row * slice.row_stride;
+    const std::int64_t target = slice.targets.as<std::int64_t>()[row];
+    if (!slice.counts(target)) {
+      if (thread_in_block() == 0 && target != slice.ignore_index)
+        report(bad_index, BadIndex::cross_entropy, target, slice.all_classes);
+      if (thread_in_block() == 0) spec.losses.as<float>()[row] = 0;
+      if (spec.grad_x) zero_row<Width>(logits, slice.classes);
+      continue;
+    }
+
+    // Read before the barriers in softmax_sums, after which the first thread overwrites it.
+    RunningSoftmax<float>& stored = slice.softmaxes.as<RunningSoftmax<float>>()[row];
+    RunningSoftmax<float> softmax;
+    if (slice.first_class > 0) softmax = stored;
+    const std::int64_t hot = slice.column_of(target);
+    if (hot >= 0) {
+      softmax.target_logit = load_one<float>(logits, hot);
+      __syncthreads();  // Every thread has the target's logit before it is hidden from the sums.
+      if (thread_in_block() == 0) store_one(-math::infinity<float>, logits, hot);
+      __syncthreads();
+    }
+    const SoftmaxSums sums = softmax_sums<Width>(logits, 0, slice.classes);
+    const float kept = softmax.add(sums.shift, sums.total);
+    if (thread_in_block() == 0) stored = softmax;
+    if (thread_in_block() == 0 && slice.is_last()) spec.losses.as<float>()[row] = softmax.loss();
+    if (!spec.grad_x) continue;
+
+    const float normalizer = slice.is_last() ? softmax.normalizer() : 1;
+    const float weight = normalizer * spec.factor;
+    const float shift = softmax.shift();
+    for_each_pack<Width>(slice.classes, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> in = load<Width>(logits, column, count);
+      store(make_pack<Width>([&](int i) { return exponential<Width>(in[i] - shift) * weight; }), logits,
+            column, count);
+    });
+    update_row_gradient(spec, row, hot, kept * normalizer, softmax.others * weight);
+  }
+}
+
+template <int Width>
+__global__ void slice_loss_gradient(const SliceLossGradSpec spec) {
+  const ClassSlice& slice = spec.slice;
+  for (std::int64_t row = block_index(); row < slice.rows; row += block_count()) {
+    const Buffer logits = slice.logits + row * slice.row_stride;
+    const std::int64_t target = slice.targets.as<std::int64_t>()[row];
+    if (!slice.counts(target)) {
+      zero_row<Width>(logits, slice.classes);
+      continue;
+    }
+    const RunningSoftmax<float> softmax = slice.softmaxes.as<RunningSoftmax<float>>()[row];
+    const float weight = softmax.normalizer() * spec.row_weights.as<float>()[row * spec.row_weight_stride];
+    const float shift = softmax.shift();
+    const std::int64_t hot = slice.column_of(target);
+    for_each_pack<Width>(slice.classes, [&](std::int64_t column, std::int64_t count) {
+      const Pack<Width> in = load<Width>(logits, column, count);
+      const Pack<Width> gradient = make_pack<Width>([&](int i) {
+        return (column + i == hot ? -softmax.others : exponential<Width>(in[i] - shift)) * weight;
+      });
+      store(gradient, logits, column, count);
+    });
+  }
+}
+
 }  // namespace
 
 void launch(const Queue& queue, const SoftmaxSpec& spec) {
@@ -156,6 +245,19 @@ void launch(const Queue& queue, const CrossEntropySpec& spec) {
   grid.shared_bytes = staged ? row_bytes : 0;
   start("cross_entropy", is_half(spec.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue, grid, spec,
         staged, queue.bad_index);
+}
+
+void launch(const Queue& queue, const SliceLossSpec& spec) {
+  const ClassSlice& slice = spec.slice;
+  start("cross_entropy", is_half(slice.logits.dtype) ? slice_loss<8> : slice_loss<4>, queue,
+        block_for_each_row(slice.rows, slice.classes), spec, queue.bad_index);
+}
+
+void launch(const Queue& queue, const SliceLossGradSpec& spec) {
+  const ClassSlice& slice = spec.slice;
+  start("cross_entropy's gradient",
+        is_half(slice.logits.dtype) ? slice_loss_gradient<8> : slice_loss_gradient<4>, queue,
+        block_for_each_row(slice.rows, slice.classes), spec);
 }
 
 }  // namespace halftape::kernels

@@ -3,7 +3,7 @@ add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
   backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
   backend/cpu/reduce.cpp backend/cpu/rotary.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp
-  backend/cpu/row_product.cpp backend/cpu/window.cpp)
+  backend/cpu/nf4.cpp backend/cpu/row_product.cpp backend/cpu/window.cpp)
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
 halftape_use_eigen(halftape_cpu)
@@ -33,6 +33,7 @@ add_library(halftape
   ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
   ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/stack_columns.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
+  ops/sliced_head.cpp ops/tables.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
   nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/key_value_cache.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp

@@ -251,6 +251,8 @@ struct LinearCrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   /// How many rows of logits exist at once. By default it follows from the number of classes.
   std::optional<std::int64_t> chunk_rows = {};
+  /// How many rows of the weight are used at once. By default all, unless the weight is large.
+  std::optional<std::int64_t> slice_classes = {};
 };
 
 /// `cross_entropy(linear(x, weight, bias), targets)` without ever holding all the logits.

@@ -147,13 +147,22 @@ struct RandomSpec {
   }
 };
 
+/// Only for the indices from `begin` to `end`, so that a table can come in slices.
 struct EmbeddingSpec {
-  Buffer table;
+  Buffer table;  ///< [end - begin, width]
   Buffer indices;
   Buffer rows;  ///< [count, width]
   std::int64_t count = 0;
   std::int64_t table_rows = 0;
   std::int64_t width = 0;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  /// Where in `table` the i-th index points, or -1.
+  constexpr std::int64_t row_for(std::int64_t i) const {
+    const std::int64_t index = indices.as<std::int64_t>()[i];
+    return index >= begin && index < end ? index - begin : -1;
+  }
 };
 
 /// The other way: adds `rows` into `table`, which has the compute type.

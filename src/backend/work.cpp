@@ -73,7 +73,8 @@ Work work_of(const ReduceSpec& spec) {
 Work work_of(const CountingSpec& spec) { return {.bytes = bytes_in({spec.out}, {spec.count})}; }
 Work work_of(const RandomSpec& spec) { return {.bytes = bytes_in({spec.in, spec.out}, {spec.count})}; }
 Work work_of(const EmbeddingSpec& spec) {
-  return {.bytes = bytes_in({spec.table, spec.rows}, {spec.count, spec.width})};
+  // The first slice stands for them all.
+  return {.bytes = spec.begin > 0 ? 0 : bytes_in({spec.table, spec.rows}, {spec.count, spec.width})};
 }
 
 Work work_of(const LayerNormSpec& spec) {
@@ -94,6 +95,18 @@ Work work_of(const SoftmaxGradSpec& spec) {
 }
 Work work_of(const CrossEntropySpec& spec) {
   return {.bytes = bytes_in({spec.logits, spec.gradient}, {spec.rows, spec.classes})};
+}
+Work work_of(const SliceLossSpec& spec) {
+  return {.bytes = bytes_in({spec.slice.logits}, {spec.grad_x ? 2 : 1, spec.slice.rows, spec.slice.classes})};
+}
+Work work_of(const SliceLossGradSpec& spec) {
+  return {.bytes = bytes_in({spec.slice.logits}, {2, spec.slice.rows, spec.slice.classes})};
+}
+
+Work work_of(const Nf4EncodeSpec& spec) { return {.bytes = bytes_in({spec.values}, {spec.count})}; }
+Work work_of(const Nf4ScalesSpec& spec) { return {.bytes = bytes_in({spec.scales}, {spec.matrix.blocks()})}; }
+Work work_of(const Nf4DecodeSpec& spec) {
+  return {.bytes = times({spec.matrix.bytes()}) + bytes_in({spec.out}, {spec.matrix.count})};
 }
 
 Work work_of(const RotarySpec& spec) {

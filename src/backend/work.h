@@ -1,5 +1,7 @@
 #pragma once
 
+#include "backend/head_specs.h"
+#include "backend/nf4_specs.h"
 #include "backend/optimizer_specs.h"
 #include "backend/specs.h"
 #include "backend/window_specs.h"
@@ -23,6 +25,11 @@ Work work_of(const LayerNormGradSpec& spec);
 Work work_of(const SoftmaxSpec& spec);
 Work work_of(const SoftmaxGradSpec& spec);
 Work work_of(const CrossEntropySpec& spec);
+Work work_of(const SliceLossSpec& spec);
+Work work_of(const SliceLossGradSpec& spec);
+Work work_of(const Nf4EncodeSpec& spec);
+Work work_of(const Nf4ScalesSpec& spec);
+Work work_of(const Nf4DecodeSpec& spec);
 Work work_of(const RotarySpec& spec);
 Work work_of(const AttentionSpec& spec);
 Work work_of(const AttentionGradSpec& spec);

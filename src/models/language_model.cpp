@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "ops/tables.h"
 
 namespace halftape::train {
 namespace {
@@ -33,7 +34,7 @@ nn::Module* LanguageModel::adapted_head() const {
 
 Tensor LanguageModel::logits_of(const Tensor& features) const {
   nn::Module* head = adapted_head();
-  return head != nullptr ? (*head)(features) : linear(features, head_weight());
+  return head != nullptr ? (*head)(features) : table_logits(features, head_weight());
 }
 
 Tensor LanguageModel::forward(const Tensor& tokens) { return logits_of(checked_features(tokens, {})); }

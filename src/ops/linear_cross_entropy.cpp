@@ -12,26 +12,26 @@
 #include "ops/losses.h"
 #include "ops/matmul.h"
 #include "ops/op.h"
+#include "ops/sliced_head.h"
+#include "ops/tables.h"
 #include "saving/checkpoint.h"
 
 // The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
 // is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
 // those. With accumulation that is a second copy of the weight's gradient, so a lone chunk that is smaller
-// is kept in its place.
+// is kept in its place. A large weight takes the other way, in sliced_head.cpp.
 
 namespace halftape {
 namespace {
 
 constexpr std::string_view name = "linear_cross_entropy";
 constexpr std::int64_t logits_per_chunk = std::int64_t{1} << 26;
-/// Rows of logits start on 16-byte boundaries whatever the number of classes.
-constexpr std::int64_t row_alignment = 8;
 
 /// Tensor cores want each size of a product to be a multiple of 16 bytes, and a vocabulary seldom is. Where
 /// the weight has to be cast anyway, the cast gets rows of zeros, whose logits and gradients stay 0.
 std::int64_t padded_classes(const Tensor& weight, DType dtype) {
   const std::int64_t classes = weight.size(0);
-  const std::int64_t padded = round_up(classes, row_alignment);
+  const std::int64_t padded = round_up(classes, logit_alignment);
   const bool pads = weight.device().is_cuda() && weight.dtype() != dtype && Array::is_slack(classes, padded);
   return pads ? padded : classes;
 }
@@ -48,10 +48,6 @@ Array padded_operand(Op& op, const Tensor& parameter, DType dtype, std::int64_t 
   arrays::fill(padded.sliced(0, parameter.size(0), rows), 0);
   return padded;
 }
-
-/// The loss scale is not known yet, and 1 / classes is subnormal in FP16. (softmax - one-hot) lies in
-/// [-1, 1], so this fixed factor lifts it without overflow.
-float headroom(DType dtype) { return dtype == DType::f16 ? 0x1p14f : 1.0f; }
 
 std::int64_t default_chunk_rows(std::int64_t classes) {
   const std::int64_t rows = std::max<std::int64_t>(logits_per_chunk / std::max<std::int64_t>(classes, 1), 1);
@@ -81,8 +77,8 @@ std::int64_t classes_per_product(const Shape& weight, std::int64_t count, std::i
                                  DType dtype) {
   constexpr std::int64_t slices = 8;
   constexpr std::int64_t least_elements = 1 << 19;
-  const std::int64_t all = round_up(weight[0], row_alignment);
-  const std::int64_t slice = round_up(ceil_div(all, slices), row_alignment);
+  const std::int64_t all = round_up(weight[0], logit_alignment);
+  const std::int64_t slice = round_up(ceil_div(all, slices), logit_alignment);
   const bool smaller =
       count * (all + weight[1]) * size_of(dtype) < weight.numel() * size_of(compute_dtype(dtype));
   return count == chunk_rows && weight.numel() >= least_elements && smaller ? slice : all;
@@ -158,11 +154,15 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                             const LinearCrossEntropyOptions& options) {
   const Tensor& bias = options.bias;
   check_linear_shapes(name, x, weight, bias);
-  const Array labels = flat_targets(name, x, targets);
-  const std::int64_t count = labels.numel();
   const std::int64_t classes = weight.size(0);
   std::int64_t chunk_rows = options.chunk_rows.value_or(default_chunk_rows(classes));
   check(chunk_rows > 0, name, ": expected a positive chunk_rows, got ", chunk_rows);
+  if (const auto slice = options.slice_classes ? options.slice_classes : slice_rows(weight)) {
+    check(*slice > 0, name, ": expected a positive slice_classes, got ", *slice);
+    if (classes > 0) return sliced_head_loss(x, weight, targets, options, std::min(*slice, classes));
+  }
+  const Array labels = flat_targets(name, x, targets);
+  const std::int64_t count = labels.numel();
   chunk_rows = std::min(chunk_rows, std::max<std::int64_t>(count, 1));
   if (options.reduction == Reduction::none) return per_row_losses(x, weight, targets, options, chunk_rows);
 
@@ -190,7 +190,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     gradients.weight = Array::empty({padded, weight.size(1)}, wide, device, MemoryCategory::gradients);
   if (op.needs_grad(2)) gradients.bias = Array::empty({padded}, wide, device, MemoryCategory::gradients);
   const Array losses = Array::empty({count}, wide, device);
-  const Array chunk = Array::empty({chunk_rows, round_up(classes, row_alignment)}, dtype, device,
+  const Array chunk = Array::empty({chunk_rows, round_up(classes, logit_alignment)}, dtype, device,
                                    keeps_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
   if (chunk_rows > 1) Observer::tell(&Observer::on_adjustable, "linear_cross_entropy's chunk_rows");
   if (keeps_chunk) cast_parameters();

@@ -10,6 +10,13 @@
 
 namespace halftape {
 
+/// Rows of logits start on 16-byte boundaries whatever the number of classes.
+inline constexpr std::int64_t logit_alignment = 8;
+
+/// The loss scale is not known yet, and 1 / classes is subnormal in FP16. (softmax - one-hot) lies in
+/// [-1, 1], so this fixed factor lifts it without overflow.
+inline float headroom(DType dtype) { return dtype == DType::f16 ? 0x1p14f : 1.0f; }
+
 /// Checks that there is one target for each row of `rows [..., width]`, and returns them flat, as i64.
 Array flat_targets(std::string_view op, const Tensor& rows, const Tensor& targets);
 

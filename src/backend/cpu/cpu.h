@@ -1,5 +1,7 @@
 #pragma once
 
+#include "backend/head_specs.h"
+#include "backend/nf4_specs.h"
 #include "backend/optimizer_specs.h"
 #include "backend/specs.h"
 #include "backend/window_specs.h"
@@ -20,6 +22,11 @@ void run(const LayerNormGradSpec& spec);
 void run(const SoftmaxSpec& spec);
 void run(const SoftmaxGradSpec& spec);
 void run(const CrossEntropySpec& spec);
+void run(const SliceLossSpec& spec);
+void run(const SliceLossGradSpec& spec);
+void run(const Nf4EncodeSpec& spec);
+void run(const Nf4ScalesSpec& spec);
+void run(const Nf4DecodeSpec& spec);
 void run(const RotarySpec& spec);
 void run(const AttentionSpec& spec);
 void run(const AttentionGradSpec& spec);

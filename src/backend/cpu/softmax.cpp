@@ -1,4 +1,6 @@
 #include <cmath>
+#include <cstring>
+#include <utility>
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
@@ -57,6 +59,62 @@ void cross_entropy_row(const CrossEntropySpec& spec, std::int64_t row, T* scratc
   if (spec.gradient) store(values.data(), spec.classes, spec.gradient + row * spec.row_stride);
 }
 
+template <class T>
+void slice_loss_row(const SliceLossSpec& spec, std::int64_t row, T* scratch) {
+  const ClassSlice& slice = spec.slice;
+  const Buffer logits = slice.logits + row * slice.row_stride;
+  const std::int64_t target = slice.targets.as<std::int64_t>()[row];
+  RunningSoftmax<T>& softmax = slice.softmaxes.as<RunningSoftmax<T>>()[row];
+  Row<T> values(scratch, slice.classes);
+  if (slice.first_class == 0) softmax = {};
+  if (!slice.counts(target)) {
+    spec.losses.as<T>()[row] = 0;
+    if (spec.grad_x) store(values.setZero().data(), slice.classes, logits);
+    return;
+  }
+
+  load(logits, slice.classes, values.data());
+  const std::int64_t hot = slice.column_of(target);
+  if (hot >= 0) softmax.target_logit = std::exchange(values[hot], -math::infinity<T>);
+  const auto [shift, total] = unnormalized_softmax(values);
+  const T kept = softmax.add(shift, total);
+  if (slice.is_last()) spec.losses.as<T>()[row] = softmax.loss();
+  if (!spec.grad_x) return;
+
+  const T normalizer = slice.is_last() ? softmax.normalizer() : 1;
+  if (total != 0) values *= math::exp(shift - softmax.shift()) * normalizer * spec.factor;
+  store(values.data(), slice.classes, logits);
+  if (hot >= 0)
+    std::memcpy((spec.target_rows + row * spec.width).data, (spec.table + hot * spec.width).data,
+                spec.width * size_of(spec.table.dtype));
+  Row<T> sum(spec.grad_x.as<T>() + row * spec.width, spec.width);
+  if (kept * normalizer != 1) sum *= kept * normalizer;
+  if (slice.is_last())
+    sum -= view_row(spec.target_rows, row, spec.width, scratch) * (softmax.others * normalizer * spec.factor);
+}
+
+template <class T>
+void slice_gradient_row(const SliceLossGradSpec& spec, std::int64_t row, T* scratch) {
+  const ClassSlice& slice = spec.slice;
+  const Buffer logits = slice.logits + row * slice.row_stride;
+  const std::int64_t target = slice.targets.as<std::int64_t>()[row];
+  Row<T> values(scratch, slice.classes);
+  if (!slice.counts(target)) return store(values.setZero().data(), slice.classes, logits);
+  const RunningSoftmax<T>& softmax = slice.softmaxes.as<RunningSoftmax<T>>()[row];
+  load(logits, slice.classes, values.data());
+  exponentiate(values, softmax.shift());
+  if (const std::int64_t hot = slice.column_of(target); hot >= 0) values[hot] = -softmax.others;
+  values *= softmax.normalizer() * spec.row_weights.as<T>()[row * spec.row_weight_stride];
+  store(values.data(), slice.classes, logits);
+}
+
+void check_targets(Buffer targets, std::int64_t rows, std::int64_t classes, std::int64_t ignore_index) {
+  for (const std::int64_t target : std::span(targets.as<std::int64_t>(), dry_state != nullptr ? 0 : rows)) {
+    const bool valid = target == ignore_index || (target >= 0 && target < classes);
+    if (!valid) BadIndex{BadIndex::cross_entropy, target, classes}.raise();
+  }
+}
+
 }  // namespace
 
 void run(const SoftmaxSpec& spec) {
@@ -75,14 +133,28 @@ void run(const SoftmaxGradSpec& spec) {
 }
 
 void run(const CrossEntropySpec& spec) {
-  for (const std::int64_t target :
-       std::span(spec.targets.as<std::int64_t>(), dry_state != nullptr ? 0 : spec.rows)) {
-    const bool valid = target == spec.ignore_index || (target >= 0 && target < spec.classes);
-    if (!valid) BadIndex{BadIndex::cross_entropy, target, spec.classes}.raise();
-  }
+  check_targets(spec.targets, spec.rows, spec.classes, spec.ignore_index);
   with_real_type(spec.logits.dtype, [&]<class T>(T) {
     parallel_for_with_scratch<T>(spec.rows, spec.classes, spec.classes, [&](std::int64_t row, T* scratch) {
       cross_entropy_row(spec, row, scratch);
+    });
+  });
+}
+
+void run(const SliceLossSpec& spec) {
+  const ClassSlice& slice = spec.slice;
+  if (slice.first_class == 0) check_targets(slice.targets, slice.rows, slice.all_classes, slice.ignore_index);
+  with_real_type(slice.logits.dtype, [&]<class T>(T) {
+    parallel_for_with_scratch<T>(slice.rows, slice.classes, std::max(slice.classes, spec.width),
+                                 [&](std::int64_t row, T* scratch) { slice_loss_row(spec, row, scratch); });
+  });
+}
+
+void run(const SliceLossGradSpec& spec) {
+  const ClassSlice& slice = spec.slice;
+  with_real_type(slice.logits.dtype, [&]<class T>(T) {
+    parallel_for_with_scratch<T>(slice.rows, slice.classes, slice.classes, [&](std::int64_t row, T* scratch) {
+      slice_gradient_row(spec, row, scratch);
     });
   });
 }
