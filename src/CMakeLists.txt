@@ -33,7 +33,7 @@ add_library(halftape
   ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
   ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/stack_columns.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
-  ops/sliced_head.cpp ops/tables.cpp
+  ops/nf4.cpp ops/sliced_head.cpp ops/tables.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp
   nn/state_dict.cpp nn/transformer.cpp nn/adaptable.cpp nn/key_value_cache.cpp
   optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp optim/state.cpp
@@ -90,7 +90,7 @@ add_library(halftape_train
   tracking/json_lines.cpp tracking/run.cpp tracking/tensorboard.cpp
   models/companions.cpp models/generate.cpp models/gpt.cpp models/gpt2_folder.cpp models/hugging_face.cpp
   models/language_model.cpp models/llama.cpp models/llama_folder.cpp models/lora.cpp models/merge.cpp models/peft.cpp
-  models/rope.cpp models/source.cpp
+  models/quantized.cpp models/rope.cpp models/source.cpp
   text/corpus.cpp
   train/dataset.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp

@@ -34,6 +34,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   io/files_test.cpp io/locale_test.cpp io/safetensors_test.cpp
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp
   tracking/tracking_test.cpp
+  models/nf4_test.cpp
   models/families_test.cpp models/lora_test.cpp cli/fine_tune_test.cpp
   train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
   cli/budget_test.cpp cli/config_test.cpp cli/program_test.cpp cli/resume_test.cpp)

@@ -19,6 +19,7 @@
 #include <halftape/loss_scaler.h>
 #include <halftape/memory.h>
 #include <halftape/memory_monitor.h>
+#include <halftape/nf4.h>
 #include <halftape/nn/conv.h>
 #include <halftape/nn/layers.h>
 #include <halftape/nn/lazy.h>

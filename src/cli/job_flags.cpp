@@ -94,6 +94,8 @@ void add_adapter_flags(const KeyFlags& keys) {
   keys.plain("--lora-dropout", "lora.dropout", "X", "On the adapter's input (default: 0)",
              number_in(0.0, 1.0, "0 to 1"));
   keys.path("--adapter", "adapter", "DIR", "Train this PEFT adapter further");
+  keys.plain("--quantize", "quantize", "NAME",
+             "none (default), or nf4: the blocks' frozen matrices in 4 bits", one_of({"none", "nf4"}));
 }
 
 void add_data_flags(const KeyFlags& keys) {

@@ -23,6 +23,9 @@ void ModelFlags::add_running_to(CLI::App& command) {
   command.add_option("--precision", precision, "Default: fp32 on the CPU; on a GPU bf16, or fp16 without it")
       ->type_name("NAME")
       ->transform(one_of({"fp32", "bf16", "fp16"}));
+  command.add_option("--quantize", quantize, "none (default), or nf4: the blocks' matrices in 4 bits")
+      ->type_name("NAME")
+      ->transform(one_of({"none", "nf4"}));
 }
 
 train::ModelSource ModelFlags::source() const {
@@ -33,7 +36,8 @@ std::shared_ptr<train::LanguageModel> ModelFlags::load() const {
   const Device place = Device::parse(device);
   device_properties(place);  // A missing GPU is refused before any download.
   const train::ModelSource found = source();
-  auto loaded = train::load_model(found.model_folder(io::HubFiles::weights), {place, true});
+  const auto format = quantize == "nf4" ? train::Quantization::nf4 : train::Quantization::none;
+  auto loaded = train::load_model(found.model_folder(io::HubFiles::weights), {place, true, format});
   if (!found.adapter.empty()) train::load_adapter(*loaded, found.adapter_folder());
   loaded->eval();
   return loaded;

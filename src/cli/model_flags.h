@@ -15,11 +15,11 @@ namespace halftape::cli {
 struct ModelFlags {
   /// Adds --model, --adapter and --json. This object must outlive the command.
   void add_to(CLI::App& command);
-  /// Adds --device and --precision.
+  /// Adds --device, --precision and --quantize.
   void add_running_to(CLI::App& command);
 
   train::ModelSource source() const;
-  /// Frozen, in its file's type, and with its adapter.
+  /// Frozen, quantised or in its file's type, and with its adapter.
   std::shared_ptr<train::LanguageModel> load() const;
   /// Where its tokenizer would be.
   std::filesystem::path text_folder() const;
@@ -31,6 +31,7 @@ struct ModelFlags {
   std::string adapter;
   std::string device = "auto";
   std::string precision;
+  std::string quantize;
   bool json = false;
 };
 

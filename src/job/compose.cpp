@@ -37,6 +37,7 @@ pretrained: null
 revision: null
 from_scratch: false
 adapter: null
+quantize: null
 lora: {rank: null, alpha: null, targets: null, dropout: null}
 model: {_target_: halftape.train.Gpt}
 optimizer: {_target_: halftape.optim.AdamW, lr: null, weight_decay: 0.1, max_grad_norm: 1, state_dtype: fp32}

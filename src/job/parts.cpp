@@ -12,7 +12,7 @@ namespace {
 
 std::shared_ptr<LanguageModel> model_for(const config::Config& config, const JobSettings& settings) {
   const ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : DType::f32,
-                             settings.batches.device, settings.from_scratch};
+                             settings.batches.device, settings.from_scratch, settings.quantize};
   using Model = std::shared_ptr<LanguageModel>;
   if (is_built_from_folder(config))
     return config::instantiate<Model>(config["model"],

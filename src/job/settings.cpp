@@ -103,6 +103,12 @@ std::optional<LoraOptions> lora_at(const Config& section) {
                      section.get("dropout", 0.0)};
 }
 
+Quantization quantization_at(const Config& part) {
+  const std::string name = part.is_null() ? "none" : lower_case(part.as<std::string>());
+  if (name != "none" && name != "nf4") refuse_at(part, "expected none or nf4, got '", name, "'");
+  return name == "nf4" ? Quantization::nf4 : Quantization::none;
+}
+
 std::chrono::sys_days date_at(const Config& part) {
   std::tm fields{};
   if (part.is_null()) {
@@ -192,6 +198,10 @@ void JobSettings::read_model(const Config& config, const JobOptions& options) {
   if (adapts() && from_scratch)
     refuse_at(config[lora ? "lora" : "adapter"],
               "an adapter needs a pretrained model's weights; give --model a folder or OWNER/NAME");
+  quantize = quantization_at(config["quantize"]);
+  if (quantize != Quantization::none && !adapts())
+    refuse_at(config["quantize"],
+              "quantised weights are frozen, so it needs an adapter to train; give --lora");
   const bool resumes = !options.resume.empty();
   if (resumes && adapts() != is_adapter_folder(options.resume))
     refuse_at(config["lora"], "the run in ", options.resume,

@@ -69,6 +69,7 @@ struct JobSettings {
   bool from_scratch = false;
   /// For a new adapter.
   std::optional<LoraOptions> lora;
+  Quantization quantize = Quantization::none;
   /// Whether text goes through the folder's tokenizer if it has one, and whether the data is records.
   bool tokenizes = false;
   bool packs = false;

@@ -14,6 +14,7 @@
 #include "models/companions.h"
 #include "models/families.h"
 #include "models/peft.h"
+#include "models/quantized.h"
 #include "nn/state_dict.h"
 
 namespace halftape::train {
@@ -127,6 +128,7 @@ void place(LanguageModel& model, const ModelOptions& options) {
   if (options.dtype != DType::f32) {
     for (const Tensor& parameter : model.to(options.dtype).parameters()) parameter.set_requires_grad(false);
   }
+  if (options.quantize == Quantization::nf4) quantize_blocks(model);
   model.to(options.device);
 }
 
@@ -170,7 +172,7 @@ StoredStateDict open_weights_for(const LanguageModel& model, const Path& folder)
 
 void load_weights(LanguageModel& model, const Path& folder) {
   const io::FolderReading reading(folder);
-  match_weights(model, open_weights(model.file_layout(), folder), folder).apply();
+  match_weights(model, quantized_as_read(model, open_weights(model.file_layout(), folder)), folder).apply();
 }
 
 void check_model_folder(const Path& folder) {
@@ -186,9 +188,10 @@ std::shared_ptr<LanguageModel> build_model(const Path& folder, const ModelOption
 std::shared_ptr<LanguageModel> load_model(const Path& folder, const LoadModelOptions& options) {
   const io::FolderReading reading(folder);
   check_model_folder(folder);
-  auto model =
-      build_model(folder, {options.frozen ? stored_dtype(folder) : DType::f32, options.device, false});
-  for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(!options.frozen);
+  const bool frozen = options.frozen || options.quantize != Quantization::none;
+  auto model = build_model(
+      folder, {frozen ? stored_dtype(folder) : DType::f32, options.device, false, options.quantize});
+  for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(!frozen);
   load_weights(*model, folder);
   return model;
 }
@@ -227,6 +230,7 @@ void write_companions(const Path& drafts, const TokenizerFiles& tokenizer) {
 
 void write_model_files(const LanguageModel& model, const StoredStateDict& weights, const Path& drafts,
                        const TokenizerFiles& tokenizer) {
+  check(!has_quantized_layer(model), "a quantised model cannot be saved as a folder; save its adapter");
   write_companions(drafts, tokenizer);
   io::replace_file(drafts / model_config_name,
                    model.config_json(io::pretty(inherited_settings(tokenizer, common_dtype(weights)))));

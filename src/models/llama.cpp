@@ -25,8 +25,14 @@ struct LayerMaker {
                                             : empty({rows, columns}, where));
   }
 
-  nn::Linear linear(std::int64_t in, std::int64_t out, bool bias) const {
-    return nn::Linear(matrix(out, in), bias ? parameter(zeros({out}, {.device = options.device})) : Tensor());
+  /// One of a block's.
+  nn::Linear linear(std::int64_t in, std::int64_t out, bool has_bias) const {
+    const auto layer_of = [&](const auto& weight) {
+      return nn::Linear(weight, has_bias ? parameter(zeros({out}, {.device = options.device})) : Tensor());
+    };
+    if (options.quantize == Quantization::none) return layer_of(matrix(out, in));
+    return layer_of(options.random_weights ? Nf4Matrix(matrix(out, in))
+                                           : Nf4Matrix({out, in}, options.device));
   }
 
   nn::RMSNorm norm(std::int64_t width) const {
@@ -72,7 +78,7 @@ class LlamaAttention final : public nn::ModuleOf<Tensor(const Tensor&, const Ten
   Tensor forward(const Tensor& residual, const Tensor& x, const Placing& placing) override {
     const auto heads_of = [&](nn::Linear& projection) {
       return reshape(projection(x),
-                     {x.size(0), x.size(1), projection.weight().size(0) / head_size_, head_size_});
+                     {x.size(0), x.size(1), projection.weight_shape()[0] / head_size_, head_size_});
     };
     const auto turned = [&](nn::Linear& projection, const std::shared_ptr<nn::RMSNorm>& norm) {
       const Tensor heads = norm ? norm->forward_for_matmul(heads_of(projection)) : heads_of(projection);
@@ -172,8 +178,8 @@ Llama::Llama(const LlamaConfig& config, const ModelOptions& options) : config_(c
     blocks_->push_back(
         LlamaBlock(make, config.windowed.empty() || config.windowed[i] ? config.window : std::nullopt));
   final_norm_ = register_module("norm", make.norm(config.width));
-  head_ = register_module("lm_head", config.tied ? nn::Linear(embedding_->weight())
-                                                 : make.linear(config.width, config.vocab, false));
+  head_ = register_module(
+      "lm_head", nn::Linear(config.tied ? embedding_->weight() : make.matrix(config.vocab, config.width)));
   frequencies_ = from_vector(rope_frequencies(config.rope, config.head_size), {config.head_size / 2},
                              {.device = options.device});
 }

@@ -42,16 +42,19 @@ bool is_target(const LoraSite& site, const std::string& target) {
 
 }  // namespace
 
-Lora::Lora(const Tensor& weight, const LoraOptions& options) : options_(options) {
+Lora::Lora(const nn::Adaptable& layer, const LoraOptions& options) : options_(options) {
   check(options.rank > 0 && options.rank <= max_lora_rank, "LoRA: expected a rank from 1 to ", max_lora_rank,
         ", got ", options.rank);
   checked_probability("LoRA", options.dropout);
   options_.alpha = options.alpha.value_or(2 * static_cast<double>(options.rank));
   check(std::isfinite(*options_.alpha), "LoRA: expected a finite alpha");
-  const TensorOptions where{compute_dtype(weight.dtype()), weight.device()};
-  const double bound = 1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(weight.size(1), 1)));
-  down_ = register_parameter("lora_A", rand({options.rank, weight.size(1)}, where).sub_(0.5).mul_(2 * bound));
-  up_ = register_parameter("lora_B", zeros({weight.size(0), options.rank}, where));
+  const Tensor& weight = layer.adapted_weight();
+  const Shape& shape = layer.weight_shape();
+  const TensorOptions where{layer.is_quantized() ? DType::f32 : compute_dtype(weight.dtype()),
+                            weight.device()};
+  const double bound = 1 / std::sqrt(static_cast<double>(std::max<std::int64_t>(shape[1], 1)));
+  down_ = register_parameter("lora_A", rand({options.rank, shape[1]}, where).sub_(0.5).mul_(2 * bound));
+  up_ = register_parameter("lora_B", zeros({shape[0], options.rank}, where));
 }
 
 Tensor Lora::forward(const Tensor& x, const Tensor& y) {
@@ -118,13 +121,15 @@ void add_lora(nn::Module& model, const LoraOptions& options) {
   std::vector<std::pair<nn::Adaptable*, std::shared_ptr<Lora>>> adapters;
   for (const LoraSite& site : sites) {
     if (std::ranges::any_of(targets, [&](const std::string& target) { return is_target(site, target); }))
-      adapters.emplace_back(site.layer, std::make_shared<Lora>(site.layer->adapted_weight(), options));
+      adapters.emplace_back(site.layer, std::make_shared<Lora>(*site.layer, options));
   }
   freeze_for_lora(model);
   for (const auto& [layer, lora] : adapters) layer->set_adapter(lora);
 }
 
 void check_mergeable(const LoraSite& site) {
+  check(!site.layer->is_quantized(), "LoRA: the weight of '", site.name,
+        "' is quantised, which would round the adapter away; merge into the model as it is in its folder");
   check(!site.is_tied, "LoRA: the weight of '", site.name,
         "' is tied to another layer's, which merging would change too");
 }

@@ -11,8 +11,8 @@ inline constexpr std::int64_t max_lora_rank = 65536;
 
 class Lora final : public nn::Adapter {
  public:
-  /// For a layer with this weight. The targets are not read.
-  Lora(const Tensor& weight, const LoraOptions& options);
+  /// The targets are not read.
+  Lora(const nn::Adaptable& layer, const LoraOptions& options);
 
   Tensor forward(const Tensor& x, const Tensor& y) override;
 

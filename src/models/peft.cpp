@@ -150,13 +150,11 @@ std::vector<StoredLora> open_adapter(const nn::Module& model, const Path& folder
   for (const LoraSite& site : lora_sites(model)) {
     if (!stored.contains(key_of(site, "lora_A"))) continue;
     const LoraOptions options = options_for(json, site.name);
-    const Tensor& weight = site.layer->adapted_weight();
-    layers.push_back({site, options,
-                      take(stored, key_of(site, "lora_A"), {options.rank, weight.size(1)}, file),
-                      take(stored, key_of(site, "lora_B"), {weight.size(0), options.rank}, file)});
+    const Shape& shape = site.layer->weight_shape();
+    layers.push_back({site, options, take(stored, key_of(site, "lora_A"), {options.rank, shape[1]}, file),
+                      take(stored, key_of(site, "lora_B"), {shape[0], options.rank}, file)});
     // PEFT stores a copy of an adapted head's frozen weight.
-    if (stored.contains(key_of(site, "base_layer")))
-      take(stored, key_of(site, "base_layer"), weight.shape(), file);
+    if (stored.contains(key_of(site, "base_layer"))) take(stored, key_of(site, "base_layer"), shape, file);
   }
   std::vector<std::string> others;
   for (const auto& entry : stored) others.push_back(entry.first);
@@ -169,8 +167,7 @@ std::vector<StoredLora> open_adapter(const nn::Module& model, const Path& folder
 void add_adapter_layers(nn::Module& model, const Path& folder) {
   std::vector<std::pair<nn::Adaptable*, std::shared_ptr<Lora>>> adapters;
   for (const StoredLora& stored : open_adapter(model, folder))
-    adapters.emplace_back(stored.site.layer,
-                          std::make_shared<Lora>(stored.site.layer->adapted_weight(), stored.options));
+    adapters.emplace_back(stored.site.layer, std::make_shared<Lora>(*stored.site.layer, stored.options));
   freeze_for_lora(model);
   for (const auto& [layer, lora] : adapters) layer->set_adapter(lora);
 }

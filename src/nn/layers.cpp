@@ -15,27 +15,32 @@ std::optional<DType> matmul_dtype(const Tensor& x) {
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options) {
   const Shape shape{out_features, in_features};
-  weight_ = register_parameter("weight", uniform_for(shape, shape));
+  set_weight(register_parameter("weight", uniform_for(shape, shape)));
   if (options.bias) bias_ = register_parameter("bias", uniform_for({out_features}, shape));
 }
 
 Linear::Linear(Lazy, std::int64_t out_features, LinearOptions options) {
-  weight_ = register_lazy_parameter("weight", {out_features, -1});
+  set_weight(register_lazy_parameter("weight", {out_features, -1}));
   if (options.bias) bias_ = register_lazy_parameter("bias", {out_features});
 }
 
 Linear::Linear(const Tensor& weight, const Tensor& bias) {
   check(weight.dim() == 2, "Linear: expected a weight [out, in], got ", weight.shape());
-  weight_ = register_parameter("weight", weight);
+  set_weight(register_parameter("weight", weight));
   if (bias.defined()) bias_ = register_parameter("bias", bias);
 }
 
-Tensor Linear::forward(const Tensor& x) { return adapted(x, linear(x, weight_, bias_)); }
+Linear::Linear(const Nf4Matrix& weight, const Tensor& bias) {
+  register_parameter("weight", weight.bytes(), false);
+  set_weight(weight);
+  if (bias.defined()) bias_ = register_parameter("bias", bias);
+}
+
+Tensor Linear::forward(const Tensor& x) { return projection(x, bias_); }
 
 Tensor Linear::add_to(const Tensor& residual, const Tensor& x) {
   if (typeid(*this) != typeid(Linear)) return residual + (*this)(x);  // It has a forward of its own.
-  return call([this](const Tensor& sum,
-                     const Tensor& input) { return adapted(input, add_linear(sum, input, weight_, bias_)); },
+  return call([this](const Tensor& sum, const Tensor& input) { return projection(input, bias_, sum); },
               residual, x);
 }
 

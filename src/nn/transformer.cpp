@@ -70,7 +70,7 @@ MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads,
         "MultiheadAttention: the width must be a positive multiple of the heads, got ", width, " and ",
         heads);
   const double xavier_bound = std::sqrt(6 / (4 * static_cast<double>(width)));
-  in_proj_weight_ = register_parameter("in_proj_weight", uniform_within({3 * width, width}, xavier_bound));
+  set_weight(register_parameter("in_proj_weight", uniform_within({3 * width, width}, xavier_bound)));
   if (options.bias) in_proj_bias_ = register_parameter("in_proj_bias", zeros({3 * width}));
   out_proj_ = register_module("out_proj", Linear(width, width, {.bias = options.bias}));
   if (options.bias) out_proj_->bias().detach().zero_();
@@ -90,8 +90,8 @@ Tensor MultiheadAttention::project(const Tensor& x, std::int64_t third) const {
     return all.defined() ? slice(all, dim, third * width_, (third + 1) * width_) : all;
   };
   // An adapter corrects the whole projection.
-  const Tensor y = adapter() ? part(adapted(x, linear(x, in_proj_weight_, in_proj_bias_)), 2)
-                             : linear(x, part(in_proj_weight_, 0), part(in_proj_bias_, 0));
+  const Tensor y = adapter() ? part(projection(x, in_proj_bias_), 2)
+                             : linear(x, part(weight_for(x), 0), part(in_proj_bias_, 0));
   return transpose(reshape(y, {x.size(0), x.size(1), heads_, width_ / heads_}), 1, 2);
 }
 
@@ -109,8 +109,7 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
                                  .document_positions = masks.document_positions,
                                  .query_offset = masks.is_causal ? cached : 0};
   if (query.is_same(key) && key.is_same(value) && masks.cache == nullptr) {
-    return (*out_proj_)(packed_self_attention(adapted(query, linear(query, in_proj_weight_, in_proj_bias_)),
-                                              heads_, options));
+    return (*out_proj_)(packed_self_attention(projection(query, in_proj_bias_), heads_, options));
   }
 
   const Tensor queries = project(query, 0);

@@ -136,6 +136,18 @@ TEST_F(FineTuning, KeepsItsBitsAndItsPredictionUnderABudget) {
   }
 }
 
+TEST_F(FineTuning, InNf4KeepsItsBitsUnderABudgetAndAcrossAResume) {
+  const std::string flags = job("--quantize nf4 --lora 2 --schedule constant --val-data " + chat);
+  const json whole = ask("train" + flags + " --steps 3");
+  const std::string budget = " --budget " + ask("plan" + flags)["min_budget_bytes"].dump();
+  ask("train" + flags + budget + " --steps 1 --out " + run);
+  EXPECT_EQ(ask("train --steps 3 --resume " + run)["losses"].back(), whole["losses"].back());
+  const double loss = whole["val_losses"].back()["loss"];
+  EXPECT_NEAR(eval(run + " --quantize nf4")["loss"], loss, 1e-5);
+  EXPECT_GT(std::abs(eval(run)["loss"].get<double>() - loss), 1e-3);
+  EXPECT_THAT(ProgramRun("train" + job("--quantize nf4")).err, HasSubstr("it needs an adapter to train"));
+}
+
 TEST_F(FineTuning, KeepsTheBestModelAndResumesFromTheLast) {
   // Learning the usual answer first helps with this one, and then hurts.
   const std::string other = folder.write("other.jsonl", record("x", "Aye, no"));

@@ -82,7 +82,8 @@ TEST_P(LargeTables, ASlicedHeadHandlesExtremeRows) {
     linear_cross_entropy(x, weight, indices({2}), masked).backward();
     EXPECT_NEAR(x.grad().item<double>() / (-20 * std::exp(-20)), 1, 1e-4);
     EXPECT_EQ(linear_cross_entropy(x, weight, indices({0}), masked).item<float>(), inf);
-    EXPECT_FALSE(all_finite(linear_cross_entropy(x * not_a_number, weight, indices({2}), masked)));
+    EXPECT_TRUE(
+        std::isnan(linear_cross_entropy(x * not_a_number, weight, indices({2}), masked).item<float>()));
     EXPECT_ERROR(linear_cross_entropy(x, weight, indices({4}), masked).item<float>(), "target 4");
 
     const Tensor no_rows = ones({0, 1}, trainable());
@@ -144,7 +145,7 @@ TEST(LargeTable, InHalfPrecisionIsSlicedOnTheCpu) {
 
 TEST(LargeTable, NeedsLittleRoomBesideItsGradient) {
   const auto room_for = [](Device device, const Shape& shape, DType dtype, std::int64_t rows) {
-    const DryRun dry(device);
+    const DryRun dry;
     const Tensor weight = empty(shape, {dtype, device, dtype == DType::f32});
     const Tensor x = empty({rows, shape[1]}, {DType::f32, device, true});
     const std::size_t before = memory_stats(device).live_bytes;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <halftape/nf4.h>
 #include <halftape/nn/module.h>
 
 #include <memory>
+#include <optional>
 
 #pragma GCC visibility push(default)
 namespace halftape::nn {
@@ -11,11 +13,18 @@ namespace halftape::nn {
 /// the projection's result, to which a residual may have been added already.
 class Adapter : public ModuleOf<Tensor(const Tensor& x, const Tensor& y)> {};
 
-/// A module with a projection that can take an `Adapter`.
+/// A module with a projection that can take an `Adapter`, and whose frozen weight can be quantised.
 class Adaptable : public Module {
  public:
-  /// The projection's weight [out, in].
-  virtual const Tensor& adapted_weight() const = 0;
+  /// The projection's parameter: its weight, or once that is quantised, `Nf4Matrix::bytes`.
+  const Tensor& adapted_weight() const { return weight_; }
+  /// [out, in]
+  const Shape& weight_shape() const { return quantized_ ? quantized_->shape() : weight_.shape(); }
+
+  /// Puts an `Nf4Matrix` in the frozen weight's place, under the same name. Another module that has the
+  /// weight keeps it as it was.
+  void quantize_nf4();
+  bool is_quantized() const { return quantized_.has_value(); }
 
   /// It becomes the child `adapter`, in this module's mode. Null removes the present one.
   void set_adapter(std::shared_ptr<Adapter> adapter);
@@ -23,8 +32,17 @@ class Adaptable : public Module {
   std::shared_ptr<Adapter> adapter() const;
 
  protected:
-  /// `y`, after the adapter if there is one.
-  Tensor adapted(const Tensor& x, const Tensor& y) const;
+  /// Each names the projection's weight. The caller registers the parameter.
+  void set_weight(const Tensor& weight) { weight_ = weight; }
+  void set_weight(const Nf4Matrix& weight);
+  /// The weight to multiply `x` by. A quantised one is decoded, so let go of it after the product.
+  Tensor weight_for(const Tensor& x) const;
+  /// `linear(x, weight, bias)`, plus any residual, after the adapter if there is one.
+  Tensor projection(const Tensor& x, const Tensor& bias, const Tensor& residual = {}) const;
+
+ private:
+  Tensor weight_;
+  std::optional<Nf4Matrix> quantized_;
 };
 
 }  // namespace halftape::nn

@@ -19,20 +19,19 @@ class Linear : public Adaptable {
   Linear(std::int64_t in_features, std::int64_t out_features, LinearOptions options = {});
   /// Uses these tensors themselves, which ties them to any other module that has them.
   explicit Linear(const Tensor& weight, const Tensor& bias = {});
+  explicit Linear(const Nf4Matrix& weight, const Tensor& bias = {});
 
   Tensor forward(const Tensor& x) override;
   /// `residual + (*this)(x)`, as `add_linear` does it.
   Tensor add_to(const Tensor& residual, const Tensor& x);
-  const Tensor& weight() const { return weight_; }
+  const Tensor& weight() const { return adapted_weight(); }
   const Tensor& bias() const { return bias_; }
-  const Tensor& adapted_weight() const override { return weight_; }
 
  protected:
   struct Lazy {};
   Linear(Lazy, std::int64_t out_features, LinearOptions options);
 
  private:
-  Tensor weight_;
   Tensor bias_;
 };
 

@@ -39,7 +39,6 @@ class MultiheadAttention : public Adaptable {
   Tensor operator()(const Tensor& x, const AttentionMasks& masks) { return (*this)(x, x, x, masks); }
   Tensor operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                     const AttentionMasks& masks = {});
-  const Tensor& adapted_weight() const override { return in_proj_weight_; }
 
  private:
   Tensor project(const Tensor& x, std::int64_t third) const;
@@ -48,7 +47,6 @@ class MultiheadAttention : public Adaptable {
   std::int64_t width_;
   std::int64_t heads_;
   double dropout_;
-  Tensor in_proj_weight_;
   Tensor in_proj_bias_;
   std::shared_ptr<Linear> out_proj_;
 };

@@ -19,6 +19,8 @@ struct LoadModelOptions {
   /// For inference or an adapter: the weights need no gradient, and stay in their file's type. Otherwise they
   /// are FP32.
   bool frozen = false;
+  /// Each matrix is quantised as it is read. That freezes the model too.
+  Quantization quantize = Quantization::none;
 };
 
 /// A GPT-2, Llama, Mistral, Qwen2 or Qwen3 model. A setting that would change the arithmetic and is not

@@ -15,6 +15,9 @@ namespace halftape::train {
 
 inline constexpr std::int64_t max_layers = 10000;
 
+/// The format of the blocks' matrices. Quantised ones are frozen.
+enum class Quantization { none, nf4 };
+
 /// How a model is built.
 struct ModelOptions {
   /// Of the matrices. Only FP32 ones can be trained, so a model of another type is frozen.
@@ -22,6 +25,7 @@ struct ModelOptions {
   Device device = {};
   /// Off where a file is about to give the weights their values.
   bool random_weights = true;
+  Quantization quantize = Quantization::none;
 };
 
 /// How a model's tensors are named and laid out in a Hugging Face folder.

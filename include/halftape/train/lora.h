@@ -29,7 +29,7 @@ struct LoraOptions {
 void add_lora(nn::Module& model, const LoraOptions& options = {});
 bool has_lora(const nn::Module& model);
 /// Adds each correction to its weight, and removes the adapters. The weights stay frozen. A weight that
-/// another layer shares is refused.
+/// another layer shares is refused, and so is a quantised one.
 void merge_lora(nn::Module& model);
 
 /// The model that an adapter was made for: a folder, or a name on the hub with its revision.
