@@ -17,6 +17,7 @@
 #include "cli/summary.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "models/quantized.h"
 
 namespace halftape::cli {
 namespace {
@@ -92,10 +93,9 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
   const dist::Place place = options.group ? options.group->place() : dist::Place();
   TrainSummary summary{job.device(), job.config().get<std::string>("precision"),
                        job.config().get<std::string>("out", ""), place.size};
-  for (const Tensor& parameter : job.language_model().parameters()) {
-    summary.parameters += parameter.numel();
+  summary.parameters = train::count_parameters(job.language_model());
+  for (const Tensor& parameter : job.language_model().parameters())
     summary.trained_parameters += parameter.requires_grad() ? parameter.numel() : 0;
-  }
   summary.packing = job.packing();
 
   if (!summary.out.empty()) defer_interrupts(place.rank == 0 ? interrupt_notice(summary.out) : "");

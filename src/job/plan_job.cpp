@@ -6,6 +6,7 @@
 #include "job/budget.h"
 #include "job/data.h"
 #include "job/rehearsal.h"
+#include "models/quantized.h"
 #include "plan/device.h"
 
 namespace halftape::train {
@@ -33,10 +34,9 @@ JobPlan plan_job(const JobOptions& options) {
   if (!settings.budget) plan_with_no_budget(config, settings, result);
 
   const Rehearsal rehearsal(config, settings, true);
-  for (const Tensor& parameter : rehearsal.model().parameters()) {
-    result.parameters += parameter.numel();
+  result.parameters = count_parameters(rehearsal.model());
+  for (const Tensor& parameter : rehearsal.model().parameters())
     result.trained_parameters += parameter.requires_grad() ? parameter.numel() : 0;
-  }
   Planner planner = rehearsal.planner(settings.batches.batch);
   result.min_budget_bytes = rehearsal.min_budget(planner);
   if (!settings.budget) return result;

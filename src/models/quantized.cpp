@@ -21,6 +21,14 @@ bool has_quantized_layer(const nn::Module& model) {
                              [](const LoraSite& site) { return site.layer->is_quantized(); });
 }
 
+std::int64_t count_parameters(const nn::Module& model) {
+  std::int64_t count = 0;
+  for (const Tensor& parameter : model.parameters()) count += parameter.numel();
+  for (const LoraSite& site : lora_sites(model))
+    count += site.layer->weight_shape().numel() - site.layer->adapted_weight().numel();
+  return count;
+}
+
 StoredStateDict quantized_as_read(const LanguageModel& model, StoredStateDict stored) {
   for (const LoraSite& site : lora_sites(model)) {
     const auto found = stored.find(site.name + ".weight");

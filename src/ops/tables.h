@@ -18,7 +18,7 @@ namespace halftape {
 inline std::int64_t slice_elements(Device device) { return std::int64_t{1} << (device.is_cuda() ? 24 : 20); }
 
 /// The rows in a slice of a table [count, width]. Nothing unless it is large.
-std::optional<std::int64_t> slice_rows(const Tensor& table);
+HT_EXPORT std::optional<std::int64_t> slice_rows(const Tensor& table);
 
 /// Calls `body(begin, end)` at least once. What a call fetches from its home stays until it returns.
 template <class Body>

@@ -142,6 +142,7 @@ TEST_F(FineTuning, InNf4KeepsItsBitsUnderABudgetAndAcrossAResume) {
   const std::string budget = " --budget " + ask("plan" + flags)["min_budget_bytes"].dump();
   ask("train" + flags + budget + " --steps 1 --out " + run);
   EXPECT_EQ(ask("train --steps 3 --resume " + run)["losses"].back(), whole["losses"].back());
+  EXPECT_EQ(whole["parameters"], ask("plan" + job("--lora 2"))["parameters"]);
   const double loss = whole["val_losses"].back()["loss"];
   EXPECT_NEAR(eval(run + " --quantize nf4")["loss"], loss, 1e-5);
   EXPECT_GT(std::abs(eval(run)["loss"].get<double>() - loss), 1e-3);

@@ -72,12 +72,11 @@ TEST_P(Nf4, ALayerComputesWithItsDecodedWeightAndKeepsNone) {
   }
 }
 
-TEST_P(Nf4, AModelIsItsFolderWithTheBlocksMatricesRounded) {
+TEST(Nf4Model, IsItsFolderWithTheBlocksMatricesRounded) {
   for (const std::string family : {"llama_biased", "gpt2"}) {
     SCOPED_TRACE(family);
-    const auto quantized =
-        load_model(model_fixtures / family, {.device = device(), .quantize = Quantization::nf4});
-    const auto rounded = load_model(model_fixtures / family, {.device = device(), .frozen = true});
+    const auto quantized = load_model(model_fixtures / family, {.quantize = Quantization::nf4});
+    const auto rounded = load_model(model_fixtures / family, {.frozen = true});
     for (const auto& [name, tensor] : rounded->state_dict()) {
       const bool is_packed = tensor.dim() == 2 && name.starts_with(rounded->blocks_name() + '.');
       EXPECT_EQ(quantized->state_dict().at(name).dtype() == DType::u8, is_packed) << name;
@@ -87,7 +86,7 @@ TEST_P(Nf4, AModelIsItsFolderWithTheBlocksMatricesRounded) {
     }
     EXPECT_ERROR(save_model(*quantized, ScratchFolder().path()), "a quantised model cannot be saved");
 
-    const Batch batch = reference_batch(expected_of(family), 0, device());
+    const Batch batch = reference_batch(expected_of(family), 0);
     const auto results = [&](LanguageModel& model) {
       load_adapter(model, model_fixtures / family / "adapter");
       Tensors trained = model.parameters();

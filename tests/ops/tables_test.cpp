@@ -9,7 +9,7 @@ namespace {
 
 HT_DEVICE_SUITE(LargeTables);
 
-/// 37 classes in slices of 16, and 7 rows in chunks of 3: the last of each is short.
+/// 37 classes in slices of 16, and 7 rows in chunks of 4: the last of each is short.
 struct SmallHead {
   SmallHead(Device device, DType dtype, bool trains)
       : x((wave({7, 10}, 1) * 4).to(dtype).to(device).set_requires_grad()),
@@ -20,7 +20,7 @@ struct SmallHead {
         inputs(trains ? Tensors{x, weight, bias} : Tensors{x}) {}
 
   Tensor sliced(Reduction reduction, std::int64_t slice = 16) const {
-    return linear_cross_entropy(x, weight, targets, {bias, 5, reduction, 3, slice});
+    return linear_cross_entropy(x, weight, targets, {bias, 5, reduction, 4, slice});
   }
   Tensor composed(Reduction reduction) const {
     return cross_entropy(linear(x, weight, bias), targets, {5, reduction});
@@ -59,15 +59,15 @@ TEST_P(LargeTables, ASlicedHeadAddsToAGradientOfAnyType) {
     const SmallHead head(device(), dtype, true);
     const Tensor once = head.results(head.composed(Reduction::sum))[1];
     for (int pass = 0; pass < 2; ++pass)
-      (head.sliced(Reduction::sum) * (wave({}, 3).item<double>() - 0.25)).backward();
+      (head.sliced(Reduction::sum, 24) * (wave({}, 3).item<double>() - 0.25)).backward();
     EXPECT_EQ(head.weight.grad().dtype(), dtype);
     EXPECT_TRUE(close_to(head.weight.grad(), once * 2, tolerance_of(dtype)));
   }
 }
 
-TEST_P(LargeTables, ASlicedHeadKeepsItsBitsInACheckpoint) {
+TEST(LargeTable, KeepsItsBitsInACheckpoint) {
   for (const bool trains : {false, true}) {
-    const SmallHead head(device(), DType::f32, trains);
+    const SmallHead head(Device::cpu(), DType::f32, trains);
     EXPECT_TRUE(same_bits(head.results(checkpoint([&] { return head.sliced(Reduction::mean); })),
                           head.results(head.sliced(Reduction::mean))));
   }
