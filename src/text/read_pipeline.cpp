@@ -23,6 +23,7 @@ std::vector<Setting> steps_of(const Setting& stage, const std::string& list) {
   if (stage["type"].string() != "Sequence") return {stage};
   std::vector<Setting> steps;
   for (const Setting& item : stage[list].items()) {
+    item.expect_object();
     for (Setting& step : steps_of(item, list)) steps.push_back(std::move(step));
     check(steps.size() <= max_steps, stage.path(), " has more than ", max_steps, " steps");
   }
@@ -145,10 +146,9 @@ void read_added_tokens(const Setting& list, Pipeline& pipeline) {
           token.text.size(), " bytes, but should have from 1 to ", max_added_token_bytes);
     check_added_id(item, token, pipeline);
     pipeline.added.add(token.text, token.id);
-    pipeline.special.resize(pipeline.added.id_limit());
-    pipeline.special[token.id] = token.special;
     const bool is_normalized = item["normalized"].flag();
     if (is_normalized) token.text = pipeline.normalizer.apply(token.text);
+    pipeline.added_by_id.emplace(token.id, token);
     (is_normalized ? normalized : raw).push_back(std::move(token));
   }
   pipeline.raw_tokens = AddedTokens(std::move(raw));
