@@ -25,6 +25,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
  
   graph/step_graph_test.cpp autograd/tape_test.cpp
   ops/conv_test.cpp ops/decoder_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
+  ops/tables_test.cpp
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
   optim/formats_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
@@ -35,6 +36,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp
   text/tokenizer_file_test.cpp text/tokenizer_test.cpp
   tracking/tracking_test.cpp
+  models/nf4_test.cpp
   models/families_test.cpp models/lora_test.cpp cli/fine_tune_test.cpp
   train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
   cli/budget_test.cpp cli/config_test.cpp cli/program_test.cpp cli/resume_test.cpp)

@@ -14,6 +14,7 @@
 #include "models/companions.h"
 #include "models/families.h"
 #include "models/peft.h"
+#include "models/quantized.h"
 #include "nn/state_dict.h"
 
 namespace halftape::train {
@@ -128,6 +129,7 @@ void place(LanguageModel& model, const ModelOptions& options) {
   if (!options.is_trained()) {
     for (const Tensor& parameter : model.parameters()) parameter.set_requires_grad(false);
   }
+  if (options.quantize == Quantization::nf4) quantize_blocks(model);
   model.to(options.device);
 }
 
@@ -171,7 +173,7 @@ StoredStateDict open_weights_for(const LanguageModel& model, const Path& folder)
 
 void load_weights(LanguageModel& model, const Path& folder) {
   const io::FolderReading reading(folder);
-  match_weights(model, open_weights(model.file_layout(), folder), folder).apply();
+  match_weights(model, quantized_as_read(model, open_weights(model.file_layout(), folder)), folder).apply();
 }
 
 void check_model_folder(const Path& folder) {
@@ -189,9 +191,10 @@ std::shared_ptr<LanguageModel> load_model(const Path& folder, const LoadModelOpt
   check_model_folder(folder);
   check(options.trained_dtype == DType::f32 || options.trained_dtype == DType::bf16,
         "load_model: expected a trained_dtype of f32 or bf16, got ", options.trained_dtype);
-  auto model = build_model(
-      folder, {options.frozen ? stored_dtype(folder) : options.trained_dtype, options.device, false});
-  for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(!options.frozen);
+  const bool frozen = options.frozen || options.quantize != Quantization::none;
+  auto model = build_model(folder, {frozen ? stored_dtype(folder) : options.trained_dtype, options.device,
+                                    false, options.quantize});
+  for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(!frozen);
   load_weights(*model, folder);
   return model;
 }
@@ -230,6 +233,7 @@ void write_companions(const Path& drafts, const TokenizerFiles& tokenizer) {
 
 void write_model_files(const LanguageModel& model, const StoredStateDict& weights, const Path& drafts,
                        const TokenizerFiles& tokenizer) {
+  check(!has_quantized_layer(model), "a quantised model cannot be saved as a folder; save its adapter");
   write_companions(drafts, tokenizer);
   io::replace_file(drafts / model_config_name,
                    model.config_json(io::pretty(inherited_settings(tokenizer, common_dtype(weights)))));

@@ -15,6 +15,9 @@ namespace halftape::train {
 
 inline constexpr std::int64_t max_layers = 10000;
 
+/// The format of the blocks' matrices. Quantised ones are frozen.
+enum class Quantization { none, nf4 };
+
 /// How a model is built.
 struct ModelOptions {
   /// Of the matrices. A model of another type than FP32 is frozen, unless `trains_bf16`.
@@ -22,6 +25,7 @@ struct ModelOptions {
   Device device = {};
   /// Off where a file is about to give the weights their values.
   bool random_weights = true;
+  Quantization quantize = Quantization::none;
   /// Trains a BF16 model as it is, with no FP32 copy. The optimiser then rounds it stochastically.
   bool trains_bf16 = false;
 
