@@ -41,7 +41,8 @@ add_library(halftape
   inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
   inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
   graph/assumptions.cpp graph/graph_memory.cpp graph/step_graph.cpp
-  plan/block_times.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/holders.cpp plan/links.cpp
+  plan/block_times.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/holders.cpp plan/homes_search.cpp
+  plan/links.cpp
   plan/outline.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp plan/recorder.cpp
   plan/refine.cpp plan/routes.cpp plan/solver.cpp
   plan/stretches.cpp plan/subject.cpp plan/units.cpp
@@ -113,7 +114,7 @@ add_library(halftape_train
   train/dataset.cpp train/trainer.cpp train/training_state.cpp
   registry/instantiate.cpp registry/targets.cpp registry/value.cpp
   job/budget.cpp job/compose.cpp job/data.cpp job/job.cpp job/out_folder.cpp job/parts.cpp job/plan_job.cpp
-  job/rehearsal.cpp job/sample.cpp job/settings.cpp job/sweep.cpp
+  job/job_planner.cpp job/rehearsal.cpp job/remedies.cpp job/sample.cpp job/settings.cpp job/sweep.cpp
   report/charts.cpp report/svg.cpp report/sweep_report.cpp)
 halftape_library(halftape_train train)
 # yaml-cpp renamed its target in 0.8.
@@ -134,7 +135,7 @@ add_custom_command(OUTPUT default_text.cpp
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(halftape_program
-  cli/eval.cpp cli/flags.cpp cli/generate.cpp cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp
+  cli/cards.cpp cli/eval.cpp cli/flags.cpp cli/generate.cpp cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp
   cli/merge.cpp cli/model_flags.cpp cli/plan.cpp cli/progress_bar.cpp cli/ranks.cpp
   cli/summary.cpp cli/sweep.cpp cli/tokenize.cpp cli/train.cpp default_text.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)

@@ -82,7 +82,7 @@ struct DryRunReport {
   std::size_t peak_bytes = 0;
   std::size_t peak_reserved_bytes = 0;
   MemoryBreakdown at_peak = {};
-  /// Pinned host memory for offloaded tensors.
+  /// Live in pinned host memory.
   std::size_t peak_offloaded_bytes = 0;
   /// Of one step. The cost is these FLOPs plus the bytes that kernels touch, weighted for the kind of device.
   double matmul_flops = 0;
@@ -94,6 +94,13 @@ struct DryRunReport {
   std::optional<std::size_t> first_backward_reserved_bytes = {};
   /// The part of `peak_reserved_bytes` that allows for a layout which never repeats.
   std::size_t margin_bytes = 0;
+  /// The pinned host memory that is reserved, and what one step copies to or from it and files.
+  std::size_t peak_host_bytes = 0;
+  double bus_bytes = 0;
+  /// Modelled times, in FLOPs of the device's fastest matmul: of the kernels, and with the copies that they
+  /// do not hide.
+  double compute_cost = 0;
+  double step_cost = 0;
 };
 
 /// Runs `step` inside a `DryRun` three times, and again until its layout in memory repeats. The peaks are

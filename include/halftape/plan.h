@@ -2,6 +2,7 @@
 
 #include <halftape/dry_run.h>
 #include <halftape/error.h>
+#include <halftape/homes.h>
 #include <halftape/nn/sequential.h>
 
 #include <cstddef>
@@ -42,6 +43,12 @@ struct Plan {
   std::optional<Device> model_device = {};
   /// The choices for all other regions. One that is not listed keeps everything.
   std::vector<RegionChoice> regions = {};
+  /// Where the model's lasting arrays wait. With none, they stay where they are.
+  Homes homes = {};
+  /// As in `DryRunReport`.
+  std::size_t peak_host_bytes = 0;
+  double bus_bytes = 0;
+  double step_cost = 0;
 
   bool operator==(const Plan&) const = default;
 };
@@ -89,6 +96,11 @@ struct PlanOptions {
   /// Choices that are not the planner's to make. A region that is pinned, and not as a checkpoint, never runs
   /// twice.
   std::vector<RegionChoice> pinned = {};
+  /// Whether the model's weights, gradients and optimiser state may wait on the host or in a file. It is off
+  /// because they then have no lasting address. It needs `offload`.
+  bool homes = false;
+  /// With `homes`, caps pinned host memory. By default it is what this machine can spare, if it has the GPU.
+  std::optional<std::size_t> host_budget = {};
 };
 
 /// Dry-runs a step under each save option once, then answers for any number of budgets. A budget caps
@@ -136,8 +148,8 @@ Plan plan_memory(const std::function<void(std::int64_t)>& step, std::int64_t bat
 void apply_schedule(nn::Module& model, const Plan& plan);
 /// With no model they hold on this thread until its next plan. An empty `Plan` ends them.
 void apply_schedule(const Plan& plan);
-/// That, and the budget: the device takes the slab that the plan needs, and is capped at `budget_bytes`.
-/// A budget above what the device has free gets a warning.
+/// That, the homes and the budget: the device takes the slab that the plan needs, and is capped at
+/// `budget_bytes`. A budget above what the device has free gets a warning.
 void apply_plan(nn::Module& model, const Plan& plan);
 void apply_plan(const Plan& plan);
 

@@ -138,6 +138,8 @@ std::byte* Visits::start(const std::shared_ptr<Storage>& storage, ByteRange rang
   }
   if (access != Access::overwrite) storage->away().load(visit.address, range, stream);
   main.wait(stream);
+  if (!fits || device.is_cpu())
+    note_work({.blocking_bytes = static_cast<double>(range.size() * (access == Access::change ? 2 : 1))});
   open_visits = visits.size() + 1;
   return visits.emplace_back(std::move(visit)).address;
 }

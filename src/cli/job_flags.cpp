@@ -128,7 +128,9 @@ void add_memory_flags(const KeyFlags& keys) {
              one_of({"fp32", "bf16"}));
   keys.on("--update-in-backward", "update_in_backward", true,
           "Update each weight once its gradient is complete, and free that. It needs --clip 0");
-  keys.on("--no-offload", "offload", false, "Keep the planner from using pinned host memory");
+  keys.on("--no-offload", "offload", false, "Keep every array on the device");
+  keys.plain("--host-budget", "host_budget", "SIZE",
+             "Cap pinned host memory (default: what this machine can spare)", {check_size, ""});
   keys.on("--no-cuda-graph", "cuda_graph", false,
           "Launch each kernel of each step, instead of one captured graph");
   keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);
@@ -204,6 +206,24 @@ void add_run_flags(CLI::App& command, JobFlags& flags) {
   command.add_flag("--overwrite", job.overwrite, "Let --out replace another model");
   keys.count("--sample", "sample", "Tokens to generate at the end (default: 200)", 0);
   command.add_flag("--json", flags.json, "Print one JSON object on stdout");
+}
+
+void add_card_flag(CLI::App& command, JobFlags& flags) {
+  const auto set = [&flags](const std::string& text) {
+    try {
+      flags.card = card_named(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError("--card", error.what());
+    }
+    flags.job.settings.set("device", "cuda");
+    flags.job.settings.set("budget", flags.card->budget_bytes());
+  };
+  command
+      .add_option_function<std::string>(
+          "--card", set, "Plan for a card such as rtx4090, or a size such as 8GB, less the CUDA context")
+      ->type_name("NAME|SIZE")
+      ->group("Memory and speed")
+      ->excludes("--budget");
 }
 
 }  // namespace halftape::cli

@@ -61,7 +61,13 @@ void add_sweep_command(CLI::App& app) {
   command.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   command.add_flag("--dry", flags->dry, "Only predict, for any device");
   add_path_flag(command, "--out", flags->out, "DIR", "Where the report goes (default: sweep)");
-  command.callback([job, flags] { run_sweep(job->job, *flags); });
+  add_card_flag(command, *job);
+  command.callback([job, flags] {
+    std::optional<DryRun> on_that_card;
+    if (job->card) on_that_card.emplace(job->absent_gpu());
+    flags->dry |= job->card.has_value();
+    run_sweep(job->job, *flags);
+  });
 }
 
 }  // namespace halftape::cli

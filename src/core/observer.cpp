@@ -31,8 +31,9 @@ Observer* Observer::next_older(std::uint64_t& serial) {
 
 void note_work(const Work& work) {
   const double repeats = dry_state != nullptr ? dry_state->repeats : 1;
-  Observer::tell(&Observer::on_work, Work{repeats * work.matmul_flops, repeats * work.bytes,
-                                          repeats * work.offloaded_bytes, repeats * work.wide_flops});
+  Observer::tell(&Observer::on_work,
+                 Work{repeats * work.matmul_flops, repeats * work.bytes, repeats * work.offloaded_bytes,
+                      repeats * work.wide_flops, repeats * work.blocking_bytes});
 }
 
 }  // namespace halftape

@@ -36,12 +36,15 @@ struct Work {
   double offloaded_bytes = 0;  ///< Copied to or from the host or a file.
   /// Those of `matmul_flops` that are not in half precision.
   double wide_flops = 0;
+  /// Those of `offloaded_bytes` that the kernels have to wait for.
+  double blocking_bytes = 0;
 
   Work& operator+=(const Work& other) {
     matmul_flops += other.matmul_flops;
     bytes += other.bytes;
     offloaded_bytes += other.offloaded_bytes;
     wide_flops += other.wide_flops;
+    blocking_bytes += other.blocking_bytes;
     return *this;
   }
 };

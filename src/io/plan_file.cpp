@@ -9,7 +9,8 @@
 namespace halftape::io {
 namespace {
 
-/// Version 3 adds `regions`. Version 2 has the keys of 1, whose bytes were measured with other kernels.
+/// Version 3 adds `regions` and `homes`. Version 2 has the keys of 1, whose bytes were measured with other
+/// kernels.
 constexpr int plan_version = 3;
 constexpr int stale_version = 1;
 /// A peak becomes the size of a slab, in which offsets are signed.
@@ -85,6 +86,28 @@ RegionChoice row_from(Json json) {
   return row;
 }
 
+constexpr std::array<std::pair<const char*, double Homes::*>, 4> home_shares{
+    {{"frozen", &Homes::frozen},
+     {"state", &Homes::state},
+     {"gradients", &Homes::gradients},
+     {"weights", &Homes::weights}}};
+
+Json to_json(const Homes& homes) {
+  Json json{{"frozen_in_file", homes.frozen_home == Home::file}, {"staging_bytes", homes.staging_bytes}};
+  for (const auto& [key, share] : home_shares) json[key] = homes.*share;
+  return json;
+}
+
+Homes homes_from(const Json& json) {
+  Homes homes{.frozen_home = json.at("frozen_in_file").get<bool>() ? Home::file : Home::host,
+              .staging_bytes = count_at(json, "staging_bytes", max_peak_bytes)};
+  for (const auto& [key, share] : home_shares) {
+    homes.*share = json.at(key);
+    check(homes.*share >= 0 && homes.*share <= 1, key, ": expected a share from 0 to 1, got ", homes.*share);
+  }
+  return homes.any() ? homes : Homes();
+}
+
 Plan plan_from(const Json& json) {
   Plan plan{.chain = json.at("chain"),
             .device = Device::parse(json.at("device").get<std::string>()),
@@ -100,6 +123,11 @@ Plan plan_from(const Json& json) {
   plan.runs = runs_in(json);
   if (json.at("format_version") < plan_version) return plan;
   for (const Json& row : list_at(json, "regions")) plan.regions.push_back(row_from(row));
+  if (json.contains("homes")) plan.homes = homes_from(json.at("homes"));
+  if (!json.contains("step_cost")) return plan;
+  plan.peak_host_bytes = count_at(json, "peak_host_bytes");
+  plan.bus_bytes = json.at("bus_bytes");
+  plan.step_cost = json.at("step_cost");
   return plan;
 }
 
@@ -121,6 +149,11 @@ void save_plan(const Path& file, const Plan& plan) {
   for (const nn::SaveOption& option : plan.blocks) json["blocks"].push_back(to_json(option));
   if (json["format_version"] == plan_version) json["regions"] = Json::array();
   for (const RegionChoice& row : plan.regions) json["regions"].push_back(to_json(row));
+  if (plan.homes.any()) json["homes"] = to_json(plan.homes);
+  if (plan.step_cost != 0 || plan.bus_bytes != 0 || plan.peak_host_bytes != 0)
+    json.update({{"peak_host_bytes", plan.peak_host_bytes},
+                 {"bus_bytes", plan.bus_bytes},
+                 {"step_cost", plan.step_cost}});
   std::string text = pretty(json);
   if (text.size() > max_json_bytes) text = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   check(text.size() <= max_json_bytes, "save_plan: the plan takes ", format_bytes(text.size()),

@@ -6,17 +6,16 @@
 
 #include "core/check.h"
 #include "core/log.h"
-#include "job/rehearsal.h"
+#include "job/job_planner.h"
 #include "plan/device.h"
 
 namespace halftape::train {
 namespace {
 
 Plan plan_or_refuse(const config::Config& config, const JobSettings& settings) {
-  const Rehearsal rehearsal(config, settings, true);
-  Planner planner = rehearsal.planner(settings.batches.batch);
-  if (std::optional<Plan> plan = rehearsal.plan_within(planner, *settings.budget)) return *std::move(plan);
-  throw rehearsal.refusal(planner, *settings.budget);
+  const JobPlanner planner(config, settings);
+  if (std::optional<Plan> plan = planner.run(settings.budget, false).fastest) return *std::move(plan);
+  throw planner.refusal(*settings.budget, planner.run(std::nullopt, true).least.value());
 }
 
 bool has_an_old_runs_budget(const config::Config& config, const JobOptions& options) {
@@ -42,11 +41,7 @@ void refit_old_budget(const config::Config& config, const JobOptions& options, J
   const bool inherited = (old_plan && config["budget"].is_null()) ||
                          has_an_old_runs_budget(config, options) || has_an_old_files_budget(config, options);
   if (!settings.budget || !(old_plan || inherited)) return;
-  const auto needed = [&] {
-    const Rehearsal rehearsal(config, settings, true);
-    Planner planner = rehearsal.planner(settings.batches.batch);
-    return rehearsal.min_budget(planner);
-  };
+  const auto needed = [&] { return JobPlanner(config, settings).min_budget(); };
   const std::size_t budget = *settings.budget;
   if (old_plan && needed() > budget) {
     write_log(
@@ -74,6 +69,7 @@ JobBudget::JobBudget(const config::Config& config, const JobSettings& settings) 
 }
 
 JobBudget::~JobBudget() {  // NOLINT(bugprone-exception-escape): ending a budget takes nothing
+  if (plan_ && plan_->homes.any()) set_staging_bytes(plan_->device, 0);
   if (plan_ && plan_->budget_bytes) set_memory_budget(plan_->device, std::nullopt);
 }
 

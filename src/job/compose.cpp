@@ -64,6 +64,7 @@ recompute: null
 budget: null
 plan: null
 offload: true
+host_budget: null
 cuda_graph: null
 val_every: 100
 val_batches: null

@@ -87,7 +87,7 @@ struct Job::State {
         data(settings, options.default_text),
         resolved(settled_config(options)),
         budget(composed, settings),
-        parts(composed, settings) {
+        parts(composed, settings, budget.plan() ? budget.plan()->homes : Homes()) {
     if (budget.plan()) apply_schedule(*parts.model, *budget.plan());
     files[resolved_config_name] = resolved.to_yaml();
     if (!settings.plan_file.empty())

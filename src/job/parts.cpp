@@ -3,6 +3,7 @@
 #include <halftape/config/instantiate.h>
 #include <halftape/dry_run.h>
 
+#include "array/storage.h"
 #include "config/refuse.h"
 #include "models/hugging_face.h"
 #include "models/lora.h"
@@ -34,6 +35,7 @@ void convert_adapters(const nn::Module& model, DType dtype) {
 
 ModelLimits limits_of_model(const config::Config& config, const JobSettings& settings) {
   const DryRun shapes_only;
+  set_memory_limit(settings.batches.device, std::nullopt);
   const std::shared_ptr<LanguageModel> model = model_for(config, settings);
   return {model->vocab(), model->max_length()};
 }
@@ -43,16 +45,24 @@ void check_row_length(const config::Config& config, const JobSettings& settings,
     refuse_at(config["seq"], "the model has only ", max_length, " positions, not ", settings.batches.length);
 }
 
-JobParts::JobParts(const config::Config& config, const JobSettings& settings) {
+JobParts::JobParts(const config::Config& config, const JobSettings& settings, const Homes& homes) {
   const auto schedule = config::instantiate<std::optional<optim::Schedule>>(config["schedule"]);
   const auto scaler = config::instantiate<LossScaler>(config["scaler"]);
 
   manual_seed(settings.batches.seed);
-  model = model_for(config, settings);
+  {
+    // Weights that are to wait elsewhere never gather on the device. `apply_homes` fetches those that stay.
+    const Home birthplace = homes.frozen > 0    ? homes.frozen_home
+                            : homes.weights > 0 ? Home::host
+                                                : Home::device;
+    const BornAway elsewhere(birthplace, MemoryCategory::weights, settings.batches.device);
+    model = model_for(config, settings);
+  }
   check_row_length(config, settings, model->max_length());
   if (settings.lora) add_lora(*model, *settings.lora);
   if (!settings.lora && settings.adapts()) add_adapter_layers(*model, settings.adapter_folder);
   if (settings.adapts() && settings.weights != DType::f32) convert_adapters(*model, settings.weights);
+  if (homes.any()) apply_homes(*model, homes);
   apply_gradient_checkpointing(*model, settings.recompute.value_or(0));
 
   Tensors trained = model->parameters();

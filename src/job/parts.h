@@ -8,7 +8,7 @@ namespace halftape::train {
 
 /// What a job trains with, as its config builds it.
 struct JobParts {
-  JobParts(const config::Config& config, const JobSettings& settings);
+  JobParts(const config::Config& config, const JobSettings& settings, const Homes& homes);
 
   std::shared_ptr<LanguageModel> model;
   std::shared_ptr<optim::Optimizer> optimizer;

@@ -169,6 +169,7 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
       saved_plan(plan_file.empty() ? std::nullopt : std::optional(io::load_plan(plan_file))),
       budget(budget_at(config["budget"], batches.device)),
       offload(config.get<bool>("offload")),
+      host_budget(budget_at(config["host_budget"], Device::cpu())),
       cuda_graph(config["cuda_graph"].is_null() ? options.cuda_graph : config.get<bool>("cuda_graph")),
       steps(count_from(1, config["steps"])),
       accumulate(count_from(1, config["accumulate"], 65536)),
@@ -179,7 +180,7 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
   if (saved_plan && recompute) refuse_at(config["recompute"], "the plan file already says what to recompute");
   const auto offloads = [](const nn::SaveOption& option) { return option.policy.offload; };
   if (saved_plan && !offload &&
-      (std::ranges::any_of(saved_plan->blocks, offloads) ||
+      (saved_plan->homes.any() || std::ranges::any_of(saved_plan->blocks, offloads) ||
        std::ranges::any_of(saved_plan->regions, offloads, &RegionChoice::option)))
     refuse_at(config["offload"], "it is off, but the plan file offloads");
   if (saved_plan && !budget) budget = saved_plan->budget_bytes;

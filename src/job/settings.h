@@ -55,6 +55,7 @@ struct JobSettings {
   /// It is more than the config says: see `refit_old_budget`.
   bool budget_was_raised = false;
   bool offload;
+  std::optional<std::size_t> host_budget;
   bool cuda_graph;
   std::int64_t steps;
   std::int64_t accumulate;

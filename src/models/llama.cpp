@@ -1,4 +1,5 @@
 #include <halftape/factories.h>
+#include <halftape/homes.h>
 #include <halftape/train/llama.h>
 
 #include <algorithm>
@@ -18,9 +19,14 @@ struct LayerMaker {
   Tensor parameter(const Tensor& values) const { return values.set_requires_grad(options.is_trained()); }
 
   Tensor matrix(std::int64_t rows, std::int64_t columns) const {
-    const TensorOptions where{options.dtype, options.device};
-    return parameter(options.random_weights ? randn({rows, columns}, where).mul_(config.deviation)
-                                            : empty({rows, columns}, where));
+    const Tensor values = detail::empty_weight({rows, columns}, options.dtype, options.device);
+    // In pieces, since a table may be larger than the budget.
+    const std::int64_t step = std::max<std::int64_t>((1 << 20) / columns, 1);
+    for (std::int64_t first = 0; options.random_weights && first < rows; first += step) {
+      const Tensor piece = slice(values, 0, first, first + step);
+      piece.copy_(randn(piece.shape(), {options.dtype, options.device}).mul_(config.deviation));
+    }
+    return parameter(values);
   }
 
   /// One of a block's.

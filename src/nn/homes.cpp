@@ -26,7 +26,9 @@ Leaf& trained_leaf(const char* op, const Tensor& parameter, Home home) {
 /// Copying a vector would cost a wait, and save next to nothing.
 bool is_worth_moving(const Tensor& tensor) {
   const Storage& storage = array_of(tensor).storage();
-  return !storage.is_fixed() && storage.size() >= (tensor.dim() >= 2 ? BornAway::least_bytes : 256 * KiB);
+  const Leaf* leaf = tensor.impl().leaf();
+  return !storage.is_fixed() && (leaf == nullptr || !leaf->shared_by_ranks) &&
+         storage.size() >= (tensor.dim() >= 2 ? BornAway::least_bytes : 256 * KiB);
 }
 
 /// Chooses that share of the bytes that pass it, evenly.
@@ -89,6 +91,7 @@ void apply_homes(nn::Module& model, const Homes& homes) {
   const Tensors tensors = lasting_tensors(model);
   // What leaves goes first, to make room for what comes back.
   for (const bool leaving : {true, false}) {
+    if (!leaving && !tensors.empty()) empty_cache(tensors.front().device());
     Spreader frozen{homes.frozen}, state{homes.state}, gradients{homes.gradients}, weights{homes.weights};
     for (const Tensor& tensor : tensors) {
       const auto settle = [&](Spreader& spreader, void (*set)(const Tensor&, Home), Home away) {
@@ -114,6 +117,17 @@ MovableBytes movable_bytes(const nn::Module& model) {
     if (tensor.requires_grad()) bytes.state += state_bytes(tensor);
   }
   return bytes;
+}
+
+void note_state_of(const Tensor& parameter, const Array& state) {
+  const Leaf* leaf = parameter.impl().leaf();
+  const auto is_it = [&](const std::weak_ptr<Storage>& known) {
+    return known.lock() == state.shared_storage();
+  };
+  if (leaf == nullptr || std::ranges::any_of(leaf->state, is_it)) return;
+  auto& known = leaf_to_change(parameter.impl().edge.node).state;
+  std::erase_if(known, [](const std::weak_ptr<Storage>& storage) { return storage.expired(); });
+  known.push_back(state.shared_storage());
 }
 
 Tensor detail::empty_weight(const Shape& shape, DType dtype, Device device) {

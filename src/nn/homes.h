@@ -2,6 +2,7 @@
 
 #include <halftape/homes.h>
 
+#include "array/array.h"
 #include "core/export.h"
 
 namespace halftape {
@@ -14,5 +15,8 @@ struct MovableBytes {
 };
 
 HT_EXPORT MovableBytes movable_bytes(const nn::Module& model);
+
+/// Lets `set_state_home` find an array that an optimiser keeps for the parameter.
+void note_state_of(const Tensor& parameter, const Array& state);
 
 }  // namespace halftape

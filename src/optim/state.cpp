@@ -4,6 +4,7 @@
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "core/log.h"
+#include "nn/homes.h"
 #include "optim/gradient_norm.h"
 
 namespace halftape::optim {
@@ -92,6 +93,9 @@ void OptimizerState::make_state_for(Parameter& parameter) const {
   const Shape& shape = parameter.tensor.shape();
   const bool too_small = options.state_dtype == DType::u8 && shape.numel() < least_coded_elements;
   make_or_move(parameter.steps, {}, 0, DType::i64, device());
+  const Leaf* leaf = parameter.tensor.impl().leaf();
+  const BornAway at_home(leaf != nullptr ? leaf->state_home : Home::device, MemoryCategory::optimizer,
+                         device());
   parameter.state.resize(rule.state.size());
   bool any_coded = false;
   for (std::size_t i = 0; i < rule.state.size(); ++i) {
@@ -104,6 +108,7 @@ void OptimizerState::make_state_for(Parameter& parameter) const {
   if (any_coded)
     make_or_move(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
                  DType::f32, device());
+  for (const Array& array : arrays_of(parameter)) note_state_of(parameter.tensor, array);
 }
 
 void OptimizerState::require_whole_steps() const {

@@ -70,6 +70,18 @@ void describe_rows(const std::vector<RegionChoice>& rows, std::vector<std::strin
     lines.push_back(concat(listing(family.paths, 3), ": ", describe_option(family.option, "it all")));
 }
 
+void describe_homes(const Homes& homes, std::vector<std::string>& lines) {
+  for (const auto& [share, what] : {std::pair{homes.frozen, "frozen weights"},
+                                    {homes.state, "optimiser state"},
+                                    {homes.gradients, "gradients"},
+                                    {homes.weights, "trained weights"}}) {
+    const bool in_file = std::string_view(what).starts_with("frozen") && homes.frozen_home == Home::file;
+    if (share > 0)
+      lines.push_back(concat(what, ": ", share < 1 ? decimals(100 * share, 0) + '%' : "all",
+                             in_file ? " in their file" : " on the host"));
+  }
+}
+
 /// Rounded up, so that it can be typed back in.
 std::string as_budget(std::size_t bytes) {
   return bytes >= 64 * MiB ? concat(ceil_div(bytes, MiB), "MiB") : concat(ceil_div(bytes, KiB), "KiB");
@@ -114,6 +126,7 @@ std::vector<std::string> describe_schedule(const Plan& plan) {
   describe_runs("block", plan.runs, lines);
   describe_rows(plan.regions, lines);
   if (lines.empty()) lines.emplace_back("keep everything");
+  describe_homes(plan.homes, lines);
   return lines;
 }
 

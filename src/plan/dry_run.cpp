@@ -99,14 +99,6 @@ DryRun::DryRun(std::optional<AbsentGpu> gpu)
     : state_(std::make_unique<State>(gpu ? gpu->compute_capability : enclosing_capability())) {}
 DryRun::~DryRun() = default;
 
-double cost_of(const Work& work, Device device) {
-  const double flops_per_byte = device.is_cuda() ? 100 : 10;
-  // The bus to the host is some 60 times slower than the device's memory, but most of a copy hides behind
-  // kernels.
-  constexpr double bus_penalty = 16;
-  return work.matmul_flops + flops_per_byte * (work.bytes + bus_penalty * work.offloaded_bytes);
-}
-
 std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions& options,
                                            std::size_t most_bytes, std::size_t margin) {
   const Device device = options.device             ? *options.device
@@ -146,6 +138,7 @@ std::optional<DryRunReport> dry_run_within(const Step& step, const DryRunOptions
   DryRunReport report{device, stats.peak_bytes, stats.peak_reserved_bytes + margin, stats.at_peak,
                       Pool::pinned_for(device)->stats().peak_bytes};
   report.margin_bytes = margin;
+  report.peak_host_bytes = Pool::pinned_for(device)->stats().peak_reserved_bytes;
   recorder.fill(report);
   return report;
 }

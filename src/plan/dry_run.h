@@ -3,13 +3,9 @@
 #include <halftape/dry_run.h>
 
 #include "autograd/variables.h"
-#include "core/observer.h"
+#include "plan/cost.h"
 
 namespace halftape {
-
-/// In FLOPs: those of matmuls, and bytes at about what a device of that kind could compute while it moved
-/// them.
-double cost_of(const Work& work, Device device);
 
 /// A dry run in which steps are watched. It puts back the variables that they assign, and has no cap.
 class DrySteps {

@@ -23,7 +23,10 @@ void apply_with_budget(const Subject& subject, const Plan& plan, Device device) 
   check(plan.peak_reserved_bytes <= plan.budget_bytes.value_or(plan.peak_reserved_bytes),
         "apply_plan: the plan is over its own budget");
   const Plan before = subject.schedule();
+  check(subject.model != nullptr || !plan.homes.any(),
+        "apply_plan: the plan has homes, so it needs its model");
   subject.set_schedule(plan);
+  if (plan.homes.any()) apply_homes(*subject.model, plan.homes);
   if (!plan.budget_bytes) return;
   if (dry_state == nullptr) warn_if_not_free(device, *plan.budget_bytes);
   try {

@@ -6,6 +6,7 @@
 #include "plan/device.h"
 #include "plan/dry_run.h"
 #include "plan/holders.h"
+#include "plan/homes_search.h"
 #include "plan/largest_batch.h"
 #include "plan/refine.h"
 #include "plan/replay_checker.h"
@@ -41,6 +42,8 @@ class Planner::State {
         step_(std::move(step)),
         options_(options),
         device_(options.device ? *options.device : device_to_plan(subject_.model, step_)) {
+    check(!options.homes || (subject_.model != nullptr && !options.measure_time),
+          "plan: PlanOptions::homes needs a model, and costs that are modelled");
     plain_plan_ = subject_.keeping_everything();
     plain_plan_.regions = options.pinned;
     if (subject_.chain != nullptr) searches_.push_back({.chain = subject_.chain});
@@ -49,6 +52,7 @@ class Planner::State {
   }
 
   std::optional<Plan> try_plan(std::size_t budget) {
+    if (options_.homes) return homes_search().run(budget, false).fastest;
     if (plain().peak_reserved_bytes <= budget) return with_figures(plain_plan_, plain(), budget, plain());
     for (Search& search : searches_) {
       for (Candidate& candidate : candidates_of(search)) {
@@ -64,6 +68,7 @@ class Planner::State {
   }
 
   std::size_t min_budget() {
+    if (options_.homes) return homes_search().run(std::nullopt, true).least.value().budget_bytes.value();
     std::size_t least = plain().peak_reserved_bytes;
     for (Search& search : searches_) {
       std::vector<Candidate*> by_peak;
@@ -90,6 +95,8 @@ class Planner::State {
   }
 
   std::string describe_peak(const Plan& plan) const {
+    const DryRun moved;
+    if (plan.homes.any()) apply_homes(*subject_.model, plan.homes);
     const std::string text = halftape::describe_peak(subject_, plan, step_, device_);
     const std::optional<Profile>& widest = searches_.back().profile;
     return text + (widest && !widest->first_failure.empty() ? ". " + widest->first_failure : "");
@@ -117,6 +124,19 @@ class Planner::State {
     /// Cheapest first.
     std::vector<Candidate> candidates = {};
   };
+
+  HomesSearch homes_search() const {
+    const auto with_planner = [this](const Homes& homes, bool offload,
+                                     const std::function<void(Planner&)>& use) {
+      const DryRun moved;
+      if (homes.any()) apply_homes(*subject_.model, homes);
+      PlanOptions fixed = options_;
+      std::tie(fixed.homes, fixed.offload, fixed.device) = std::tuple(false, offload, device_);
+      Planner planner(*subject_.model, step_, fixed);
+      use(planner);
+    };
+    return {with_planner, device_, movable_bytes(*subject_.model), options_.offload, options_.host_budget};
+  }
 
   /// Of the step that keeps everything.
   const DryRunReport& plain() {
@@ -201,6 +221,9 @@ class Planner::State {
     plan.budget_bytes = budget;
     plan.peak_bytes = report.peak_bytes;
     plan.peak_reserved_bytes = report.peak_reserved_bytes;
+    plan.peak_host_bytes = report.peak_host_bytes;
+    plan.bus_bytes = report.bus_bytes;
+    plan.step_cost = report.step_cost;
     plan.extra_matmul_flops = (report.matmul_flops - plain.matmul_flops) / std::max(plain.matmul_flops, 1.0);
     plan.extra_cost = (report.cost - plain.cost) / std::max(plain.cost, 1.0);
     return plan;

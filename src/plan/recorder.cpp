@@ -36,7 +36,7 @@ struct ModuleTally {
 
 void Recorder::on_step() {
   phase_ = "forward";
-  work_ = {};
+  work_ = update_work_ = {};
   flops_.clear();
   live_at_start_ = memory_stats(device_).live;
   step_start_ = events_.size();
@@ -56,6 +56,7 @@ void Recorder::before_gradient(Backward& pass) {
 void Recorder::on_backward_end(const Engine&) {
   backward_module_ = nullptr;
   phase_ = "update";
+  update_work_ = {};
   ++backward_passes_;
   if (!first_backward_reserved_) first_backward_reserved_ = memory_stats(device_).peak_reserved_bytes;
 }
@@ -72,6 +73,7 @@ void Recorder::on_memory(const Device& device, const Allocation& allocation, std
 
 void Recorder::on_work(const Work& work) {
   work_ += work;
+  update_work_ += work;
   if (model_ != nullptr) flops_[running_module()] += work.matmul_flops;
 }
 
@@ -93,6 +95,9 @@ std::map<const void*, std::int64_t> Recorder::bytes_at_peak() const {
 void Recorder::fill(DryRunReport& report) const {
   report.matmul_flops = work_.matmul_flops;
   report.cost = cost_of(work_, device_);
+  report.bus_bytes = work_.offloaded_bytes;
+  report.compute_cost = compute_cost(work_, device_);
+  report.step_cost = step_cost(work_, update_work_, device_);
   if (backward_passes_ > 1) report.first_backward_reserved_bytes = first_backward_reserved_;
   if (model_ == nullptr) return;
   ModuleTally tally{bytes_at_peak(), flops_};

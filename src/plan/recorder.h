@@ -44,6 +44,8 @@ class Recorder final : public Observer {
   /// Of each allocation, by its serial.
   std::unordered_map<std::uint64_t, const void*> allocated_by_;
   Work work_;
+  /// Since the last backward pass.
+  Work update_work_;
   std::map<const void*, double> flops_;
   MemoryBreakdown live_at_start_;
   /// Of every step, since one may free what an earlier one allocated.

@@ -36,6 +36,27 @@ struct JobPlan {
 /// if that decides a row's length.
 JobPlan plan_job(const JobOptions& options);
 
+struct LargestBatch {
+  std::int64_t length = 0;
+  /// 0 if not even one row fits.
+  std::int64_t batch = 0;
+};
+
+/// Within the job's budget, for each of the lengths that its model has positions for.
+std::vector<LargestBatch> largest_batches(const JobOptions& options,
+                                          const std::vector<std::int64_t>& lengths);
+
+/// A change that makes a job fit its budget.
+struct Remedy {
+  /// As the program takes it.
+  std::string flags;
+  std::size_t min_budget_bytes = 0;
+  bool changes_losses = false;
+};
+
+/// Each change that is enough alone. If none is, the first few that are enough together, as one.
+std::vector<Remedy> find_remedies(const JobOptions& options);
+
 struct SweepOptions {
   /// By default the job's own if it names one, else fp32 and bf16.
   std::vector<std::string> precisions = {};
