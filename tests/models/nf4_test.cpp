@@ -1,4 +1,4 @@
-#include <halftape/train/llama.h>
+#include <halftape/homes.h>
 
 #include <cstring>
 
@@ -64,6 +64,7 @@ TEST_P(Nf4, ALayerComputesWithItsDecodedWeightAndKeepsNone) {
     const Tensors expected = results(linear(x, decoded, layer.bias()));
     for (const bool checkpointed : {false, true}) {
       layer.set_checkpointed(checkpointed);
+      set_home(layer.weight(), !checkpointed ? Home::device : device().is_cuda() ? Home::host : Home::file);
       const std::size_t before = live_bytes();
       const Tensor y = layer(x);
       EXPECT_LT(live_bytes() - before, decoded.nbytes() / 8);

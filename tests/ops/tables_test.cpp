@@ -104,7 +104,21 @@ TEST_P(LargeTables, RareClassesKeepTheirGradientInFp16WithNoLossScale) {
       close_to(slice(weight.grad(), 0, 1, classes), full({classes - 1, 2}, 1.0 / classes / 8192), 1e-3));
 }
 
-TEST_P(LargeTables, GiveTheSameBitsFromTheirHomes) {
+TEST_P(LargeTables, ASlicedHeadGivesTheSameBitsFromItsHome) {
+  for (const bool trains : {false, true}) {
+    const auto gradients = [&](bool away) {
+      const SmallHead head(device(), DType::f32, trains);
+      if (away) set_home(head.weight, device().is_cuda() ? Home::host : Home::file);
+      if (away && trains && device().is_cuda()) set_gradient_home(head.weight, Home::host);
+      head.sliced(Reduction::mean, 24).backward();
+      EXPECT_EQ(home_of(head.weight) != Home::device, away);
+      return gradients_of(head.inputs);
+    };
+    EXPECT_TRUE(same_bits(gradients(true), gradients(false)));
+  }
+}
+
+TEST_P(LargeTables, AnEmbeddingGivesTheSameBitsFromItsHome) {
   // Three pieces of the table visit, one after another.
   const std::int64_t count = 2 * visit_piece_bytes(device()) / 64 + 3;
   const Tensor ids = indices({count - 1, 0, count / 2, 1, count / 2, count / 2 - 2});
