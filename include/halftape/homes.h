@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halftape/memory.h>
 #include <halftape/nn/module.h>
 
 #include <cstddef>

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "backend/arrays.h"
+#include "backend/math/dynamic_map.h"
 #include "backend/run.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
@@ -22,18 +23,12 @@ constexpr std::array<float, Nf4Layout::level_count> nf4_levels{
     -1.0f,      -0.6961928f, -0.52507305f, -0.3949175f, -0.28444138f, -0.18477343f, -0.091050036f, 0.0f,
     0.0795803f, 0.1609302f,  0.2461123f,   0.33791524f, 0.44070983f,  0.562617f,    0.72295684f,   1.0f};
 
-/// The values' levels and then the scales', as bytes. A scale's levels are 0, 1 and, with both signs, the
-/// middles of 2^i equal parts of [0.1, 1] times 10^(i - 6).
+/// The values' levels and then the scales', as bytes.
 Tensor nf4_tables(Device device) {
   std::vector<float> levels(nf4_levels.begin(), nf4_levels.end());
-  levels.insert(levels.end(), {0, 1});
-  for (int i = 0; i <= 6; ++i) {
-    for (int part = 0; part < 1 << i; ++part) {
-      const auto level = static_cast<float>((0.1 + 0.9 * (part + 0.5) / (1 << i)) * std::pow(10.0, i - 6));
-      levels.insert(levels.end(), {-level, level});
-    }
-  }
-  std::sort(levels.begin() + Nf4Layout::level_count, levels.end());
+  levels.reserve(Nf4Layout::level_count + Nf4Layout::scale_level_count);
+  for (int code = 0; code < Nf4Layout::scale_level_count; ++code)
+    levels.push_back(math::DynamicMap{}.level(code));
   std::vector<std::uint8_t> bytes(levels.size() * sizeof(float));
   std::memcpy(bytes.data(), levels.data(), bytes.size());
   return from_vector(bytes, {std::ssize(bytes)}, {.device = device});
