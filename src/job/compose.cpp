@@ -37,8 +37,8 @@ pretrained: null
 revision: null
 from_scratch: false
 adapter: null
-lora: {rank: null, alpha: null, targets: null, dropout: null}
 model: {_target_: halftape.train.Gpt}
+lora: {rank: null, alpha: null, targets: null, dropout: null}
 optimizer: {_target_: halftape.optim.AdamW, lr: null, weight_decay: 0.1, max_grad_norm: 1, state_dtype: fp32}
 schedule: {_target_: halftape.optim.warmup_cosine}
 scaler: {_target_: halftape.LossScaler, init_scale: 65536, growth_interval: 2000}

@@ -34,7 +34,8 @@ nn::Activation activation_of(const Config& json) {
 }
 
 GptConfig gpt_config_of(const Config& json) {
-  require_setting<std::string>(json, "model_type", "gpt2");
+  if (!is_gpt2(json))
+    refuse_at(json["model_type"], "expected gpt2, got '", json.get<std::string>("model_type"), "'");
   require_setting(json, "scale_attn_weights", true);
   require_setting(json, "scale_attn_by_inverse_layer_idx", false);
   require_setting(json, "add_cross_attention", false);

@@ -70,7 +70,7 @@ TEST(ConfigFlag, AMistakeGivesOneLineWithItsPath) {
   for (const auto& [yaml, part] :
        {std::pair{"stpes: 3", "a.yaml\": stpes: unknown key"},
         {"optimizer: {learning_rate: 1}", "optimizer.learning_rate: halftape.optim.AdamW has no"},
-        {"model: {_target_: halftape.nn.ReLU}\nseq: 8", "model: expected halftape::train::Gpt"},
+        {"model: {_target_: halftape.nn.ReLU}\nseq: 8", "model: expected halftape::train::LanguageModel"},
         {"steps: 2.5", "steps: expected a whole number"},
         {"steps: 0", "steps: expected 1 to"},
         {"precision: fp8", "precision: expected"},

@@ -21,6 +21,7 @@ class FineTuning : public ::testing::Test {
     folder.write("shape/chat_template.jinja",
                  "{% for m in messages %}<|im_start|>{{ m.role[0] + m.content }}<|im_end|>{% endfor %}"
                  "{% if add_generation_prompt %}<|im_start|>a{% endif %}");
+    manual_seed(0);
     train::save_model(*train::build_model(folder / "shape", {.dtype = DType::bf16}), base,
                       train::read_tokenizer_files(folder / "shape"));
     std::string lines;
