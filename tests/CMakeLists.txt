@@ -27,7 +27,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   ops/conv_test.cpp ops/decoder_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
-  optim/formats_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
+  optim/formats_test.cpp optim/homes_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
   plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/promises_test.cpp
   plan/regions_test.cpp plan/solver_test.cpp
   dist/threads_test.cpp

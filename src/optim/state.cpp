@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/log.h"
 #include "optim/gradient_norm.h"
+#include "optim/state_home.h"
 
 namespace halftape::optim {
 namespace {
@@ -92,18 +93,25 @@ void OptimizerState::make_state_for(Parameter& parameter) const {
   const Shape& shape = parameter.tensor.shape();
   const bool too_small = options.state_dtype == DType::u8 && shape.numel() < least_coded_elements;
   make_or_move(parameter.steps, {}, 0, DType::i64, device());
+  const auto make_at_home = [&](Array& array, const Shape& size, int zero, DType dtype) {
+    if (array.defined() && array.device() == device()) return;
+    at_state_home(parameter.tensor, [&] {
+      make_or_move(array, size, zero, dtype, device());
+      return array;
+    });
+  };
   parameter.state.resize(rule.state.size());
   bool any_coded = false;
   for (std::size_t i = 0; i < rule.state.size(); ++i) {
     const NamedState& named = rule.state[i];
     const DType dtype = named.shape || too_small ? DType::f32 : options.state_dtype;
     const int zero = dtype == DType::u8 ? math::DynamicMap{!named.never_negative}.zero() : 0;
-    make_or_move(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype, device());
+    make_at_home(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype);
     any_coded |= dtype == DType::u8;
   }
   if (any_coded)
-    make_or_move(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
-                 DType::f32, device());
+    make_at_home(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
+                 DType::f32);
 }
 
 void OptimizerState::require_whole_steps() const {

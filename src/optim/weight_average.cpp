@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "core/observer.h"
 #include "nn/state_dict.h"
+#include "optim/state_home.h"
 
 namespace halftape::optim {
 
@@ -16,8 +17,9 @@ WeightAverage::WeightAverage(Tensors params, double decay) : params_(std::move(p
           "WeightAverage: a parameter is still lazy; call materialize_lazy_params first");
     check(is_floating(parameter.dtype()), "WeightAverage: expected floating parameters, got ",
           parameter.dtype());
-    averages_.push_back(
-        make_tensor(arrays::clone(array_of(parameter), DType::f32, MemoryCategory::optimizer)));
+    averages_.push_back(make_tensor(at_state_home(parameter, [&] {
+      return arrays::clone(array_of(parameter), DType::f32, MemoryCategory::optimizer);
+    })));
   }
 }
 
