@@ -1,5 +1,3 @@
-#include <halftape/homes.h>
-
 #include "support/tensors.h"
 
 // The oracle is the same steps with every array on the device.
