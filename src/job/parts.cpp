@@ -12,9 +12,9 @@ namespace halftape::train {
 namespace {
 
 std::shared_ptr<LanguageModel> model_for(const config::Config& config, const JobSettings& settings) {
-  ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : settings.weights,
-                       settings.batches.device, settings.from_scratch};
-  options.trains_bf16 = !settings.adapts();
+  const ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : settings.weights,
+                             settings.batches.device, settings.from_scratch, settings.quantize,
+                             !settings.adapts()};
   using Model = std::shared_ptr<LanguageModel>;
   if (is_built_from_folder(config))
     return config::instantiate<Model>(config["model"],

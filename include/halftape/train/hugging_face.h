@@ -19,6 +19,8 @@ struct LoadModelOptions {
   /// For inference or an adapter: the weights need no gradient, and stay in their file's type. Otherwise they
   /// are in `trained_dtype`.
   bool frozen = false;
+  /// Each matrix is quantised as it is read. That freezes the model too.
+  Quantization quantize = Quantization::none;
   /// `bf16` halves the weights and their gradients. The optimiser then rounds stochastically.
   DType trained_dtype = DType::f32;
 };
