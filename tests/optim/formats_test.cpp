@@ -91,7 +91,7 @@ TEST_P(Formats, Bf16WeightsRoundAlikeOnBothBackEndsAndNeverToInfinity) {
   constexpr float largest = 0x1.FEp127f;
   const auto trained = [](Device where) {
     const Tensor extremes = from_vector(Floats{largest, -inf}, {2});
-    const Tensors weights{
+    Tensors weights{
         cat({extremes, wave({299}, 0).to(DType::f32)}).to(DType::bf16).to(where).set_requires_grad(),
         ones({301}, {DType::f32, where, true})};
     const Tensor grad =
