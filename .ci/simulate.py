@@ -204,6 +204,30 @@ def check_offload_changes_no_loss() -> None:
     require(plain == budgeted, "offload changes no loss")
 
 
+def check_homes() -> None:
+    job = "--layers 2 --width 32 --heads 2 --seq 16 --batch 2 --accumulate 2 --dropout 0.1 --device cuda --sample 0"
+
+    def run(flags: str, options: str) -> tuple[Json, Json]:
+        output, counters = simulate([PROGRAM, "train", "--json", *flags.split()], options)
+        return json.loads(output), counters
+
+    expected = run(f"{job} --steps 3", "")[0]["losses"]
+    for seed, spare in enumerate((0, 150_000)):
+        flags = f"{job} --steps 3 --budget {plan(job)['min_budget_bytes'] + spare}"
+        real, counters = run(flags, f"--seed {seed + 1}")
+        same = real["losses"] == expected and counters["graph_launches"] == 2
+        require(same and plan(flags)["bus_bytes"] > 0, "homes change no loss, and the step is one graph")
+
+    gpt2 = "--model gpt2 --layers 4 --device cuda --sample 0 --budget 640MiB"
+    few, more = (run(f"{gpt2} --steps {steps}", "--no-exec")[1] for steps in (3, 4))
+    predicted = plan(gpt2)
+    copied = sum(more[key] - few[key] for key in ("h2d_bytes", "d2h_bytes")) - predicted["bus_bytes"]
+    pinned = more["peak_pinned_bytes"] - predicted["peak_host_bytes"]
+    # Beside the plan's bytes there are the batch, the step's figures and their staging.
+    exact = more["peak_device_bytes"] == predicted["peak_reserved_bytes"] and 0 <= pinned < 8192
+    require(exact and 0 <= copied - 2 * 8 * 8 * 1024 < 64, "the device, pinned and copied bytes are the plan's")
+
+
 def check_fine_tuning() -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "tokens.bin").write_bytes(bytes(byte for i in range(400) for byte in (i * i % 23, 0)))
@@ -235,6 +259,7 @@ def main() -> None:
     check_plans_are_exact()
     check_offload_changes_no_loss()
     check_fine_tuning()
+    check_homes()
     check_graphs()
     check_kernels_waste_nothing()
     check_two_ranks()

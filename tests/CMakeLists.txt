@@ -28,7 +28,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   ops/tables_test.cpp
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
-  optim/formats_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
+  optim/formats_test.cpp optim/homes_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
   plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/promises_test.cpp
   plan/regions_test.cpp plan/solver_test.cpp
   dist/threads_test.cpp
@@ -37,7 +37,7 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   text/tokenizer_file_test.cpp text/tokenizer_test.cpp
   tracking/tracking_test.cpp
   models/nf4_test.cpp
-  models/families_test.cpp models/lora_test.cpp cli/fine_tune_test.cpp
+  models/families_test.cpp models/lora_test.cpp cli/card_test.cpp cli/fine_tune_test.cpp saving/homes_test.cpp
   train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
   cli/budget_test.cpp cli/config_test.cpp cli/program_test.cpp cli/resume_test.cpp)
 halftape_test_target(halftape_tests)

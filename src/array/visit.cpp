@@ -71,6 +71,7 @@ struct Visit {
 
 thread_local std::vector<Visit> visits;
 thread_local std::size_t largest_visit = 0;
+thread_local std::shared_ptr<Storage> visit_room;
 thread_local PerDevice<std::shared_ptr<Ring>> rings{};
 
 const std::shared_ptr<Ring>& ring_of(Device device) {
@@ -84,8 +85,8 @@ void end_visit(const Visit& visit) {
   Stream last_user = current_stream(device);
   if (visit.changes && visit.exceptions == std::uncaught_exceptions()) {
     if (device.is_cuda()) copy_stream(device).wait(std::exchange(last_user, copy_stream(device)));
-    if (visit.own_memory) visit.own_memory->record_stream(last_user);
     visit.storage->away().store(visit.address, visit.range, last_user);
+    if (visit.own_memory) current_stream(device).wait(last_user);
   }
   if (visit.in_ring && device.is_cuda() && dry_state == nullptr)
     ring_of(device)->used.push_back({*visit.in_ring, StreamPoint(last_user)});
@@ -133,8 +134,11 @@ std::byte* Visits::start(const std::shared_ptr<Storage>& storage, ByteRange rang
   } else {
     if (device.is_cuda() && active_capture != nullptr && !active_capture->includes(copy_stream(device)))
       copy_stream(device).wait(main);
-    visit.own_memory = std::make_shared<Storage>(visit.bytes, device, MemoryCategory::workspace);
-    visit.address = visit.own_memory->use() + lead;
+    const bool has_room = visit_room && visit_room->device() == device && together <= visit_room->size() &&
+                          innermost_first == 0;
+    visit.own_memory =
+        has_room ? visit_room : std::make_shared<Storage>(visit.bytes, device, MemoryCategory::workspace);
+    visit.address = visit.own_memory->use() + (has_room ? together - visit.bytes : 0) + lead;
   }
   if (access != Access::overwrite) storage->away().load(visit.address, range, stream);
   main.wait(stream);
@@ -155,6 +159,13 @@ void Visits::end_from(std::size_t first) {
     if (ending.front().exceptions == std::uncaught_exceptions()) throw;
   }
 }
+
+VisitRoom::VisitRoom(Device device, std::size_t bytes) : outer_(visit_room) {
+  if (ring_of(device)->size() < bytes)
+    visit_room = std::make_shared<Storage>(bytes, device, MemoryCategory::workspace);
+}
+
+VisitRoom::~VisitRoom() { visit_room = std::move(outer_); }
 
 void set_visit_ring(Device device, std::size_t bytes) {
   const std::shared_ptr<Ring>& ring = ring_of(device);

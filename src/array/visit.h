@@ -48,6 +48,18 @@ class Visits {
   std::size_t outer_first_;
 };
 
+/// While it lives, visits of up to so many bytes in one scope take no new memory, and so cannot fail for it.
+class VisitRoom {
+ public:
+  VisitRoom(Device device, std::size_t bytes);
+  ~VisitRoom();
+  VisitRoom(const VisitRoom&) = delete;
+  VisitRoom& operator=(const VisitRoom&) = delete;
+
+ private:
+  std::shared_ptr<Storage> outer_;
+};
+
 /// About how much of a large array should visit at once, where the work can be cut.
 inline std::int64_t visit_piece_bytes(Device device) {
   return (device.is_cuda() ? 16 : 2) * static_cast<std::int64_t>(MiB);

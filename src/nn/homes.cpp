@@ -119,17 +119,6 @@ MovableBytes movable_bytes(const nn::Module& model) {
   return bytes;
 }
 
-void note_state_of(const Tensor& parameter, const Array& state) {
-  const Leaf* leaf = parameter.impl().leaf();
-  const auto is_it = [&](const std::weak_ptr<Storage>& known) {
-    return known.lock() == state.shared_storage();
-  };
-  if (leaf == nullptr || std::ranges::any_of(leaf->state, is_it)) return;
-  auto& known = leaf_to_change(parameter.impl().edge.node).state;
-  std::erase_if(known, [](const std::weak_ptr<Storage>& storage) { return storage.expired(); });
-  known.push_back(state.shared_storage());
-}
-
 Tensor detail::empty_weight(const Shape& shape, DType dtype, Device device) {
   const Array array = Array::empty(shape, dtype, device, MemoryCategory::weights);
   array.storage().extend_lineage(array.storage().id());

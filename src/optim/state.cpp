@@ -4,8 +4,9 @@
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "core/log.h"
-#include "nn/homes.h"
 #include "optim/gradient_norm.h"
+#include "optim/slices.h"
+#include "optim/state_home.h"
 
 namespace halftape::optim {
 namespace {
@@ -34,6 +35,27 @@ void warn_of_unshared(OptimizerState& state) {
       concat(
           state.rule.name, ": the gradient of a ", unshared->shape(),
           " parameter is not combined with the other ranks', as the rest are; give it to DataParallel::add"));
+}
+
+/// The most that visits the device at once in a fused update, with room for each array's alignment.
+std::size_t largest_slice_bytes(const OptimizerState& state, const OptimizerState::Selection& chosen) {
+  std::size_t largest = 0;
+  for (const OptimizerState::Parameter* parameter : chosen) {
+    std::vector<Array> used = state.arrays_of(*parameter);
+    used.insert(used.end(), {array_of(parameter->tensor), parameter->gradient()});
+    const std::int64_t count = parameter->tensor.numel();
+    if (count == 0) continue;
+    const double share =
+        std::min(static_cast<double>(slice_length(used, count)) / static_cast<double>(count), 1.0);
+    std::size_t bytes = 0;
+    for (const Array& array : used) {
+      if (array.is_away())
+        bytes += static_cast<std::size_t>(share * static_cast<double>(array.storage().size())) +
+                 2 * MemoryResource::alignment;
+    }
+    largest = std::max(largest, bytes);
+  }
+  return largest;
 }
 
 }  // namespace
@@ -93,22 +115,25 @@ void OptimizerState::make_state_for(Parameter& parameter) const {
   const Shape& shape = parameter.tensor.shape();
   const bool too_small = options.state_dtype == DType::u8 && shape.numel() < least_coded_elements;
   make_or_move(parameter.steps, {}, 0, DType::i64, device());
-  const Leaf* leaf = parameter.tensor.impl().leaf();
-  const BornAway at_home(leaf != nullptr ? leaf->state_home : Home::device, MemoryCategory::optimizer,
-                         device());
+  const auto make_at_home = [&](Array& array, const Shape& size, int zero, DType dtype) {
+    if (array.defined() && array.device() == device()) return;
+    at_state_home(parameter.tensor, [&] {
+      make_or_move(array, size, zero, dtype, device());
+      return array;
+    });
+  };
   parameter.state.resize(rule.state.size());
   bool any_coded = false;
   for (std::size_t i = 0; i < rule.state.size(); ++i) {
     const NamedState& named = rule.state[i];
     const DType dtype = named.shape || too_small ? DType::f32 : options.state_dtype;
     const int zero = dtype == DType::u8 ? math::DynamicMap{!named.never_negative}.zero() : 0;
-    make_or_move(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype, device());
+    make_at_home(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype);
     any_coded |= dtype == DType::u8;
   }
   if (any_coded)
-    make_or_move(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
-                 DType::f32, device());
-  for (const Array& array : arrays_of(parameter)) note_state_of(parameter.tensor, array);
+    make_at_home(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
+                 DType::f32);
 }
 
 void OptimizerState::require_whole_steps() const {
@@ -142,8 +167,9 @@ Decision OptimizerState::step(const Scaling& scaling) {
   const GradientNorm norm(*this, chosen);
   Decision decision = Decision::empty(device());
   norm.measure(chosen);
-  // A fused update allocates nothing, so running out of memory leaves no half step. A user's rule does
-  // allocate, and its step counts only once it is over.
+  const VisitRoom room(device(), fused ? largest_slice_bytes(*this, chosen) : 0);
+  // From here a fused update allocates nothing, so running out of memory leaves no half step. A user's rule
+  // does allocate, and its step counts only once it is over.
   norm.decide(decision, scaling, fused && !chosen.empty());
   update(chosen, decision);
   if (!fused) norm.decide(decision, scaling, !chosen.empty());

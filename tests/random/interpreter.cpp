@@ -9,6 +9,7 @@
 #include "autograd/engine.h"
 #include "core/state.h"
 #include "random/catalog.h"
+#include "support/staging.h"
 
 namespace halftape::programs {
 namespace {
@@ -98,6 +99,12 @@ Tensor made_as_asked(const Input& leaf, Device device) {
   return leaf.origin == Origin::tied ? Holder(weight).parameters()[0] : weight;
 }
 
+void send_away(const Tensor& leaf, bool prefers_file) {
+  const bool has_host = leaf.device().is_cuda();
+  set_home(leaf, has_host && !prefers_file ? Home::host : Home::file);
+  if (has_host && leaf.requires_grad()) set_gradient_home(leaf, Home::host);
+}
+
 Tensor copy_on_cpu(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   const Tensor copy = tensor.detach().to(Device::cpu()).clone();
@@ -142,6 +149,10 @@ AutocastOptions autocast_options(const Step& scope) {
 Outcome run(const Program& program, Device device, const Evaluate& evaluate) {
   Tensors values(program.value_count);
   for (const Input& leaf : program.leaves) values[leaf.value.id] = made_as_asked(leaf, device);
+  const Staging staging(device, program.staging.value_or(0));
+  for (const Input& leaf : program.leaves) {
+    if (program.staging) send_away(values[leaf.value.id], (program.seed + leaf.value.id) % 5 == 0);
+  }
   manual_seed(program.seed);
   const Executor executor{evaluate, program.copies_on_write};
   executor.execute(program.steps, values);

@@ -81,6 +81,8 @@ struct Program {
   std::size_t prefetch = 8;
   /// A write first moves the value and its views to a copy, so it reaches nothing that was saved.
   bool copies_on_write = false;
+  /// Set if the leaves and their gradients wait away from the device: the bytes of staging.
+  std::optional<std::size_t> staging = {};
 };
 
 /// The same program for a seed on every machine.

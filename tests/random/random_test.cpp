@@ -102,6 +102,18 @@ TEST_P(RandomSaving, RoughUseGivesTheSameBitsOrNamesTheWrite) {
   for_each_program(device(), check, cuda_saving_programs, roughened);
 }
 
+TEST_P(RandomSaving, HomesChangeNoBit) {
+  const auto check = [](const Program& rough) {
+    Program away = rough;
+    away.staging = std::array{0, 2048, 65536}[rough.seed % 3];
+    const std::optional<Outcome> expected = run_unless_a_write_is_refused(rough, device());
+    const std::optional<Outcome> actual =
+        expected ? run_unless_a_write_is_refused(away, device()) : std::nullopt;
+    return actual ? same_outcome(*actual, *expected) : AssertionSuccess();
+  };
+  for_each_program(device(), check, cuda_programs, roughened);
+}
+
 HT_CUDA_SUITE(RandomBackEnds);
 
 TEST_P(RandomBackEnds, CudaMatchesTheCpu) {
