@@ -5,8 +5,8 @@
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "core/observer.h"
+#include "nn/homes.h"
 #include "nn/state_dict.h"
-#include "optim/state_home.h"
 
 namespace halftape::optim {
 
@@ -17,9 +17,12 @@ WeightAverage::WeightAverage(Tensors params, double decay) : params_(std::move(p
           "WeightAverage: a parameter is still lazy; call materialize_lazy_params first");
     check(is_floating(parameter.dtype()), "WeightAverage: expected floating parameters, got ",
           parameter.dtype());
-    averages_.push_back(make_tensor(at_state_home(parameter, [&] {
-      return arrays::clone(array_of(parameter), DType::f32, MemoryCategory::optimizer);
-    })));
+    const Leaf* leaf = parameter.impl().leaf();
+    const BornAway at_home(leaf != nullptr ? leaf->state_home : Home::device, MemoryCategory::optimizer,
+                           parameter.device());
+    const Array average = arrays::clone(array_of(parameter), DType::f32, MemoryCategory::optimizer);
+    note_state_of(parameter, average);
+    averages_.push_back(make_tensor(average));
   }
 }
 
