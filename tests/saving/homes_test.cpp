@@ -114,7 +114,7 @@ TEST_P(TrainingFromHost, LeavesNoHalfStepWhenMemoryRunsOut) {
 TEST_P(TrainingFromFiles, ReadsFrozenWeightsWhereTheyLie) {
   const ScratchFolder scratch;
   const std::string folder = scratch / "model";
-  train::save_model(train::Llama({1, 32, 24, 2, 1, 16, 23}, {.dtype = DType::bf16}), folder);
+  train::save_model(train::Llama({"llama", 1, 32, 24, 2, 1, 16, 23}, {.dtype = DType::bf16}), folder);
   const train::Batch batch = train::reference_batch(train::expected_of("llama"), 0, device());
   const auto gradients_in = [&](train::LanguageModel& model) {
     model.zero_grad();
