@@ -41,7 +41,8 @@ class Array {
   std::uint64_t lineage() const { return hash_all(storage_->lineage(), shape_, strides_, offset_, dtype_); }
 
   /// For a kernel that reads it, or that fills an array which it has just made. Null for an undefined array.
-  /// If the storage is away, the address lasts only as long as the innermost `Visits`.
+  /// If the storage is away, the address holds only this view's elements, and lasts only as long as the
+  /// innermost `Visits`.
   Buffer buffer() const { return buffer_for(Access::read); }
   /// For a kernel that writes to an older array, and may read it too.
   Buffer buffer_to_change() const { return buffer_for(Access::change); }

@@ -81,8 +81,10 @@ std::string nearest_name(std::string_view typed, const std::vector<std::string>&
 std::string suggest_path(const Node& root, std::string_view typed) {
   std::vector<std::string> paths;
   list_paths(root, "", paths);
+  // Of several keys with the name that was typed alone, the first is the likeliest.
+  const bool has_section = typed.find('.') != std::string_view::npos;
   const auto score = [&](const std::string& path) {
-    return std::pair(unlikeness(last_key(typed), last_key(path)), unlikeness(typed, path));
+    return std::pair(unlikeness(last_key(typed), last_key(path)), has_section ? unlikeness(typed, path) : 0);
   };
   const auto nearest = std::ranges::min_element(paths, {}, score);
   return nearest != paths.end() && score(*nearest).first < close_enough

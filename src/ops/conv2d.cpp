@@ -108,7 +108,7 @@ class Convolution {
   }
 
   UnfoldSpec spec(const Array& images, const Array& columns, const Tile& tile) const {
-    return {images.selected(0, tile.first_image).buffer(),
+    return {images.sliced(0, tile.first_image, tile.first_image + tile.images).buffer(),
             columns.buffer(),
             tile.images,
             channels_,

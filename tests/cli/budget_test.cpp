@@ -115,8 +115,8 @@ TEST(BudgetFlag, Gpt2ReachesItsTargetsOnAGpuThatIsNotHere) {
   EXPECT_EQ(roomy.at("fits"), true);
   EXPECT_EQ(roomy.at("extra_matmul_flops"), 0);
   EXPECT_EQ(plan("--budget 2250MiB").at("fits"), true);
-  EXPECT_EQ(plan("--budget 1800MiB").at("fits"), false);
-  EXPECT_EQ(plan("--budget 1800MiB --optimizer-state bf16").at("fits"), true);
+  EXPECT_EQ(plan("--budget 1800MiB --no-offload").at("fits"), false);
+  EXPECT_EQ(plan("--budget 1800MiB --no-offload --optimizer-state bf16").at("fits"), true);
 }
 
 TEST(Sweep, WritesACsvAndAPageThatStandsAlone) {

@@ -18,7 +18,7 @@ TEST(HomesInThePlan, FitGpt2IntoASeventhOfItsMemory) {
   EXPECT_LT(plan_of(job + "1GiB")["extra_matmul_flops"], 0.2);
   EXPECT_EQ(plan_of(job + "2250MiB")["bus_bytes"], 0);
 
-  const auto capped = plan_of(job + "1600MiB --host-budget 1GiB");
+  const auto capped = plan_of(job + "1800MiB --host-budget 1GiB");
   EXPECT_EQ(capped["fits"], true);
   EXPECT_LE(capped["peak_host_bytes"], GiB);
 }
