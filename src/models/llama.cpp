@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "array/buffer.h"
+#include "array/storage.h"
 #include "core/check.h"
 #include "models/rope.h"
 #include "ops/dropout.h"
@@ -40,6 +41,7 @@ struct LayerMaker {
   }
 
   nn::RMSNorm norm(std::int64_t width) const {
+    const BornAway never(Home::device, MemoryCategory::weights, options.device);
     nn::RMSNorm layer(width, {.eps = config.norm_eps});
     layer.to(options.device);
     parameter(layer.weight());

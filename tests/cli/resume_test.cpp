@@ -244,5 +244,15 @@ TEST(Resume, FormatVersion1KeepsItsOrderOfMicroBatches) {
 }
 TEST(Resume, FormatVersion2StillOpens) { expect_it_still_opens(fixtures / "run_v2"); }
 
+TEST(Resume, AStoredAdapterStillOpensOnABaseThatHasMoved) {
+  const std::filesystem::path stored = fixtures / "run_v2_adapter";
+  const ProgramRun run("train --json --steps 6 --out new --resume " + stored.string() + " --data " +
+                       (stored / "tokens.bin").string() + " --model " +
+                       (fixtures / "models/mistral").string());
+  EXPECT_THAT(run.err, ::testing::Not(HasSubstr("warning")));
+  const auto whole = nlohmann::json::parse(contents_of(stored / "losses.json"));
+  for (int i = 0; i < 3; ++i) EXPECT_NEAR(run.json()["losses"].at(i), whole.at(3 + i), 1e-3);
+}
+
 }  // namespace
 }  // namespace halftape

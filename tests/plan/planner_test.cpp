@@ -199,6 +199,9 @@ TEST(Planners, APlanIsSavedLoadedAndPrinted) {
   EXPECT_EQ(io::load_plan(fixtures / "plan_v3.json"), current);
   io::save_plan(folder / "rows.json", current);
   EXPECT_EQ(io::load_plan(folder / "rows.json"), current);
+  current.homes = {1, 0.5, 0.25, 0.125, Home::file, 4096};
+  std::tie(current.peak_host_bytes, current.bus_bytes, current.step_cost) = std::tuple(8192, 16384, 1e9);
+  EXPECT_EQ(io::load_plan(fixtures / "plan_v3_homes.json"), current);
   EXPECT_ERROR(load_with("\"runs\"", "\"rums\""), "is not a plan");
 
   nn::Sequential other{nn::ReLU(), nn::ReLU(), nn::ReLU(), nn::ReLU()};
