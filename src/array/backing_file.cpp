@@ -66,9 +66,11 @@ void BackingFile::read(void* destination, std::size_t bytes, std::uint64_t offse
     return pread(descriptor_, static_cast<char*>(destination) + done, left,
                  static_cast<off_t>(offset + done));
   });
-  if (got < 0) fail("cannot read the weights that wait in ", name_, ": ", last_system_error());
-  check(got == static_cast<std::int64_t>(bytes) && (is_temporary_ || stamp() == first_stamp_), name_,
-        " has changed, and frozen weights wait in it; it must stay as it is until the run ends");
+  if (got < 0)
+    throw LostFile(concat("cannot read the weights that wait in ", name_, ": ", last_system_error()));
+  if (got < static_cast<std::int64_t>(bytes) || (!is_temporary_ && stamp() != first_stamp_))
+    throw LostFile(concat(
+        name_, " has changed, and frozen weights wait in it; it must stay as it is until the run ends"));
 }
 
 void BackingFile::write(const void* source, std::size_t bytes, std::uint64_t offset) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <halftape/error.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -8,6 +10,12 @@
 #include "core/export.h"
 
 namespace halftape {
+
+/// Weights can no longer be read from their file. What was trained is still good.
+class HT_EXPORT LostFile : public Error {
+ public:
+  using Error::Error;
+};
 
 /// A file in which arrays wait. It is read with `pread`: mapped pages would count as resident, and a file
 /// that was cut short would kill the process.

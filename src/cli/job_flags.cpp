@@ -129,6 +129,7 @@ void add_memory_flags(const KeyFlags& keys) {
   keys.on("--update-in-backward", "update_in_backward", true,
           "Update each weight once its gradient is complete, and free that. It needs --clip 0");
   keys.on("--no-offload", "offload", false, "Keep every array on the device");
+  keys.on("--offload", "offload", true, "Undo --no-offload");
   keys.plain("--host-budget", "host_budget", "SIZE",
              "Cap pinned host memory (default: what this machine can spare)", {check_size, ""});
   keys.on("--no-cuda-graph", "cuda_graph", false,

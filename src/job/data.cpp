@@ -52,7 +52,7 @@ JobData::JobData(const JobSettings& settings, const std::string& default_text)
     std::tie(training, validation) = training.split(settings.val_split, settings.batches.seed);
 }
 
-void JobData::arrange(config::Config& config, JobSettings& settings) {
+void JobData::arrange(config::Config& config, JobSettings& settings, Progress so_far) {
   const ModelLimits limits = limits_of_model(config, settings);
   if (config["seq"].is_null()) settle_length(config, settings, limits, this);
   check_row_length(config, settings, limits.max_length);
@@ -63,7 +63,11 @@ void JobData::arrange(config::Config& config, JobSettings& settings) {
     settings.val_rows = validation->rows();
 
   if (settings.epochs) {
-    const double steps = std::ceil(*settings.epochs * steps_per_epoch(settings));
+    constexpr double rounding = 1e-6;
+    const double steps =
+        std::max(static_cast<double>(so_far.steps) +
+                     std::ceil((*settings.epochs - so_far.epochs) * steps_per_epoch(settings) - rounding),
+                 1.0);
     if (steps > INT32_MAX) refuse_at(config["epochs"], "that is more than ", INT32_MAX, " steps");
     config.set("steps", settings.steps = static_cast<std::int64_t>(steps));
     config.set("epochs", std::nullopt);

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "array/backing_file.h"
 #include "config/refuse.h"
 #include "core/log.h"
 #include "core/shape.h"
@@ -37,6 +38,7 @@ constexpr const char* fingerprint_key = "data_fingerprint";
 constexpr const char* ranks_key = "ranks";
 constexpr const char* base_fingerprint_key = "base_fingerprint";
 constexpr const char* best_key = "best";
+constexpr const char* progress_key = "progress";
 /// The pool and cuBLASLt's choices settle in the first two steps.
 constexpr std::int64_t warmup_steps = 2;
 
@@ -105,9 +107,16 @@ struct Job::State {
 
   /// Fills in what depends on the data, and on how an earlier halftape measured a budget.
   Config settled_config(const JobOptions& options) {
-    data.arrange(composed, settings);
+    io::Metadata saved = options.resume.empty() ? io::Metadata() : training_state_metadata(options.resume);
+    const Config progress = Config::parse(saved[progress_key]);
+    data.arrange(composed, settings, {progress.get<std::int64_t>("steps", 0), progress.get("epochs", 0.0)});
     refit_old_budget(composed, options, settings);
     return resolve_job_config(composed, settings);
+  }
+
+  double epochs() const {
+    return static_cast<double>(parts.trainer->batches()) / static_cast<double>(settings.accumulate) /
+           data.steps_per_epoch(settings);
   }
 
   double sum_over_ranks(double value, const char* name) const {
@@ -234,6 +243,8 @@ struct Job::State {
                      {ranks_key, concat(settings.batches.ranks)},
                      {budget_version_key, settings.budget_was_raised ? "1" : budget_version}},
         .files = files};
+    options.metadata[progress_key] =
+        concat("{steps: ", parts.trainer->steps(), ", epochs: ", std::setprecision(17), epochs(), '}');
     if (settings.adapts()) {
       options.metadata[base_fingerprint_key] = base_fingerprint;
       options.base = {resolved.get<std::string>("pretrained"), settings.source.model.revision};
@@ -335,11 +346,7 @@ std::optional<PackingReport> Job::packing() const {
   return packed != nullptr ? std::optional(packed->report()) : std::nullopt;
 }
 
-double Job::epochs() const {
-  const JobSettings& settings = state_->settings;
-  return static_cast<double>(trainer().batches()) / static_cast<double>(settings.accumulate) /
-         state_->data.steps_per_epoch(settings);
-}
+double Job::epochs() const { return state_->epochs(); }
 
 std::string Job::sample() const {
   const DType precision = trainer().precision();
@@ -348,7 +355,7 @@ std::string Job::sample() const {
 }
 
 JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going,
-                   const std::function<void(std::int64_t, double)>& on_validation) {
+                   const std::function<void(std::int64_t, double)>& on_validation) try {
   const JobSettings& settings = state_->settings;
   const std::optional<OutFolder>& out = state_->out;
   const std::optional<tracking::Run> tracked = out ? out->track(trainer().steps()) : std::nullopt;
@@ -389,6 +396,10 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going,
   if (finished && !settings.keep_best) state_->validate(report, on_validation);
   report.best = state_->best;
   return report;
+} catch (const LostFile& error) {
+  if (!state_->out || trainer().steps() == 0) throw;
+  state_->save_to(state_->out->path());
+  fail(error.what(), "; the run was saved after step ", trainer().steps());
 }
 
 }  // namespace halftape::train

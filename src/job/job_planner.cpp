@@ -47,8 +47,9 @@ std::int64_t JobPlanner::largest_batch_within(std::size_t budget, const Plan& le
     const JobPlanner other = with_batch(batch);
     const Rehearsal rehearsal(config_, other.settings_, least.homes);
     apply_schedule(rehearsal.model(), least);
-    return dry_run(rehearsal.step(), {.device = least.device, .under_budget = true}).peak_reserved_bytes <=
-           budget;
+    const DryRunReport report = dry_run(rehearsal.step(), {.device = least.device, .under_budget = true});
+    return report.peak_reserved_bytes <= budget &&
+           report.peak_host_bytes <= settings_.host_budget.value_or(SIZE_MAX);
   };
   const auto fits = [&](std::int64_t batch) { return with_batch(batch).min_budget() <= budget; };
   std::int64_t batch = largest_batch(too_large, fits_alike);

@@ -13,16 +13,16 @@ namespace halftape::train {
 namespace {
 
 std::shared_ptr<LanguageModel> model_for(const config::Config& config, const JobSettings& settings) {
-  const ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : settings.weights,
-                             settings.batches.device, settings.from_scratch, settings.quantize,
-                             !settings.adapts()};
+  ModelOptions options{settings.adapts() ? stored_dtype(settings.model_folder) : settings.weights,
+                       settings.batches.device, settings.from_scratch, settings.quantize, !settings.adapts()};
   using Model = std::shared_ptr<LanguageModel>;
   if (is_built_from_folder(config))
     return config::instantiate<Model>(config["model"],
                                       {{"folder", settings.model_folder.string()}, {"options", options}});
-  auto model = config::instantiate<Model>(config["model"]);
-  place(*model, options);
-  return model;
+  // A GPT that is trained whole draws its weights even if it then loads others, since its seed's dropout
+  // masks come after those draws.
+  options.random_weights = !settings.adapts();
+  return build_in_place([&] { return config::instantiate<Model>(config["model"]); }, options);
 }
 
 void convert_adapters(const nn::Module& model, DType dtype) {

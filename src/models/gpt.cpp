@@ -7,6 +7,7 @@
 #include "array/buffer.h"
 #include "core/check.h"
 #include "nn/evaluating.h"
+#include "nn/init.h"
 #include "ops/dropout.h"
 
 namespace halftape::train {
@@ -58,7 +59,7 @@ Gpt::Gpt(const GptConfig& config) : config_(config) {
     blocks_->push_back(nn::TransformerEncoderLayer(config.width, config.heads, block));
   }
   final_norm_ = register_module("ln_f", nn::LayerNorm(config.width, {.eps = config.layer_norm_eps}));
-  initialize();
+  if (nn::blank_matrices == nullptr) initialize();
 }
 
 /// GPT-2's scheme: what writes to the residual stream starts smaller, the deeper the model.

@@ -60,9 +60,7 @@ GptConfig gpt_config_of(const Config& json) {
 GptConfig read_gpt2_config(const Path& folder) { return gpt_config_of(read_model_config(folder)); }
 
 std::shared_ptr<LanguageModel> make_gpt2(const Config& json, const ModelOptions& options) {
-  auto model = std::make_shared<Gpt>(gpt_config_of(json));
-  place(*model, options);
-  return model;
+  return build_in_place([&] { return std::make_shared<Gpt>(gpt_config_of(json)); }, options);
 }
 
 FileLayout Gpt::file_layout() const {

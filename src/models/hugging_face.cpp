@@ -8,6 +8,7 @@
 #include <array>
 
 #include "config/yaml.h"
+#include "core/state.h"
 #include "core/text.h"
 #include "io/folder_update.h"
 #include "io/json.h"
@@ -15,6 +16,7 @@
 #include "models/families.h"
 #include "models/peft.h"
 #include "models/quantized.h"
+#include "nn/init.h"
 #include "nn/state_dict.h"
 
 namespace halftape::train {
@@ -124,13 +126,19 @@ std::shared_ptr<LanguageModel> make_model(const Config& json, const ModelOptions
   refuse_at(json["model_type"], "expected one of ", listing(known, known.size()), ", got '", type, "'");
 }
 
-void place(LanguageModel& model, const ModelOptions& options) {
-  if (options.dtype != DType::f32) model.to(options.dtype);
+std::shared_ptr<LanguageModel> build_in_place(const std::function<std::shared_ptr<LanguageModel>()>& build,
+                                              const ModelOptions& options) {
+  const TensorOptions where{options.dtype, options.device};
+  const ScopedValue<const TensorOptions*> blank(nn::blank_matrices,
+                                                options.random_weights ? nullptr : &where);
+  std::shared_ptr<LanguageModel> model = build();
+  if (options.dtype != DType::f32) model->to(options.dtype);
   if (!options.is_trained()) {
-    for (const Tensor& parameter : model.parameters()) parameter.set_requires_grad(false);
+    for (const Tensor& parameter : model->parameters()) parameter.set_requires_grad(false);
   }
-  if (options.quantize == Quantization::nf4) quantize_blocks(model);
-  model.to(options.device);
+  if (options.quantize == Quantization::nf4) quantize_blocks(*model);
+  model->to(options.device);
+  return model;
 }
 
 DType stored_dtype(const Path& folder) {

@@ -12,8 +12,9 @@ inline constexpr const char* model_config_name = "config.json";
 config::Config read_model_config(const std::filesystem::path& folder);
 bool is_gpt2(const config::Config& json);
 std::shared_ptr<LanguageModel> make_model(const config::Config& json, const ModelOptions& options);
-/// For a model that was built in FP32 on the CPU.
-void place(LanguageModel& model, const ModelOptions& options);
+/// For a model whose constructor takes no options, and so works in FP32 on the CPU.
+std::shared_ptr<LanguageModel> build_in_place(const std::function<std::shared_ptr<LanguageModel>()>& build,
+                                              const ModelOptions& options);
 /// The type that holds the folder's matrices exactly. With no weights there, the one that config.json names.
 DType stored_dtype(const std::filesystem::path& folder);
 

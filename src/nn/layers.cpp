@@ -44,7 +44,8 @@ Tensor Linear::add_to(const Tensor& residual, const Tensor& x) {
               residual, x);
 }
 
-Embedding::Embedding(std::int64_t count, std::int64_t width) : Embedding(randn({count, width})) {}
+Embedding::Embedding(std::int64_t count, std::int64_t width)
+    : Embedding(blank_matrices != nullptr ? blank_matrix({count, width}) : randn({count, width})) {}
 
 Embedding::Embedding(const Tensor& weight) : weight_(register_parameter("weight", weight)) {}
 

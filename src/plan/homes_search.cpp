@@ -12,6 +12,8 @@ namespace {
 
 using Share = double Homes::*;
 
+constexpr double least_share = 1.0 / 64;
+
 struct HomesStage {
   Homes homes;
   /// The share that this stage adds, and its bytes.
@@ -27,7 +29,7 @@ class StageSearch {
         host_budget_(search.host_budget.value_or(spare_host_bytes(search.device))) {}
 
   HomesSearch::Result run(bool wants_least) {
-    const std::vector<HomesStage> stages = list_stages();
+    const std::vector<HomesStage> stages = stages_within_host_budget();
     // With no staging the last stage needs least, unless the model is so small that its visits outweigh it.
     std::optional<Plan> tightest;
     if (!stages.empty() && wants_least) tightest = plan_with(stages.back().homes, true);
@@ -35,13 +37,12 @@ class StageSearch {
         wants_least && (!result_.least || staying_bytes({}) < *result_.least->budget_bytes);
     if (may_need_least || could_fit({})) offer(plan_with({}, may_need_least));
 
-    const HomesStage* winner = nullptr;
     for (const HomesStage& stage : stages) {
-      if (could_fit(stage.homes) && could_be_faster(stage.homes) &&
-          offer(plan_with(with_staging(stage.homes))))
-        winner = &stage;
+      if (!could_fit(stage.homes) || !could_be_faster(stage)) continue;
+      const std::optional<Plan> plan = plan_with(with_staging(stage.homes));
+      offer(plan);
+      if (plan) bring_back_what_fits(stage, *plan);
     }
-    if (winner != nullptr) bring_back_what_fits(*winner);
     if (!result_.fastest && !stages.empty() && could_fit(stages.back().homes))
       offer(wants_least ? tightest : plan_with(stages.back().homes));
     check(!wants_least || result_.least, "no plan stays within the host budget of ",
@@ -54,12 +55,29 @@ class StageSearch {
     return device.is_cuda() && device.index() < cuda_device_count() ? auto_budget(Device::cpu()) : SIZE_MAX;
   }
 
-  std::vector<HomesStage> list_stages() const {
+  /// A share takes whole arrays, and the pinned pool rounds each up, so the room that is left for them is
+  /// found by trial.
+  std::vector<HomesStage> stages_within_host_budget() const {
+    const MovableBytes& movable = search_.movable;
+    const bool is_ample = host_budget_ / 2 > movable.frozen + movable.state + 2 * movable.trained + 16 * MiB;
+    for (double share = 0.97; share > 0.2;
+         share *= 0.9) {  // NOLINT(clang-analyzer-security.FloatLoopCounter)
+      std::vector<HomesStage> stages =
+          list_stages(search_.device.is_cuda() ? share * static_cast<double>(host_budget_) : 0);
+      bool fits = is_ample || stages.empty() || search_.device.is_cpu();
+      if (!fits)
+        search_.with_planner(stages.back().homes, false, [&](Planner& planner) {
+          fits = planner.as_is(0).peak_host_bytes <= host_budget_;
+        });
+      if (fits) return stages;
+    }
+    return list_stages(0);
+  }
+
+  std::vector<HomesStage> list_stages(double room) const {
     std::vector<HomesStage> stages;
     if (!search_.offload) return stages;
     const MovableBytes& movable = search_.movable;
-    // The pinned pool rounds each array up.
-    double room = search_.device.is_cuda() ? 0.9 * static_cast<double>(host_budget_) : 0;
     Homes homes;
     if (const auto bytes = static_cast<double>(movable.frozen); bytes > 0) {
       homes = {.frozen = 1, .frozen_home = bytes <= room ? Home::host : Home::file};
@@ -89,7 +107,9 @@ class StageSearch {
   bool could_fit(const Homes& homes) const { return budget_ && staying_bytes(homes) <= *budget_; }
 
   /// Even if nothing had to be recomputed, the update would wait for its copies.
-  bool could_be_faster(const Homes& homes) const {
+  bool could_be_faster(const HomesStage& stage) const {
+    Homes homes = stage.homes;
+    homes.*stage.share = least_share;
     if (!result_.fastest) return true;
     const double copied = homes.state * static_cast<double>(search_.movable.state) +
                           homes.weights * static_cast<double>(search_.movable.trained);
@@ -138,19 +158,16 @@ class StageSearch {
     return found;
   }
 
-  /// Returns whether it is the fastest so far.
-  bool offer(const std::optional<Plan>& plan) {
-    const bool wins = plan && (!result_.fastest || plan->step_cost < result_.fastest->step_cost);
-    if (wins) result_.fastest = plan;
-    return wins;
+  void offer(const std::optional<Plan>& plan) {
+    if (plan && (!result_.fastest || plan->step_cost < result_.fastest->step_cost)) result_.fastest = plan;
   }
 
-  void bring_back_what_fits(const HomesStage& stage) {
-    const auto spare = static_cast<double>(*budget_ - result_.fastest->peak_reserved_bytes);
-    Homes fewer = result_.fastest->homes;
+  void bring_back_what_fits(const HomesStage& stage, const Plan& plan) {
+    const auto spare = static_cast<double>(*budget_ - plan.peak_reserved_bytes);
+    Homes fewer = plan.homes;
     // Arrays come back whole, and move the others in the slab, so not all of the room can be used.
-    const double share = std::floor(64 * 0.9 * spare / stage.bytes) / 64;
-    fewer.*stage.share = std::max(fewer.*stage.share - share, 1.0 / 64);
+    const double share = std::floor(0.9 * spare / stage.bytes / least_share) * least_share;
+    fewer.*stage.share = std::max(fewer.*stage.share - share, std::min(fewer.*stage.share, least_share));
     if (share > 0) offer(plan_with(fewer));
   }
 

@@ -26,11 +26,21 @@ void warn_of_lost_records(const std::string& name, const PackingReport& report, 
   }
 }
 
+void warn_if_it_looks_like_records(const std::filesystem::path& path) {
+  const io::File file = io::File::open(path);
+  std::string start = file.read(std::min<std::uint64_t>(file.size(), 64));
+  std::erase_if(start, [](unsigned char byte) { return byte <= ' ' || byte > 127; });
+  if (start.starts_with("{\"") || start.starts_with("[{\""))
+    write_log(LogLevel::warning,
+              concat(path, " looks like JSON but is read as text; for records, name it .jsonl"));
+}
+
 }  // namespace
 
 Corpus Corpus::open(const std::filesystem::path& path, const std::optional<TextFormat>& format) {
   if (io::is_token_file(path)) return Corpus(TokenDataset::from_file(path));
   if (format) {
+    if (!is_record_file(path)) warn_if_it_looks_like_records(path);
     return is_record_file(path) ? Corpus(RecordDataset::from_file(path, *format))
                                 : Corpus(TokenDataset::from_text_file(path, format->tokenizer()));
   }

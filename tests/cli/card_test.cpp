@@ -1,3 +1,4 @@
+#include <halftape/train/job_plan.h>
 #include <halftape/train/llama.h>
 
 #include "support/language_models.h"
@@ -21,16 +22,18 @@ TEST(HomesInThePlan, FitGpt2IntoASeventhOfItsMemory) {
   const auto capped = plan_of(job + "1800MiB --host-budget 1GiB");
   EXPECT_EQ(capped["fits"], true);
   EXPECT_LE(capped["peak_host_bytes"], GiB);
+  // The first array, the table, is a third of the state.
+  EXPECT_GT(plan_of(job + "1GiB --host-budget 330MiB")["peak_host_bytes"], 290 * MiB);
 }
 
 TEST(HomesInThePlan, ARefusalListsFlagsThatDoMakeItFit) {
   const std::string job = "--model gpt2 --layers 4 --device cuda --budget 1200MiB ";
-  const auto refused = plan_of(job + "offload=false");
+  const auto refused = plan_of(job + "--no-offload");
   ASSERT_EQ(refused["fits"], false);
   ASSERT_GT(refused["remedies"].size(), 1);
   EXPECT_EQ(refused["remedies"][0]["changes_losses"], false);
   for (const auto& remedy : refused["remedies"]) {
-    const auto changed = plan_of(job + "offload=false " + remedy["flags"].get<std::string>());
+    const auto changed = plan_of(job + "--no-offload " + remedy["flags"].get<std::string>());
     EXPECT_EQ(changed["fits"], true) << remedy;
     EXPECT_EQ(changed["min_budget_bytes"], remedy["min_budget_bytes"]);
   }
@@ -67,6 +70,28 @@ TEST(HomesInThePlan, LetALoraRunTakeLessThanItsModelsFile) {
   EXPECT_EQ(first["peak_reserved_bytes"], least);
   EXPECT_EQ(nlohmann::json({first["losses"][0], first["losses"][1], rest["losses"][0], rest["losses"][1]}),
             whole);
+}
+
+TEST(HomesInThePlan, AFrozenGptWaitsInFilesAndALostOneLosesNoStep) {
+  const ScratchFolder folder;
+  train::save_model(train::Gpt({.layers = 8, .max_length = 8}), folder / "base");
+  train::JobOptions options{.overrides = {"pretrained=" + folder / "base", "out=" + folder / "run",
+                                          "lora.rank=1", "batch=1", "device=cpu"},
+                            .default_text = std::string(99, 'a')};
+  empty_cache(Device::cpu());
+  const std::size_t held = memory_stats(Device::cpu()).reserved_bytes;
+  const std::size_t least = train::plan_job(options).min_budget_bytes;
+  const std::string weights = folder / "base/model.safetensors";
+  EXPECT_LT(least - held, std::filesystem::file_size(weights) / 2);
+
+  options.settings.set("budget", least);
+  train::Job job(options);
+  const auto spoil_at_two = [&](const train::StepReport&) {
+    if (job.trainer().steps() == 2) std::filesystem::resize_file(weights, 9);
+    return true;
+  };
+  EXPECT_ERROR(job.run(spoil_at_two), "the run was saved after step 2");
+  EXPECT_THAT(folder.read("run/training_state.json"), HasSubstr("\"step\": 2"));
 }
 
 }  // namespace

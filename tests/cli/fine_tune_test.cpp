@@ -118,6 +118,9 @@ TEST_F(FineTuning, AccumulatesAsOneBatchAndResumesInMidEpoch) {
     EXPECT_EQ(losses, whole);
   }
   EXPECT_FALSE(std::filesystem::exists(run + "/adapter_config.json"));
+  const json larger = ask("train --epochs 3 --batch 24 --resume " + run);
+  EXPECT_EQ(larger["losses"].size(), 1);
+  EXPECT_EQ(larger["epochs"], 3);
   const json together = ask("train" + job("--lr 0.01 --batch 2"))["losses"];
   const json apart = ask("train" + job("--lr 0.01 --accumulate 2"))["losses"];
   for (std::size_t i = 0; i < together.size(); ++i) EXPECT_NEAR(apart.at(i), together[i], 1e-5);
@@ -178,6 +181,8 @@ TEST_F(FineTuning, TokenisesTextUnlessAStoredRunReadBytes) {
   EXPECT_THAT(ProgramRun(flags).err, HasSubstr(std::to_string(tokens) + " tokens"));
   EXPECT_THAT(ProgramRun(flags + " --config " + folder.write("old.yaml", "format_version: 1")).err,
               HasSubstr("900 bytes"));
+  EXPECT_THAT(ProgramRun(flags + " --data " + folder.write("chat.txt", contents_of(chat))).err,
+              HasSubstr("looks like JSON"));
 }
 
 TEST_F(FineTuning, ReportsRecordsThatAreCutOrTeachNothing) {
