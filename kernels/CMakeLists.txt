@@ -1,7 +1,7 @@
 add_library(halftape_kernels OBJECT
   nf4.cu
   attention.cu counting.cu embedding.cu flash_attention.cu flash_attention_grad.cu layer_norm.cu
-  layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu rotary.cu softmax.cu window.cu)
+  layer_norm_walked.cu map.cu optimizer.cu random.cu reduce.cu rotary.cu softmax.cu window.cu ${wip_kernels})
 halftape_use_internals(halftape_kernels)
 set_target_properties(halftape_kernels PROPERTIES
   CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"

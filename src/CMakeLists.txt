@@ -3,7 +3,7 @@ add_library(halftape_cpu OBJECT
   backend/cpu/attention.cpp backend/cpu/convert.cpp backend/cpu/embedding.cpp backend/cpu/gemm.cpp
   backend/cpu/layer_norm.cpp backend/cpu/map.cpp backend/cpu/optimizer.cpp backend/cpu/random.cpp
   backend/cpu/reduce.cpp backend/cpu/rotary.cpp backend/cpu/softmax.cpp backend/cpu/tile_product.cpp
-  backend/cpu/nf4.cpp backend/cpu/row_product.cpp backend/cpu/window.cpp)
+  backend/cpu/nf4.cpp backend/cpu/row_product.cpp backend/cpu/window.cpp ${wip_cpu})
 halftape_set_options(halftape_cpu)
 halftape_use_internals(halftape_cpu)
 halftape_use_eigen(halftape_cpu)
@@ -47,7 +47,7 @@ add_library(halftape
   plan/refine.cpp plan/routes.cpp plan/solver.cpp
   plan/stretches.cpp plan/subject.cpp plan/units.cpp
   dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp
-  interop/async_resource.cpp interop/dlpack.cpp)
+  interop/async_resource.cpp interop/dlpack.cpp backend/image_work.cpp ${wip_core})
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
 # Or no public function could be inlined into another, and a tiny op is mostly such calls.

@@ -25,7 +25,8 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
  
   graph/step_graph_test.cpp autograd/tape_test.cpp
   ops/conv_test.cpp ops/decoder_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
-  ops/tables_test.cpp
+  ops/tables_test.cpp ops/image_cases.cpp ops/norm_cases.cpp ops/index_cases.cpp ops/maths_cases.cpp ops/shape_cases.cpp
+  ${wip_tests}
   nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
   optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
   optim/formats_test.cpp optim/homes_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
@@ -131,4 +132,21 @@ target_link_libraries(halftape_tokenize PRIVATE halftape::train)
 # A shared library would keep its own kernels, whatever the program brings.
 if(HALFTAPE_CUDA AND NOT BUILD_SHARED_LIBS)
   add_subdirectory(emulator)
+endif()
+
+# WIP
+if(TARGET halftape_emulator)
+  file(GLOB few ops/*_cases.cpp random/*.cpp)
+  list(FILTER few EXCLUDE REGEX print_programs)
+  add_library(few_objects OBJECT EXCLUDE_FROM_ALL ${few} ops/reference_test.cpp support/reference.cpp support/tensors.cpp ${wip_tests})
+  halftape_set_options(few_objects)
+  halftape_use_internals(few_objects)
+  target_include_directories(few_objects PRIVATE .)
+  target_compile_options(few_objects PRIVATE -O0)
+  target_compile_definitions(few_objects PRIVATE HALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  foreach(name few few_emulated)
+    add_executable(${name} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:few_objects>)
+    target_link_libraries(${name} PRIVATE $<$<STREQUAL:${name},few_emulated>:halftape_emulator> halftape::halftape GTest::gmock_main CUDA::cudart OpenMP::OpenMP_CXX)
+  endforeach()
+  set_target_properties(few_objects few few_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

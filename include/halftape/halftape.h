@@ -24,7 +24,10 @@
 #include <halftape/nn/conv.h>
 #include <halftape/nn/layers.h>
 #include <halftape/nn/lazy.h>
+#include <halftape/nn/losses.h>
 #include <halftape/nn/module.h>
+#include <halftape/nn/norms.h>
+#include <halftape/nn/recurrent.h>
 #include <halftape/nn/sequential.h>
 #include <halftape/nn/transformer.h>
 #include <halftape/ops.h>

@@ -5,6 +5,7 @@
 
 #include "array/buffer.h"
 #include "backend/math/functors.h"
+#include "backend/primitive.h"
 
 // Cross-entropy for logits that come a slice of classes at a time.
 
@@ -79,6 +80,7 @@ struct SliceLossSpec {
   std::int64_t width = 0;
   float factor = 1;
 };
+HT_PRIMITIVE(SliceLossSpec);
 
 /// Turns the logits into row weight * (softmax - one-hot), given each row's whole softmax.
 struct SliceLossGradSpec {
@@ -86,5 +88,6 @@ struct SliceLossGradSpec {
   Buffer row_weights;  ///< In the compute type.
   std::int64_t row_weight_stride = 0;
 };
+HT_PRIMITIVE(SliceLossGradSpec);
 
 }  // namespace halftape

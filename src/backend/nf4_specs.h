@@ -5,6 +5,7 @@
 
 #include "array/buffer.h"
 #include "backend/math/functors.h"
+#include "backend/primitive.h"
 
 // NF4 with double quantisation. A value is one of 16 levels times its block's scale. A scale is the mean of
 // all scales, plus one of 256 levels times its group's scale.
@@ -70,6 +71,7 @@ struct Nf4EncodeSpec {
   std::int64_t first_block = 0;
   std::int64_t count = 0;
 };
+HT_PRIMITIVE(Nf4EncodeSpec);
 
 /// Finishes the matrix: writes its mean, its groups' scales and its scales' codes.
 struct Nf4ScalesSpec {
@@ -77,10 +79,12 @@ struct Nf4ScalesSpec {
   Buffer scales;
   Buffer mean;
 };
+HT_PRIMITIVE(Nf4ScalesSpec);
 
 struct Nf4DecodeSpec {
   Nf4Bytes matrix;
   Buffer out;
 };
+HT_PRIMITIVE(Nf4DecodeSpec);
 
 }  // namespace halftape

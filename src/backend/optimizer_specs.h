@@ -12,6 +12,7 @@
 #include "array/buffer.h"
 #include "backend/math/dynamic_map.h"
 #include "backend/math/rounding.h"
+#include "backend/primitive.h"
 
 // An optimiser step is three specs: sum the gradients' squares, decide, update. Each carries its own
 // arithmetic, which both back ends run. Every pointer is to the parameters' device.
@@ -35,6 +36,7 @@ struct GradientSlot {
 struct SquareSumSpec {
   std::span<const GradientSlot> slots;
 };
+HT_PRIMITIVE(SquareSumSpec);
 
 struct StepFactors {
   float grad;  ///< Unscales and clips.
@@ -78,6 +80,7 @@ struct DecideSpec {
     if (counts_step && !*skipped) ++*steps;
   }
 };
+HT_PRIMITIVE(DecideSpec);
 
 /// A setting of zero turns its term off, even where the value is infinite or NaN.
 HT_HOST_DEVICE float times(float setting, float value) { return setting == 0 ? 0 : setting * value; }
@@ -209,12 +212,14 @@ struct UpdateSpec {
   /// Where the slots start in their parameters. The slice that starts at 0 counts the step.
   std::int64_t first_element = 0;
 };
+HT_PRIMITIVE(UpdateSpec);
 
 /// Widens codes for a user's rule.
 struct DecodeSpec {
   KeptValues coded;
   float* out = nullptr;
 };
+HT_PRIMITIVE(DecodeSpec);
 
 /// Unless skipped, keeps what a user's rule has computed.
 struct KeepSpec {
@@ -230,6 +235,7 @@ struct KeepSpec {
     return math::scramble(math::rounding_key(position, *steps) + index);
   }
 };
+HT_PRIMITIVE(KeepSpec);
 
 struct LossScaleSpec {
   float* scale = nullptr;
@@ -251,5 +257,6 @@ struct LossScaleSpec {
     }
   }
 };
+HT_PRIMITIVE(LossScaleSpec);
 
 }  // namespace halftape

@@ -3,12 +3,12 @@
 #include <halftape/device.h>
 
 #include "array/array.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/workspace.h"
-#include "backend/work.h"
+#include "backend/primitives.h"
 #include "core/capture.h"
 #include "core/dry.h"
+#include "core/observer.h"
 
 namespace halftape {
 

@@ -11,6 +11,7 @@
 #include "array/buffer.h"
 #include "backend/math/functors.h"
 #include "backend/math/philox.h"
+#include "backend/primitive.h"
 
 // The primitives that each back end implements, as plain data that a kernel can take by value. Buffers are
 // row-major unless a spec gives strides, may each have a type of their own, and are optional where a comment
@@ -48,6 +49,7 @@ struct MapSpec {
   DType compute = DType::f32;
   Layout layout;
 };
+HT_PRIMITIVE(MapSpec);
 
 /// Reduces the middle of [outer, length, inner].
 struct ReduceSpec {
@@ -61,6 +63,7 @@ struct ReduceSpec {
   std::int64_t inner = 1;
   double scale = 1;  ///< Applied to a floating sum before it is rounded.
 };
+HT_PRIMITIVE(ReduceSpec);
 
 /// One of its strides is 1, and the other spans at least a whole row or column.
 struct Matrix {
@@ -111,12 +114,14 @@ struct GemmSpec {
     return {.in = a.buffer, .out = row_sums, .length = k, .inner = m};
   }
 };
+HT_PRIMITIVE(GemmSpec);
 
 /// out[i] = i.
 struct CountingSpec {
   Buffer out;
   std::int64_t count = 0;
 };
+HT_PRIMITIVE(CountingSpec);
 
 struct RandomSpec {
   enum class Kind { uniform, normal, dropout };
@@ -146,6 +151,7 @@ struct RandomSpec {
             math::uniform(bits[3], digits)};
   }
 };
+HT_PRIMITIVE(RandomSpec);
 
 /// Only for the indices from `begin` to `end`, so that a table can come in slices.
 struct EmbeddingSpec {
@@ -164,9 +170,11 @@ struct EmbeddingSpec {
     return index >= begin && index < end ? index - begin : -1;
   }
 };
+HT_PRIMITIVE(EmbeddingSpec);
 
 /// The other way: adds `rows` into `table`, which has the compute type.
 struct EmbeddingGradSpec : EmbeddingSpec {};
+HT_PRIMITIVE(EmbeddingGradSpec);
 
 /// Each row is measured from its first element. Far from zero that difference is exact where the mean is not,
 /// so a row keeps its digits at any offset, and a constant one gives zeros.
@@ -185,6 +193,7 @@ struct LayerNormSpec {
   /// If not, rows are measured from 0 and their mean is taken to be 0, which makes this the RMS norm.
   bool centred = true;
 };
+HT_PRIMITIVE(LayerNormSpec);
 
 struct LayerNormGradSpec {
   Buffer x;  ///< What was normalised.
@@ -204,6 +213,7 @@ struct LayerNormGradSpec {
   std::int64_t groups = 0;
   bool centred = true;
 };
+HT_PRIMITIVE(LayerNormGradSpec);
 
 struct SoftmaxSpec {
   Buffer in;
@@ -212,6 +222,7 @@ struct SoftmaxSpec {
   std::int64_t width = 0;
   bool log = false;
 };
+HT_PRIMITIVE(SoftmaxSpec);
 
 struct SoftmaxGradSpec {
   Buffer y;
@@ -221,6 +232,7 @@ struct SoftmaxGradSpec {
   std::int64_t width = 0;
   bool log = false;
 };
+HT_PRIMITIVE(SoftmaxGradSpec);
 
 /// A row with the ignored label has loss 0 and gradient 0.
 struct CrossEntropySpec {
@@ -236,6 +248,7 @@ struct CrossEntropySpec {
   std::int64_t row_stride = 0;  ///< Of `logits` and `gradient`.
   std::int64_t ignore_index = 0;
 };
+HT_PRIMITIVE(CrossEntropySpec);
 
 /// [batch, heads, rows, columns]. Only a mask may have a column stride other than 1.
 struct Heads {
@@ -267,6 +280,7 @@ struct RotarySpec {
     return positions.at(token / length, token % length).buffer;
   }
 };
+HT_PRIMITIVE(RotarySpec);
 
 struct AttentionSpec {
   static constexpr std::int64_t no_window = std::numeric_limits<std::int64_t>::max();
@@ -346,6 +360,7 @@ struct AttentionSpec {
     return head_mask.buffer.as<std::uint8_t>()[at] != 0 ? score : -math::infinity<T>;
   }
 };
+HT_PRIMITIVE(AttentionSpec);
 
 /// Here `out` is the gradient of the output.
 struct AttentionGradSpec : AttentionSpec {
@@ -354,5 +369,6 @@ struct AttentionGradSpec : AttentionSpec {
   Heads grad_value;
   Heads forward_out;  ///< Only for tensor cores.
 };
+HT_PRIMITIVE(AttentionGradSpec);
 
 }  // namespace halftape

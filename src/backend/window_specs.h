@@ -5,6 +5,7 @@
 
 #include "array/buffer.h"
 #include "backend/math/scalar.h"
+#include "backend/primitive.h"
 
 // The specs that slide a window over row-major planes: convolution's rearrangements, and pooling.
 
@@ -66,12 +67,14 @@ struct UnfoldSpec {
     return ((tap * count + image) * rows.size() + (row - rows.begin)) * window.x.outputs;
   }
 };
+HT_PRIMITIVE(UnfoldSpec);
 
 /// The other way: writes each pixel of `input_rows` as the sum of its copies in `columns`, which has the
 /// compute type. `rows` must hold every window that touches them.
 struct FoldSpec : UnfoldSpec {
   Range input_rows;
 };
+HT_PRIMITIVE(FoldSpec);
 
 struct PoolSpec {
   Buffer in;
@@ -103,8 +106,10 @@ struct PoolSpec {
     return best;
   }
 };
+HT_PRIMITIVE(PoolSpec);
 
 /// Here `out` holds the output's gradient, and `in` receives the input's.
 struct PoolGradSpec : PoolSpec {};
+HT_PRIMITIVE(PoolGradSpec);
 
 }  // namespace halftape

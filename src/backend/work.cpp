@@ -1,24 +1,9 @@
 #include "backend/work.h"
 
-#include <initializer_list>
-
 namespace halftape {
 namespace {
 
-double times(std::initializer_list<std::int64_t> factors) {
-  double product = 1;
-  for (const std::int64_t factor : factors) product *= static_cast<double>(factor);
-  return product;
-}
-
-/// Of those that are there, each with that many elements.
-double bytes_in(std::initializer_list<Buffer> buffers, std::initializer_list<std::int64_t> shape) {
-  double bytes = 0;
-  for (const Buffer buffer : buffers) bytes += buffer ? static_cast<double>(size_of(buffer.dtype)) : 0;
-  return bytes * times(shape);
-}
-
-double bytes_in(const MapSpec::Layout& layout, const MapSpec::Operand& operand) {
+double operand_bytes(const MapSpec::Layout& layout, const MapSpec::Operand& operand) {
   std::int64_t count = 1;
   for (int dim = 0; dim < layout.rank; ++dim) count *= operand.strides[dim] != 0 ? layout.sizes[dim] : 1;
   return bytes_in({operand.buffer}, {count});
@@ -48,8 +33,8 @@ Work attention_work(const AttentionSpec& spec, std::int64_t depth, int passes) {
 }  // namespace
 
 Work work_of(const MapSpec& spec) {
-  Work work{.bytes = bytes_in(spec.layout, spec.layout.out)};
-  for (const MapSpec::Operand& input : spec.layout.inputs) work.bytes += bytes_in(spec.layout, input);
+  Work work{.bytes = operand_bytes(spec.layout, spec.layout.out)};
+  for (const MapSpec::Operand& input : spec.layout.inputs) work.bytes += operand_bytes(spec.layout, input);
   return work;
 }
 
@@ -113,16 +98,6 @@ Work work_of(const AttentionGradSpec& spec) {
   return attention_work(spec, 3 * spec.key_size + 2 * spec.value_size, 2);
 }
 
-Work work_of(const UnfoldSpec& spec) {
-  return {.bytes = bytes_in({spec.columns}, {spec.count, spec.channels, spec.window.taps(), spec.rows.size(),
-                                             spec.window.x.outputs})};
-}
-
-Work work_of(const PoolSpec& spec) {
-  return {.bytes = bytes_in({spec.in}, {spec.planes, spec.window.inputs()}) +
-                   bytes_in({spec.out, spec.winners}, {spec.planes, spec.window.outputs()})};
-}
-
 Work work_of(const SquareSumSpec& spec) {
   Work work;
   for (const GradientSlot& slot : spec.slots) work.bytes += bytes_in({slot.grad}, {slot.count});
@@ -146,5 +121,9 @@ Work work_of(const DecodeSpec& spec) {
 Work work_of(const KeepSpec& spec) {
   return {.bytes = bytes_in({{spec.computed}, spec.kept.values}, {spec.kept.count})};
 }
+
+Work work_of(const EmbeddingGradSpec& spec) { return work_of(static_cast<const EmbeddingSpec&>(spec)); }
+Work work_of(const DecideSpec&) { return {}; }
+Work work_of(const LossScaleSpec&) { return {}; }
 
 }  // namespace halftape

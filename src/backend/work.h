@@ -1,42 +1,25 @@
 #pragma once
 
-#include "backend/head_specs.h"
-#include "backend/nf4_specs.h"
-#include "backend/optimizer_specs.h"
-#include "backend/specs.h"
-#include "backend/window_specs.h"
+#include <initializer_list>
+
+#include "backend/primitives.h"
 #include "core/observer.h"
 
-// What each spec costs: its matmul FLOPs, and the bytes that it cannot avoid touching.
+// For writing a `work_of`.
 
 namespace halftape {
 
-Work work_of(const MapSpec& spec);
-Work work_of(const ReduceSpec& spec);
-Work work_of(const GemmSpec& spec);
-Work work_of(const RandomSpec& spec);
-Work work_of(const CountingSpec& spec);
-Work work_of(const EmbeddingSpec& spec);
-Work work_of(const LayerNormSpec& spec);
-Work work_of(const LayerNormGradSpec& spec);
-Work work_of(const SoftmaxSpec& spec);
-Work work_of(const SoftmaxGradSpec& spec);
-Work work_of(const CrossEntropySpec& spec);
-Work work_of(const SliceLossSpec& spec);
-Work work_of(const SliceLossGradSpec& spec);
-Work work_of(const Nf4EncodeSpec& spec);
-Work work_of(const Nf4ScalesSpec& spec);
-Work work_of(const Nf4DecodeSpec& spec);
-Work work_of(const RotarySpec& spec);
-Work work_of(const AttentionSpec& spec);
-Work work_of(const AttentionGradSpec& spec);
-Work work_of(const UnfoldSpec& spec);
-Work work_of(const PoolSpec& spec);
-Work work_of(const SquareSumSpec& spec);
-Work work_of(const UpdateSpec& spec);
-Work work_of(const DecodeSpec& spec);
-Work work_of(const KeepSpec& spec);
-inline Work work_of(const DecideSpec&) { return {}; }
-inline Work work_of(const LossScaleSpec&) { return {}; }
+inline double times(std::initializer_list<std::int64_t> factors) {
+  double product = 1;
+  for (const std::int64_t factor : factors) product *= static_cast<double>(factor);
+  return product;
+}
+
+/// Of those that are there, each with that many elements.
+inline double bytes_in(std::initializer_list<Buffer> buffers, std::initializer_list<std::int64_t> shape) {
+  double bytes = 0;
+  for (const Buffer buffer : buffers) bytes += buffer ? static_cast<double>(size_of(buffer.dtype)) : 0;
+  return bytes * times(shape);
+}
 
 }  // namespace halftape

@@ -1,20 +1,11 @@
 #include "support/reference.h"
 
-#include "support/tensors.h"
+#include "ops/op_cases.h"
 
 // Every op, in every type, on every back end, against PyTorch and against finite differences.
 
 namespace halftape {
 namespace {
-
-struct OpCase {
-  std::string name;
-  std::function<Tensor(const Tensors&)> run;
-  /// Finite differences mean nothing at a tie or a kink.
-  bool smooth = true;
-};
-
-#define OP(expression) [](const Tensors& x) { return expression; }
 
 Tensor head_loss(const Tensors& x, Reduction reduction) {
   return linear_cross_entropy(x[0], x[1], x[3], {.bias = x[2], .reduction = reduction, .chunk_rows = 4});
@@ -27,7 +18,7 @@ Tensor rotated(const Tensors& x, double scale) {
   return rotary_embedding(x[0], x[1], from_vector(Floats{1, 0.25, 0.03125}, {3}).to(x[0].device()), scale);
 }
 
-std::vector<OpCase> all_cases() {
+std::vector<OpCase> basic_cases() {
   return {
       {"add", OP(x[0] + x[1])},
       {"sub", OP(x[0] - x[1])},
@@ -125,6 +116,13 @@ std::vector<OpCase> all_cases() {
   };
 }
 
+std::vector<OpCase> all_cases() {
+  std::vector<OpCase> all;
+  for (const auto family : {basic_cases, image_cases, index_cases, maths_cases, norm_cases, shape_cases})
+    std::ranges::copy(family(), std::back_inserter(all));
+  return all;
+}
+
 Tensors inputs_of(const Reference& reference, DType dtype, Device device) {
   Tensors inputs = reference.tensors("inputs");
   for (Tensor& x : inputs)
@@ -147,7 +145,8 @@ void expect_match(const OpCase& op, DType dtype, DType coarsest, Device device) 
     return;
   }
   if (dtype == coarsest) {
-    const bool is_loss = op.name.find("entropy") != std::string::npos || op.name == "mse_loss";
+    const bool is_loss =
+        op.name.find("entropy") != std::string::npos || op.name.find("_loss") != std::string::npos;
     EXPECT_EQ(output.dtype(), is_loss ? promote_types(dtype, DType::f32) : dtype);
   }
   output.backward(reference.tensor("seed").to(output.dtype()).to(device));

@@ -1,5 +1,5 @@
 set(sources catalog.cpp custom_functions.cpp draft.cpp generator.cpp interpreter.cpp program.cpp roughened.cpp
-  rounding.cpp)
+  rounding.cpp image_catalog.cpp norm_catalog.cpp index_catalog.cpp maths_catalog.cpp shape_catalog.cpp)
 target_sources(halftape_tests PRIVATE ${sources} coverage_test.cpp finite_differences.cpp random_test.cpp)
 
 # Run by compare_with_pytorch.py.

@@ -6,80 +6,10 @@
 #include <utility>
 
 #include "random/custom_functions.h"
-#include "random/draft.h"
+#include "random/drawing.h"
 
 namespace halftape::programs {
 namespace {
-
-// Parts of arguments.
-
-int rank_of(const Draft& d, Value x) { return d.shape(x).size(); }
-
-/// Counted from either end. As in PyTorch, a tensor with no dimensions takes 0 and -1.
-int some_dim(Draft& d, Value x) {
-  const int rank = std::max(rank_of(d, x), 1);
-  return d.between(-rank, rank - 1);
-}
-
-Shape part_of(const Shape& shape, int begin, int end) { return {shape.begin() + begin, shape.begin() + end}; }
-Shape without_last(const Shape& shape, int count) { return part_of(shape, 0, shape.size() - count); }
-
-Shape followed_by(Shape shape, const Shape& more) {
-  for (const std::int64_t size : more) shape.push_back(size);
-  return shape;
-}
-
-Argument maybe_type(Draft& d) { return d.one_in(4) ? Argument(d.floating_type()) : None(); }
-
-bool everywhere(const Tensor& condition) { return sum(!condition).item<std::int64_t>() == 0; }
-
-Value positive(Draft& d, Value x) {
-  return everywhere(d.wide(x) > 0.11) ? x : d.emit("add", {d.emit("mul", {x, x}), 0.75});
-}
-
-/// An operand for a product with `x`. Only autocast lets their types differ.
-Value factor(Draft& d, Value x, const Shape& shape) {
-  const DType other = d.floating_type();
-  const bool mixes = autocast_dtype(Device::cpu()) && d.dtype(x) != DType::f64 && other != DType::f64;
-  return d.shaped(shape, mixes ? other : d.dtype(x));
-}
-
-Argument maybe_bias(Draft& d, Value x, std::int64_t size) {
-  return d.one_in(3) ? Argument() : factor(d, x, {size});
-}
-
-Value indices_below(Draft& d, std::int64_t count, const Shape& shape) {
-  const DType dtype = d.among({DType::i64, DType::i64, DType::i32, DType::u8});
-  return d.leaf(shape, dtype, false, [&] { return d.between(0, std::min<std::int64_t>(count, 60) - 1); });
-}
-
-/// Targets, ignore_index and reduction.
-Arguments with_targets(Draft& d, Arguments arguments, const Shape& rows, std::int64_t classes) {
-  const int ignored = d.among({-100, -1, 0});
-  const auto label = [&] { return d.one_in(4) ? ignored : d.between(0, classes - 1); };
-  const Value targets =
-      d.one_in(2) ? indices_below(d, classes, rows) : d.leaf(rows, DType::i64, false, label);
-  arguments.insert(arguments.end(), {targets, ignored, d.between(0, 2)});
-  return arguments;
-}
-
-// Whole lists of arguments.
-
-template <Elements Kind>
-Arguments one(Draft& d) {
-  return {d.pick({Kind})};
-}
-
-Arguments one_positive(Draft& d) { return {positive(d, d.pick({Elements::numbers}))}; }
-
-template <Elements Kind>
-Arguments two(Draft& d) {
-  const Value x = d.pick({Kind});
-  const bool is_number = Kind != Elements::booleans && d.one_in(4);
-  const Argument other =
-      is_number ? d.among<Scalar>({-1.5, 0.0, 0.3, 0.5, 2.0, -1, 0, 1, 3}) : Argument(d.partner(x, Kind));
-  return d.one_in(2) ? Arguments{x, other} : Arguments{other, x};
-}
 
 Arguments draw_div(Draft& d) {
   Arguments arguments = two<Elements::numbers>(d);
@@ -116,26 +46,6 @@ Arguments draw_cast(Draft& d) {
   return {x, truncates ? d.among({DType::boolean, DType::i32, DType::i64}) : d.floating_type()};
 }
 
-template <Elements Kind>
-Arguments reduction(Draft& d) {
-  const Value x = d.pick({Kind});
-  Dims dims;
-  for (int dim = 0, rank = rank_of(d, x); dim < rank; ++dim) {
-    if (d.one_in(2)) continue;
-    const int position = d.between(0, dims.size());
-    dims.insert(position, d.one_in(2) ? dim : dim - rank);
-  }
-  if (Kind == Elements::floating) return {x, dims, d.one_in(2)};
-  return {x, dims, d.one_in(2), maybe_type(d)};
-}
-
-Arguments one_filled(Draft& d) { return {d.pick({.elements = Elements::numbers, .filled = max_rank})}; }
-
-Arguments filled_along(Draft& d) {
-  const Value x = std::get<Value>(one_filled(d)[0]);
-  return {x, some_dim(d, x), d.one_in(2)};
-}
-
 Arguments draw_reshape(Draft& d) {
   const Value x = d.pick({Elements::any});
   std::int64_t left = d.shape(x).numel();
@@ -149,11 +59,6 @@ Arguments draw_reshape(Draft& d) {
   const int position = d.between(0, shape.size());
   if (left != 1 || d.one_in(2)) shape.insert(position, d.one_in(3) ? -1 : left);
   return {x, shape};
-}
-
-Arguments along(Draft& d) {
-  const Value x = d.pick({Elements::any});
-  return {x, some_dim(d, x)};
 }
 
 Arguments draw_transpose(Draft& d) {
@@ -223,10 +128,6 @@ Arguments draw_matmul(Draft& d) {
   return on_left ? Arguments{x, y} : Arguments{y, x};
 }
 
-Arguments linear_to(Draft& d, Value x, std::int64_t width) {
-  return {x, factor(d, x, {width, d.shape(x).back()}), maybe_bias(d, x, width)};
-}
-
 Arguments draw_linear(Draft& d) {
   const Value x = d.pick({.min_rank = 1});
   return linear_to(d, x, d.one_in(2) ? d.shape(x).back() : d.size());
@@ -248,39 +149,6 @@ Arguments draw_embedding(Draft& d) {
   const bool suits =
       !is_floating(d.dtype(other)) && everywhere((d.wide(other) >= 0) & (d.wide(other) < count));
   return {suits ? other : indices_below(d, count, d.shape(other)), table};
-}
-
-/// Kernel, stride and padding that fit the images `x`.
-std::array<Shape, 3> window_over(Draft& d, Value x, bool pools) {
-  Shape kernel;
-  Shape stride;
-  Shape padding;
-  for (const int dim : {-2, -1}) {
-    const int pad = d.among({0, 0, 1, pools ? 1 : 2});
-    padding.push_back(pad);
-    kernel.push_back(
-        d.between(pools && pad > 0 ? 2 : 1, std::min<std::int64_t>(d.shape(x)[dim] + 2 * pad, 3)));
-    stride.push_back(d.among({1, 1, 2, 3}));
-  }
-  return {kernel, stride, padding};
-}
-
-Arguments draw_conv2d(Draft& d) {
-  const Value x = d.pick({.min_rank = 3, .max_rank = 4, .filled = 2});
-  const auto [kernel, stride, padding] = window_over(d, x, false);
-  const int filters = d.size();
-  return {x,
-          factor(d, x, followed_by({filters, d.shape(x)[-3]}, kernel)),
-          maybe_bias(d, x, filters),
-          stride,
-          padding,
-          d.among({1, 400, 1 << 24})};
-}
-
-Arguments pooling(Draft& d) {
-  const Value x = d.pick({.min_rank = 3, .max_rank = 4, .filled = 2});
-  const auto [kernel, stride, padding] = window_over(d, x, true);
-  return {x, kernel, d.one_in(3) ? Argument() : stride, padding};
 }
 
 Arguments normalizing_along(Draft& d) {
@@ -385,47 +253,7 @@ Arguments two_alike(Draft& d) {
   return {x, d.shaped(d.shape(x), d.dtype(x))};
 }
 
-Arguments draw_mse_loss(Draft& d) {
-  const Value x = d.pick();
-  return {x, d.shaped(d.shape(x), d.floating_type()), d.between(0, 2)};
-}
-
-Arguments draw_cross_entropy(Draft& d) {
-  const Value logits = d.pick({.min_rank = 1, .filled = 1});
-  return with_targets(d, {logits}, without_last(d.shape(logits), 1), d.shape(logits).back());
-}
-
-Arguments draw_linear_cross_entropy(Draft& d) {
-  const Value x = d.pick({.min_rank = 1});
-  const int classes = std::max(d.size(), 1);
-  Arguments arguments = with_targets(d, linear_to(d, x, classes), without_last(d.shape(x), 1), classes);
-  arguments.push_back(d.one_in(2) ? Argument(d.between(2, 5)) : None());
-  return arguments;
-}
-
-Arguments draw_count_targets(Draft& d) {
-  return {indices_below(d, 3, d.shape(d.pick())), d.among({-100, 0})};
-}
-
 // Calls.
-
-template <Tensor (*Op)(const Tensor&)>
-Tensors unary(const Call& c) {
-  return {Op(c[0])};
-}
-
-template <Tensor (*Op)(const TensorOrScalar&, const TensorOrScalar&)>
-Tensors binary(const Call& c) {
-  return {Op(c.operand(0), c.operand(1))};
-}
-
-Size2d size2d(const Call& c, int i) { return {c.shape(i)[0], c.shape(i)[1]}; }
-Reduction reduction_at(const Call& c, int i) { return static_cast<Reduction>(c.integer(i)); }
-
-template <Tensor (*Op)(const Tensor&, Size2d, const Pool2dOptions&)>
-Tensors pooled(const Call& c) {
-  return {Op(c[0], size2d(c, 1), {c.has(2) ? std::optional(size2d(c, 2)) : std::nullopt, size2d(c, 3)})};
-}
 
 Tensors call_max_along(const Call& c) {
   const auto [values, indices] = max(c[0], c.integer(1), c.flag(2));
@@ -454,22 +282,10 @@ Tensors call_attention(const Call& c) {
   return {scaled_dot_product_attention(c[0], c[1], c[2], {c[3], c.real(4), c.flag(5), scale})};
 }
 
-Tensors call_linear_cross_entropy(const Call& c) {
-  const std::optional<std::int64_t> chunk_rows =
-      c.has(6) ? std::optional(c.number(6).integer()) : std::nullopt;
-  return {linear_cross_entropy(c[0], c[1], c[3], {c[2], c.integer(4), reduction_at(c, 5), chunk_rows})};
-}
-
-}  // namespace
-
-const std::vector<CatalogOp>& catalog() {
+std::vector<CatalogOp> basic_ops() {
   using enum Elements;
   using enum Kink;
-  constexpr Arithmetic rounds = Arithmetic::rounds;
-  constexpr Arithmetic product = Arithmetic::multiplies_matrices;
-  constexpr Arithmetic exact = Arithmetic::none;
-#define HT_CALL(...) [](const Call& c) { return Tensors{__VA_ARGS__}; }
-  static const std::vector<CatalogOp> ops{
+  return {
       {"add", two<any>, binary<add>},
       {"sub", two<numbers>, binary<sub>},
       {"mul", two<any>, binary<mul>},
@@ -528,12 +344,6 @@ const std::vector<CatalogOp>& catalog() {
       {"linear", draw_linear, HT_CALL(linear(c[0], c[1], c[2])), product},
       {"add_linear", draw_add_linear, HT_CALL(add_linear(c[0], c[1], c[2], c[3])), product},
       {"embedding", draw_embedding, HT_CALL(embedding(c[0], c[1])), exact},
-      {"conv2d", draw_conv2d,
-       HT_CALL(
-           conv2d(c[0], c[1], c[2], {size2d(c, 3), size2d(c, 4), static_cast<std::size_t>(c.integer(5))})),
-       product},
-      {"max_pool2d", pooling, pooled<max_pool2d>, exact, at_repeat},
-      {"avg_pool2d", pooling, pooled<avg_pool2d>},
       {"softmax", normalizing_along, HT_CALL(softmax(c[0], c.integer(1), c.dtype(2)))},
       {"log_softmax", normalizing_along, HT_CALL(log_softmax(c[0], c.integer(1), c.dtype(2)))},
       {"dropout", draw_dropout, HT_CALL(dropout(c[0], c.real(1), c.flag(2)))},
@@ -546,17 +356,21 @@ const std::vector<CatalogOp>& catalog() {
       {"scaled_dot_product_attention", draw_attention, call_attention, product},
       {"decoder_attention", draw_decoder_attention, call_decoder_attention, product},
 
-      {"mse_loss", draw_mse_loss, HT_CALL(mse_loss(c[0], c[1], reduction_at(c, 2)))},
-      {"cross_entropy", draw_cross_entropy,
-       HT_CALL(cross_entropy(c[0], c[1], {c.integer(2), reduction_at(c, 3)}))},
-      {"linear_cross_entropy", draw_linear_cross_entropy, call_linear_cross_entropy, product},
-      {"count_targets", draw_count_targets, HT_CALL(count_targets(c[0], c.integer(1))), exact},
-
       {"custom_square", one<floating>, custom_square},
       {"custom_product", two_alike, custom_product},
       {"custom_sum", two_alike, custom_sum},
   };
-#undef HT_CALL
+}
+
+}  // namespace
+
+const std::vector<CatalogOp>& catalog() {
+  static const std::vector<CatalogOp> ops = [] {
+    std::vector<CatalogOp> all;
+    for (const auto family : {basic_ops, image_ops, index_ops, maths_ops, norm_ops, shape_ops})
+      std::ranges::copy(family(), std::back_inserter(all));
+    return all;
+  }();
   return ops;
 }
 

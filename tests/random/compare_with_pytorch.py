@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_ops import DTYPES, LeftOut, interpret
+from pytorch_interpreter import interpret
+from pytorch_ops import DTYPES, LeftOut
 from torch import Tensor
 
 Json = dict[str, Any]

@@ -6,7 +6,7 @@ Run it from any folder with PyTorch 2.13: python make_reference.py
 import json
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -308,6 +308,11 @@ def gpt_losses() -> Record:
     return {"name": "gpt", "tokens": encode(tokens), "losses": encode(torch.stack(losses))}
 
 
+def write(name: str, records: Iterable[Record]) -> None:
+    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
+    Path(__file__).with_name(name).write_text("".join(lines))
+
+
 def main() -> None:
     torch.set_default_dtype(torch.float64)
     records = [*elementwise_ops(), *shape_ops(), *network_ops(), promotions(), *modules(), gpt_losses()]
@@ -319,8 +324,7 @@ def main() -> None:
     ]
     records += [*image_ops(), *decoder_ops()]
     records += lion_records()
-    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records)
-    Path(__file__).with_name("pytorch.jsonl").write_text("".join(lines))
+    write("pytorch.jsonl", records)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,13 @@ using nlohmann::json;
 json field(const std::string& name, const std::string& key) {
   static const auto records = [] {
     std::map<std::string, json> all;
-    std::ifstream file(source_dir() / "tests/reference/pytorch.jsonl");
-    for (std::string line; std::getline(file, line);) {
-      const json record = json::parse(line);
-      all[record.at("name")] = record;
+    for (const auto& entry : std::filesystem::directory_iterator(source_dir() / "tests/reference")) {
+      if (!entry.path().filename().string().starts_with("pytorch")) continue;
+      std::ifstream file(entry.path());
+      for (std::string line; std::getline(file, line);) {
+        const json record = json::parse(line);
+        all[record.at("name")] = record;
+      }
     }
     return all;
   }();

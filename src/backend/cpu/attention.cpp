@@ -2,10 +2,10 @@
 #include <array>
 #include <utility>
 
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/rows.h"
 #include "backend/cpu/tile_product.h"
+#include "backend/primitives.h"
 
 // Each task is one head, or in backward the heads that share their keys. It scores a band of queries at a
 // time against the keys that they can see, so its workspace is linear in the sequence, and backward scores

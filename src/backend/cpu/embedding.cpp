@@ -4,8 +4,8 @@
 #include <span>
 
 #include "backend/cpu/convert.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
+#include "backend/primitives.h"
 #include "core/bad_index.h"
 
 namespace halftape::cpu {

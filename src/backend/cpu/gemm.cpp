@@ -1,9 +1,9 @@
 #include "backend/cpu/convert.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/row_product.h"
 #include "backend/cpu/tile_product.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/rows.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 namespace {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "backend/cpu/convert.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 namespace {

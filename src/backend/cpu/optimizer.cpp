@@ -3,8 +3,8 @@
 #include <numeric>
 #include <vector>
 
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 namespace {

@@ -2,8 +2,8 @@
 #include <array>
 
 #include "backend/cpu/convert.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 

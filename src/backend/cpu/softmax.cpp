@@ -2,9 +2,9 @@
 #include <cstring>
 #include <utility>
 
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/rows.h"
+#include "backend/primitives.h"
 #include "core/bad_index.h"
 
 namespace halftape::cpu {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "backend/cpu/convert.h"
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/parallel.h"
+#include "backend/primitives.h"
 
 namespace halftape::cpu {
 namespace {

@@ -1,0 +1,12 @@
+#include "random/drawing.h"
+
+namespace halftape::programs {
+namespace {}  // namespace
+
+std::vector<CatalogOp> norm_ops() {
+  using enum Elements;
+  using enum Kink;
+  return {};
+}
+
+}  // namespace halftape::programs
