@@ -12,7 +12,7 @@ namespace {
 
 using Share = double Homes::*;
 
-constexpr double least_share = 1.0 / 64;
+constexpr double share_step = 1.0 / 64;
 
 struct HomesStage {
   Homes homes;
@@ -109,7 +109,7 @@ class StageSearch {
   /// Even if nothing had to be recomputed, the update would wait for its copies.
   bool could_be_faster(const HomesStage& stage) const {
     Homes homes = stage.homes;
-    homes.*stage.share = least_share;
+    homes.*stage.share = share_step;
     if (!result_.fastest) return true;
     const double copied = homes.state * static_cast<double>(search_.movable.state) +
                           homes.weights * static_cast<double>(search_.movable.trained);
@@ -166,8 +166,8 @@ class StageSearch {
     const auto spare = static_cast<double>(*budget_ - plan.peak_reserved_bytes);
     Homes fewer = plan.homes;
     // Arrays come back whole, and move the others in the slab, so not all of the room can be used.
-    const double share = std::floor(0.9 * spare / stage.bytes / least_share) * least_share;
-    fewer.*stage.share = std::max(fewer.*stage.share - share, std::min(fewer.*stage.share, least_share));
+    const double share = std::floor(0.9 * spare / stage.bytes / share_step) * share_step;
+    fewer.*stage.share = std::max(fewer.*stage.share - share, std::min(fewer.*stage.share, share_step));
     if (share > 0) offer(plan_with(fewer));
   }
 
