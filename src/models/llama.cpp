@@ -192,7 +192,7 @@ Llama::Llama(const LlamaConfig& config, const ModelOptions& options) : config_(c
 
 /// The residual stream is FP32 whatever the table is.
 Tensor Llama::embed(const Tensor& tokens) const {
-  const Tensor rows = (*embedding_)(tokens).to(compute_dtype(embedding_->weight().dtype()));
+  Tensor rows = (*embedding_)(tokens).to(compute_dtype(embedding_->weight().dtype()));
   if (!config_.padding_token || !rows.requires_grad()) return rows;
   return where(unsqueeze(tokens == *config_.padding_token, -1), rows.detach(), rows);
 }

@@ -71,7 +71,7 @@ Config read_adapter_config(const Path& folder) {
 template <class T>
 T layer_setting(const Config& json, const char* key, const char* pattern_key, const std::string& layer,
                 T fallback) {
-  const Config patterns = json.get<Config>(pattern_key, {});
+  const auto patterns = json.get<Config>(pattern_key, {});
   const std::vector<std::string> keys = patterns.keys();
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const bool anchored = keys[i].starts_with('^');

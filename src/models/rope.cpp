@@ -74,7 +74,7 @@ double stretched_share(const RopeConfig& rope, double i, double frequency, doubl
 
 RopeConfig read_rope(const Config& json, std::int64_t max_length) {
   // People add `rope_scaling` to a file that has `rope_parameters`, as model cards tell them to.
-  const Config newer = json.get<Config>("rope_parameters", {});
+  const auto newer = json.get<Config>("rope_parameters", {});
   const Config section = json.get("rope_scaling", newer);
   for (const Config& settings : {newer, section}) {
     if (!settings.is_map()) refuse_at(settings, "expected keys and values");

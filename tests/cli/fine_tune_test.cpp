@@ -130,9 +130,9 @@ TEST_F(FineTuning, KeepsItsBitsAndItsPredictionUnderABudget) {
   for (const std::string way : {"--lora 2 --precision bf16 --accumulate 2 --val-split 0.2", "--batch 4"}) {
     const std::string flags = job(way + " --steps 3");
     const json losses = ask("train" + flags)["losses"];
-    const std::string budget = " --budget " + ask("plan" + flags)["min_budget_bytes"].dump();
-    const json planned = ask("plan" + flags + budget);
-    const json real = ask("train" + flags + budget);
+    const std::string tight = flags + " --budget " + ask("plan" + flags)["min_budget_bytes"].dump();
+    const json planned = ask("plan" + tight);
+    const json real = ask("train" + tight);
     EXPECT_GT(planned["extra_cost"], 0);
     EXPECT_EQ(real["losses"], losses);
     for (const char* key : {"peak_bytes", "peak_reserved_bytes", "peak_bytes_by_category"})
@@ -156,8 +156,9 @@ TEST_F(FineTuning, InNf4KeepsItsBitsUnderABudgetAndAcrossAResume) {
 TEST_F(FineTuning, KeepsTheBestModelAndResumesFromTheLast) {
   // Learning the usual answer first helps with this one, and then hurts.
   const std::string other = folder.write("other.jsonl", record("x", "Aye, no"));
+  const std::string validation = "--lr 0.03 --schedule constant --val-every 2 --val-data " + other;
   for (const std::string way : {"--lora 4 ", ""}) {
-    const std::string flags = way + "--lr 0.03 --schedule constant --val-every 2 --val-data " + other;
+    const std::string flags = way + validation;
     const json whole = ask("train" + job(flags + " --steps 31"));
     ask("train" + job(flags + " --steps 28 --keep-best --overwrite --out " + run));
     const json resumed = ask("train --steps 31 --resume " + run);
