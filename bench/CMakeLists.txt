@@ -4,9 +4,11 @@ add_executable(halftape_bench casts.cpp kernels.cpp matmul.cpp overhead.cpp step
 halftape_set_options(halftape_bench)
 target_link_libraries(halftape_bench PRIVATE halftape::train benchmark::benchmark_main OpenMP::OpenMP_CXX)
 
-add_executable(halftape_bench_regions regions.cpp)
-halftape_set_options(halftape_bench_regions)
-target_link_libraries(halftape_bench_regions PRIVATE halftape::halftape)
+foreach(name lstm regions)
+  add_executable(halftape_bench_${name} ${name}.cpp)
+  halftape_set_options(halftape_bench_${name})
+  target_link_libraries(halftape_bench_${name} PRIVATE halftape::halftape)
+endforeach()
 
 # The peer of our matmul, built as a user of Eigen would build it.
 add_library(halftape_bench_eigen OBJECT eigen_product.cpp)

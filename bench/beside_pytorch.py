@@ -73,6 +73,30 @@ def steps(turns: int) -> None:
         print(f"{model} FP16: {fp16:.0f} ms, {fp16 / fp32:.2f} of our FP32 time")
 
 
+def pytorch_lstm_ms(length: int, batch: int, inputs: int, width: int, layers: int) -> float:
+    model = torch.nn.LSTM(inputs, width, layers)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    x, target = torch.randn(length, batch, inputs), torch.randn(length, batch, width)
+
+    def step() -> None:
+        torch.nn.functional.mse_loss(model(x)[0], target).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return 1000 * statistics.median(repeat(step, number=1, repeat=9))
+
+
+def our_lstm_ms(*sizes: int) -> float:
+    return float(output_of(BIN / "halftape_bench_lstm", *sizes)["ms"])
+
+
+def lstm(turns: int) -> None:
+    for sizes in ((1000, 16, 32, 128, 1), (200, 32, 128, 256, 2), (100, 64, 512, 512, 2), (35, 20, 650, 650, 2)):
+        ours, theirs = in_turns(turns, partial(our_lstm_ms, *sizes), partial(pytorch_lstm_ms, *sizes))
+        name = "LSTM of length {}, batch {}, {} to {}, {} layers".format(*sizes)
+        print(f"{name}: {ours:.0f} ms, PyTorch {theirs:.0f} ms: {theirs / ours:.2f} times its speed")
+
+
 def casts(turns: int) -> None:
     types = ("f32", "f16", "bf16")
     names = ["plain_copy", *(f"cast/{a}_to_{b}" for a in types for b in types if a != b)]
@@ -112,7 +136,7 @@ def scaling(turns: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, casts, overhead, scaling)}
+    parts = {part.__name__: part for part in (steps, lstm, casts, overhead, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

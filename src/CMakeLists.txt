@@ -31,7 +31,7 @@ add_library(halftape
   ops/attention.cpp ops/autocast_tensors.cpp ops/binary.cpp ops/conv2d.cpp ops/convert.cpp ops/dropout.cpp
   ops/dtypes.cpp ops/embedding.cpp ops/factories.cpp ops/function.cpp ops/in_place.cpp ops/layer_norm.cpp
   ops/linear_cross_entropy.cpp ops/losses.cpp ops/matmul.cpp ops/op.cpp ops/pooling.cpp ops/print.cpp
-  ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/stack_columns.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
+  ops/reductions.cpp ops/rotary.cpp ops/softmax.cpp ops/pieces.cpp ops/swiglu.cpp ops/unary.cpp ops/views.cpp
   ops/window.cpp
   ops/nf4.cpp ops/sliced_head.cpp ops/tables.cpp
   nn/checkpointing.cpp nn/conv.cpp nn/layers.cpp nn/lazy.cpp nn/module.cpp nn/module_call.cpp nn/sequential.cpp

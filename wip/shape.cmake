@@ -1,6 +1,13 @@
-list(APPEND wip_core)     # relative to src/
-list(APPEND wip_cpu)      # relative to src/
-list(APPEND wip_kernels)  # relative to kernels/
-list(APPEND wip_tests)    # relative to tests/
-function(wip_programs_shape)  # examples and benchmarks, with paths from the root
+list(APPEND wip_core ops/view_gradient.cpp ops/recurrence.cpp nn/recurrent.cpp backend/cell_work.cpp)
+list(APPEND wip_cpu backend/cpu/cell.cpp)
+list(APPEND wip_kernels cell.cu)
+list(APPEND wip_tests ops/views_test.cpp nn/recurrent_test.cpp)
+function(wip_programs_shape)
+  foreach(name simulation unet)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/examples/${name}.cpp)
+    add_executable(halftape_${name} examples/${name}.cpp)
+    halftape_set_options(halftape_${name})
+    target_link_libraries(halftape_${name} PRIVATE halftape::halftape)
+    endif()
+  endforeach()
 endfunction()

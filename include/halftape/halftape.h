@@ -26,6 +26,7 @@
 #include <halftape/nn/lazy.h>
 #include <halftape/nn/losses.h>
 #include <halftape/nn/module.h>
+#include <halftape/nn/module_list.h>
 #include <halftape/nn/norms.h>
 #include <halftape/nn/recurrent.h>
 #include <halftape/nn/sequential.h>

@@ -67,6 +67,26 @@ State run_steps(std::size_t count, State start, Step step, const std::vector<Che
   return std::make_shared<Scan<Step>>(std::move(step), own_runs)->run({0, count}, 0, std::move(start));
 }
 
+/// `scan_outputs`, with a list of the outputs in place of their stack.
+template <class State, class Cell>
+auto scan_to_list(std::string_view name, std::int64_t count, State start, Cell&& cell) {
+  const auto step = share_callable(std::forward<Cell>(cell));
+  using Output = std::decay_t<std::tuple_element_t<1, decltype(region(name, step, count, start))>>;
+  static_assert(holds_tensors<Output>(), "a cell's output is a Tensor, or a nesting of them");
+
+  const RegionScope scope(name);
+  auto outputs = std::make_shared<std::vector<Output>>();
+  State last = run_steps(checked_step_count(name, count, 1), std::move(start),
+                         [step, weak = std::weak_ptr(outputs)](std::int64_t i, const State& state) -> State {
+                           auto [next, output] = region("step", step, i, state);
+                           // A step that is replayed has given its output already.
+                           if (const auto given = weak.lock(); given && std::ssize(*given) == i)
+                             given->push_back(std::move(output));
+                           return std::move(next);
+                         });
+  return std::pair(std::move(last), std::move(*outputs));
+}
+
 }  // namespace detail
 
 /// `state = fn(i, state)` for each i from 0 to `count` - 1. Returns the last state.
@@ -87,31 +107,16 @@ State scan(std::string_view name, std::int64_t count, State start, Fn&& fn) {
 /// state, and the outputs stacked along a new first dimension. An output too is any nesting of tensors.
 template <class State, class Cell>
 auto scan_outputs(std::string_view name, std::int64_t count, State start, Cell&& cell) {
-  const auto step = detail::share_callable(std::forward<Cell>(cell));
-  using Output = std::decay_t<std::tuple_element_t<1, decltype(region(name, step, count, start))>>;
-  static_assert(detail::holds_tensors<Output>(), "a cell's output is a Tensor, or a nesting of them");
-
-  const detail::RegionScope scope(name);
-  auto outputs = std::make_shared<std::vector<Output>>();
-  State last =
-      detail::run_steps(detail::checked_step_count(name, count, 1), std::move(start),
-                        [step, weak = std::weak_ptr(outputs)](std::int64_t i, const State& state) -> State {
-                          auto [next, output] = region("step", step, i, state);
-                          // A step that is replayed has given its output already.
-                          if (const auto given = weak.lock(); given && std::ssize(*given) == i)
-                            given->push_back(std::move(output));
-                          return std::move(next);
-                        });
-
+  auto [last, outputs] = detail::scan_to_list(name, count, std::move(start), std::forward<Cell>(cell));
   std::vector<Tensors> rows;
-  for (Output& output : *outputs) {
+  for (auto& output : outputs) {
     Tensors& row = rows.emplace_back();
     detail::for_each_tensor(output, [&](Tensor& tensor) { row.push_back(std::exchange(tensor, {})); });
   }
   const Tensors stacked = detail::stack_columns(std::move(rows));
   auto column = stacked.begin();
-  detail::for_each_tensor(outputs->front(), [&](Tensor& tensor) { tensor = *column++; });
-  return std::pair<State, Output>(std::move(last), std::move(outputs->front()));
+  detail::for_each_tensor(outputs.front(), [&](Tensor& tensor) { tensor = *column++; });
+  return std::pair(std::move(last), std::move(outputs.front()));
 }
 
 }  // namespace halftape

@@ -20,6 +20,7 @@ class Backward {
   /// `grad()` in another type: the copy that came with it, or else a cast.
   Array take_grad_as(DType dtype);
   const Node& node() const { return node_; }
+  Engine& engine() const { return engine_; }
 
   bool needs(int input) const;
   /// These two are for inputs that are needed.

@@ -73,7 +73,7 @@ void Engine::mark_paths_to_targets() {
     for (const Edge& input : node.inputs) {
       if (!wants(input)) continue;
       visit.leads_to_target = true;
-      if (input.node->leaf) ++visits_[position_of(*input.node)].readers;
+      ++visits_[position_of(*input.node)].readers;
     }
   }
 }
@@ -129,6 +129,26 @@ Array Engine::gradient_so_far(const Edge& edge) const {
   if (fills_directly(*edge.node)) return edge.node->leaf->grad;
   const Visit& visit = visits_[position_of(*edge.node)];
   return visit.grads.empty() ? Array() : visit.grads[edge.output];
+}
+
+Array Engine::gradient_to_change(const Edge& edge) {
+  if (!gradient_so_far(edge).defined()) return {};
+  if (fills_directly(*edge.node)) {
+    const Array& total = leaf_to_change(edge.node).grad;
+    total.storage().mark_written();
+    return total;
+  }
+  Visit& visit = visits_[position_of(*edge.node)];
+  visit.rounded.reset();
+  Array& total = visit.grads[edge.output];
+  if (!total.try_reuse()) total = arrays::clone(total, total.dtype());
+  return total;
+}
+
+bool Engine::may_bypass(const Node& node) const {
+  const Visit& visit = visits_[position_of(node)];
+  return visit.readers == 1 && visit.grads.empty() && !visit.is_target && !has_hooks(node) &&
+         !Observer::any_needs(&ObserverNeeds::values);
 }
 
 std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds) {

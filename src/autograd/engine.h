@@ -30,6 +30,10 @@ class Engine {
   void deliver(const Edge& edge, Array gradient, Array rounded = {});
   Array take_pending(const Edge& edge);
   Array gradient_so_far(const Edge& edge) const;
+  /// The same, contiguous and for the caller to add to in place.
+  Array gradient_to_change(const Edge& edge);
+  /// Whether a gradient may bypass this node: it has one reader, and nothing looks at its gradient.
+  bool may_bypass(const Node& node) const;
 
  private:
   struct Visit {
@@ -40,7 +44,7 @@ class Engine {
     bool is_target = false;
     /// Only then is its gradient function called.
     bool leads_to_target = false;
-    /// For a leaf, how many edges to it have yet to be walked.
+    /// How many edges lead to it. For a leaf, those that have yet to be walked.
     int readers = 0;
   };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cell_specs.h"
 #include "backend/channel_norm_specs.h"
 #include "backend/head_specs.h"
 #include "backend/index_specs.h"

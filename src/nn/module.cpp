@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include <halftape/nn/lazy.h>
 #include <halftape/nn/module.h>
 
@@ -205,6 +206,32 @@ bool Module::is_training() const { return state().training.get(); }
 
 void Module::zero_grad() const {
   for (const auto& [name, parameter] : collect(&ModuleState::parameters)) parameter.set_grad({});
+}
+
+Tensors Module::parameters_matching(std::string_view caller, const std::string& pattern) const {
+  Tensors matching;
+  std::vector<std::string> names;
+  for (const auto& [name, parameter] : collect(&ModuleState::parameters)) {
+    names.push_back(name);
+    if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0 ||
+        fnmatch((pattern + ".*").c_str(), name.c_str(), 0) == 0)
+      matching.push_back(parameter);
+  }
+  check(!matching.empty() || pattern == "*", caller, ": '", pattern, "' names no parameter; the module has ",
+        listing(names));
+  return matching;
+}
+
+Module& Module::freeze(const std::string& pattern) {
+  for (const Tensor& parameter : parameters_matching("freeze", pattern))
+    parameter.set_requires_grad(false).set_grad({});
+  return *this;
+}
+
+Module& Module::unfreeze(const std::string& pattern) {
+  for (const Tensor& parameter : parameters_matching("unfreeze", pattern))
+    parameter.set_requires_grad(is_floating(parameter.dtype()));
+  return *this;
 }
 
 void Module::set_mixed_precision(bool enabled) { state_to_change().mixed_precision.set(enabled); }

@@ -119,18 +119,66 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
   return (*out_proj_)(reshape(transpose(attended, 1, 2), query.shape()));
 }
 
-TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t width, std::int64_t heads,
-                                                 const TransformerEncoderLayerOptions& options)
+TransformerLayer::TransformerLayer(const char* name, const TransformerEncoderLayerOptions& options)
     : options_(options) {
   options_.activation_dropout =
-      checked_probability("TransformerEncoderLayer", options.activation_dropout.value_or(options.dropout));
-  const LayerNormModuleOptions norm{.eps = options.layer_norm_eps, .bias = options.bias};
-  self_attn_ =
-      register_module("self_attn", MultiheadAttention(width, heads, {options.dropout, options.bias}));
-  linear1_ = register_module("linear1", Linear(width, options.dim_feedforward, {options.bias}));
-  linear2_ = register_module("linear2", Linear(options.dim_feedforward, width, {options.bias}));
-  norm1_ = register_module("norm1", LayerNorm(width, norm));
-  norm2_ = register_module("norm2", LayerNorm(width, norm));
+      checked_probability(name, options.activation_dropout.value_or(options.dropout));
+}
+
+std::shared_ptr<MultiheadAttention> TransformerLayer::add_attention(const std::string& name,
+                                                                    std::int64_t width, std::int64_t heads) {
+  return register_module(name, MultiheadAttention(width, heads, {options_.dropout, options_.bias}));
+}
+
+std::shared_ptr<LayerNorm> TransformerLayer::add_norm(const std::string& name, std::int64_t width) {
+  return register_module(name, LayerNorm(width, {.eps = options_.layer_norm_eps, .bias = options_.bias}));
+}
+
+void TransformerLayer::add_linears(std::int64_t width) {
+  linear1_ = register_module("linear1", Linear(width, options_.dim_feedforward, {options_.bias}));
+  linear2_ = register_module("linear2", Linear(options_.dim_feedforward, width, {options_.bias}));
+}
+
+Tensor TransformerLayer::attention(std::string_view part_name, MultiheadAttention& module,
+                                   const LayerNorm& norm, const Tensor& x, const Tensor& memory,
+                                   const AttentionMasks& masks) {
+  const auto attend = [this, &module, &norm, masks_of = masks_from_tensors(masks.is_causal, masks.cache)](
+                          const Tensor& input, const MaskTensors& tensors, const Tensor& other) {
+    const Tensor query = options_.norm_first ? norm.forward_for_matmul(input) : input;
+    const Tensor& source = other.defined() ? other : query;
+    return dropout(module(query, source, source, masks_of(tensors)), options_.dropout, is_training());
+  };
+  return part(part_name, attend, x, tensors_of(masks), memory);
+}
+
+Tensor TransformerLayer::finish(const Tensor& x, Tensor attended, LayerNorm& attention_norm,
+                                LayerNorm& mlp_norm) {
+  if (options_.norm_first) {
+    const auto [stream, normalized] = mlp_norm.add_for_matmul(x, attended);
+    attended = {};
+    return add_feed_forward(stream, normalized);
+  }
+  const Tensor stream = attention_norm(x + std::exchange(attended, {}));
+  return mlp_norm(add_feed_forward(stream, stream));
+}
+
+Tensor TransformerLayer::add_feed_forward(const Tensor& stream, const Tensor& x) {
+  const auto mlp = [this](const Tensor& residual, const Tensor& input) {
+    const Tensor hidden = dropout(activate((*linear1_)(input), options_.activation),
+                                  *options_.activation_dropout, is_training());
+    if (!is_training() || options_.dropout == 0) return linear2_->add_to(residual, hidden);
+    return residual + dropout((*linear2_)(hidden), options_.dropout, true);
+  };
+  return part("mlp", mlp, stream, x);
+}
+
+TransformerEncoderLayer::TransformerEncoderLayer(std::int64_t width, std::int64_t heads,
+                                                 const TransformerEncoderLayerOptions& options)
+    : TransformerLayer("TransformerEncoderLayer", options) {
+  self_attn_ = add_attention("self_attn", width, heads);
+  add_linears(width);
+  norm1_ = add_norm("norm1", width);
+  norm2_ = add_norm("norm2", width);
 }
 
 Tensor TransformerEncoderLayer::operator()(const Tensor& x, const AttentionMasks& masks) {
@@ -140,33 +188,42 @@ Tensor TransformerEncoderLayer::operator()(const Tensor& x, const AttentionMasks
       x, tensors_of(masks));
 }
 
-Tensor TransformerEncoderLayer::encode(const Tensor& x, const AttentionMasks& masks) {
-  if (options_.norm_first) {
-    const auto [stream, normalized] = norm2_->add_for_matmul(x, attention(x, masks));
-    return add_feed_forward(stream, normalized);
-  }
-  const Tensor stream = (*norm1_)(x + attention(x, masks));
-  return (*norm2_)(add_feed_forward(stream, stream));
+Tensor TransformerEncoderLayer::encode(const Tensor& x, AttentionMasks masks) {
+  masks.is_causal |= layer_options().is_causal;
+  return finish(x, attention("attention", *self_attn_, *norm1_, x, {}, masks), *norm1_, *norm2_);
 }
 
-Tensor TransformerEncoderLayer::attention(const Tensor& x, const AttentionMasks& masks) {
-  const auto attend = [this,
-                       masks_of = masks_from_tensors(masks.is_causal || options_.is_causal, masks.cache)](
-                          const Tensor& input, const MaskTensors& tensors) {
-    const Tensor source = options_.norm_first ? norm1_->forward_for_matmul(input) : input;
-    return dropout((*self_attn_)(source, masks_of(tensors)), options_.dropout, is_training());
-  };
-  return part("attention", attend, x, tensors_of(masks));
+TransformerDecoderLayer::TransformerDecoderLayer(std::int64_t width, std::int64_t heads,
+                                                 const TransformerDecoderLayerOptions& options)
+    : TransformerLayer("TransformerDecoderLayer", options) {
+  self_attn_ = add_attention("self_attn", width, heads);
+  multihead_attn_ = add_attention("multihead_attn", width, heads);
+  add_linears(width);
+  norm1_ = add_norm("norm1", width);
+  norm2_ = add_norm("norm2", width);
+  norm3_ = add_norm("norm3", width);
 }
 
-Tensor TransformerEncoderLayer::add_feed_forward(const Tensor& stream, const Tensor& x) {
-  const auto mlp = [this](const Tensor& residual, const Tensor& input) {
-    const Tensor hidden = dropout(activate((*linear1_)(input), options_.activation),
-                                  *options_.activation_dropout, is_training());
-    if (!is_training() || options_.dropout == 0) return linear2_->add_to(residual, hidden);
-    return residual + dropout((*linear2_)(hidden), options_.dropout, true);
-  };
-  return part("mlp", mlp, stream, x);
+Tensor TransformerDecoderLayer::operator()(const Tensor& target, const Tensor& memory,
+                                           const AttentionMasks& masks, const AttentionMasks& memory_masks) {
+  check(memory.defined(), "TransformerDecoderLayer: expected a memory, got an undefined tensor");
+  check(memory_masks.cache == nullptr, "TransformerDecoderLayer: only the self-attention can have a cache");
+  return call(
+      [this, masks_of = masks_from_tensors(masks.is_causal, masks.cache),
+       memory_masks_of = masks_from_tensors(memory_masks.is_causal, nullptr)](
+          const Tensor& x, const Tensor& other, const MaskTensors& own, const MaskTensors& others) {
+        return decode(x, other, masks_of(own), memory_masks_of(others));
+      },
+      target, memory, tensors_of(masks), tensors_of(memory_masks));
+}
+
+Tensor TransformerDecoderLayer::decode(const Tensor& x, const Tensor& memory, AttentionMasks masks,
+                                       const AttentionMasks& memory_masks) {
+  masks.is_causal |= layer_options().is_causal;
+  Tensor stream = x + attention("attention", *self_attn_, *norm1_, x, {}, masks);
+  if (!layer_options().norm_first) stream = (*norm1_)(stream);
+  return finish(stream, attention("cross_attention", *multihead_attn_, *norm2_, stream, memory, memory_masks),
+                *norm2_, *norm3_);
 }
 
 }  // namespace halftape::nn

@@ -27,19 +27,6 @@ DType gradient_dtype(const Backward& pass, int input, const Array& factor) {
   return pass.input(input).dtype == DType::f32 ? DType::f32 : factor.dtype();
 }
 
-/// Passes on the product a b. A weight that has a gradient already gets it added inside the matmul.
-void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums = {}) {
-  const TensorMeta& meta = pass.input(input);
-  const DType dtype = gradient_dtype(pass, input, a);
-  if (const Array total = pass.accumulator(input, dtype); total.defined()) {
-    const Array matrix = arrays::reshape(total, product_shape(a, b));
-    return arrays::gemm(matrix, a, b, {.addend = matrix, .row_sums = row_sums});
-  }
-  Array gradient = Array::empty(meta.shape, dtype, meta.device, pass.category(input));
-  arrays::gemm(arrays::reshape(gradient, product_shape(a, b)), a, b, {.row_sums = row_sums});
-  pass.give(input, std::move(gradient));
-}
-
 enum LinearInput { linear_x, linear_weight, linear_bias, linear_residual };
 
 void linear_backward(Backward& pass, DType dtype) {
@@ -93,6 +80,18 @@ Tensor product(const Tensor& a, const Tensor& b) {
 }
 
 }  // namespace
+
+void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums) {
+  const TensorMeta& meta = pass.input(input);
+  const DType dtype = gradient_dtype(pass, input, a);
+  if (const Array total = pass.accumulator(input, dtype); total.defined()) {
+    const Array matrix = arrays::reshape(total, product_shape(a, b));
+    return arrays::gemm(matrix, a, b, {.addend = matrix, .row_sums = row_sums});
+  }
+  Array gradient = Array::empty(meta.shape, dtype, meta.device, pass.category(input));
+  arrays::gemm(arrays::reshape(gradient, product_shape(a, b)), a, b, {.row_sums = row_sums});
+  pass.give(input, std::move(gradient));
+}
 
 Array as_rows(const Array& array) {
   return arrays::reshape(array, {sub_shape(array.shape(), 0, array.rank() - 1).numel(), array.size(-1)});

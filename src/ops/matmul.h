@@ -11,6 +11,9 @@ namespace halftape {
 /// [..., width] as [rows, width].
 Array as_rows(const Array& array);
 
+/// Passes on the product a b. A weight that has a gradient already gets it added inside the matmul.
+void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums = {});
+
 void check_linear_shapes(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias);
 
 /// As `half_under_autocast`, but an FP32 input may also meet a module's frozen half weights.

@@ -6,6 +6,7 @@
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/op.h"
+#include "ops/view_gradient.h"
 
 namespace halftape {
 namespace {
@@ -25,14 +26,15 @@ Shape infer_size(const Shape& from, Shape to) {
   return to;
 }
 
+Tensor strided_view(std::string_view name, const Tensor& x, const ViewGradient& view) {
+  return Op(name, {x}).finish(view.view_of(array_of(x)).value(), view);
+}
+
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
-  return Op("reshape", {x})
-      .finish(arrays::reshape(array_of(x), infer_size(x.shape(), shape)), [](Backward& pass) {
-        pass.grad() = arrays::reshape(pass.grad(), pass.input(0).shape);
-        pass.give(0, std::move(pass.grad()));
-      });
+  const ViewGradient view{ViewGradient::Kind::reshape, infer_size(x.shape(), shape)};
+  return Op("reshape", {x}).finish(arrays::reshape(array_of(x), view.numbers), view);
 }
 
 Tensor squeeze(const Tensor& x, int dim) {
@@ -62,26 +64,23 @@ Tensor flatten(const Tensor& x, int start_dim, int end_dim) {
 
 Tensor transpose(const Tensor& x, int a, int b) {
   if (x.dim() == 0) return squeeze(transpose(unsqueeze(x, 0), a, b), 0);
-  a = wrap_dim("transpose", a, x.dim());
-  b = wrap_dim("transpose", b, x.dim());
-  return Op("transpose", {x}).finish(array_of(x).transposed(a, b), [a, b](Backward& pass) {
-    pass.give(0, pass.grad().transposed(a, b));
-  });
+  Dims order;
+  for (int dim = 0; dim < x.dim(); ++dim) order.push_back(dim);
+  std::swap(order[wrap_dim("transpose", a, x.dim())], order[wrap_dim("transpose", b, x.dim())]);
+  return strided_view("transpose", x, {ViewGradient::Kind::permute, order});
 }
 
 Tensor permute(const Tensor& x, const Dims& order) {
-  Dims inverse = x.shape();
+  Dims wrapped = order;
   std::bitset<max_rank> seen;
   for (int i = 0; i < order.size(); ++i) {
     const int dim = wrap_dim("permute", order[i], x.dim());
-    inverse[dim] = i;
+    wrapped[i] = dim;
     seen.set(dim);
   }
   check(order.size() == x.dim() && static_cast<int>(seen.count()) == x.dim(),
         "permute: expected each dimension of ", x.shape(), " once, got ", order);
-  return Op("permute", {x}).finish(array_of(x).permuted(order), [inverse](Backward& pass) {
-    pass.give(0, pass.grad().permuted(inverse));
-  });
+  return strided_view("permute", x, {ViewGradient::Kind::permute, wrapped});
 }
 
 Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std::int64_t step) {
@@ -91,15 +90,15 @@ Tensor slice(const Tensor& x, int dim, std::int64_t begin, std::int64_t end, std
   const auto bound = [&](std::int64_t index) {
     return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
   };
-  const auto window = [dim, first = bound(begin), last = bound(end), step](const Array& whole) {
-    return whole.sliced(dim, first, last, step);
-  };
-  return Op("slice", {x}).finish(window(array_of(x)), [window](Backward& pass) {
-    const TensorMeta& meta = pass.input(0);
-    Array whole = arrays::full(meta.shape, 0, meta.dtype, meta.device, pass.category(0));
-    arrays::copy(window(whole), pass.grad());
-    pass.give(0, std::move(whole));
-  });
+  return strided_view("slice", x, {ViewGradient::Kind::slice, {dim, bound(begin), bound(end), step}});
+}
+
+Tensor select(const Tensor& x, int dim, std::int64_t index) {
+  const std::int64_t size = x.size(wrap_dim("select", dim, x.dim()));
+  check(index >= -size && index < size, "select: index ", index, " is out of range for dimension ", dim,
+        " of ", x.shape());
+  const std::int64_t first = index < 0 ? index + size : index;
+  return squeeze(slice(x, dim, first, first + 1), dim);
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
@@ -111,37 +110,6 @@ Tensor expand(const Tensor& x, const Shape& shape) {
         " does not broadcast to ", shape);
   return Op("expand", {x}).finish(array_of(x).expanded(target), [](Backward& pass) {
     pass.give(0, std::move(pass.grad()));
-  });
-}
-
-Tensor cat(const Tensors& tensors, int dim) {
-  check(!tensors.empty(), "cat: expected at least one tensor");
-  const Tensor& first = tensors[0];
-  dim = wrap_dim("cat", dim, first.dim());
-  DType dtype = first.dtype();
-  std::vector<std::int64_t> starts{0};
-  for (const Tensor& tensor : tensors) {
-    Shape others = tensor.shape();
-    if (tensor.dim() == first.dim()) others[dim] = first.size(dim);
-    check(others == first.shape(), "cat: shapes may differ only in dimension ", dim, ", got ", first.shape(),
-          " and ", tensor.shape());
-    check(tensor.device() == first.device(), "cat: expected all tensors on one device, got ", first.device(),
-          " and ", tensor.device());
-    dtype = promote_types(dtype, tensor.dtype());
-    starts.push_back(starts.back() + tensor.size(dim));
-  }
-
-  Op op = Op::over("cat", tensors);
-  op.depends_on(dim);
-  Shape shape = first.shape();
-  shape[dim] = starts.back();
-  Array out = Array::empty(shape, dtype, first.device());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    arrays::copy(out.sliced(dim, starts[i], starts[i + 1]), array_of(tensors[i]));
-  }
-  return op.finish(std::move(out), [dim, starts](Backward& pass) {
-    for (int i = 0; i + 1 < std::ssize(starts); ++i)
-      pass.give(i, pass.grad().sliced(dim, starts[i], starts[i + 1]));
   });
 }
 

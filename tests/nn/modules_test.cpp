@@ -40,6 +40,58 @@ struct TiedModel : nn::Module {
 
 HT_DEVICE_SUITE(Modules);
 
+TEST_P(Modules, TheDecoderLayerMatchesPyTorch) {
+  const Tensor padding = from_vector({false, false, true, false, false, false}, {2, 3}, {.device = device()});
+  for (const bool norm_first : {false, true}) {
+    for (const nn::SaveOption& option : {nn::SaveOption{}, nn::SaveOption{.checkpoint = true},
+                                         nn::SaveOption{.parts = {"cross_attention", "mlp"}}}) {
+      nn::TransformerDecoderLayer layer(4, 2, {.dim_feedforward = 6, .dropout = 0, .norm_first = norm_first});
+      layer.set_save_option(option);
+      expect_match(
+          norm_first ? "decoder_pre_norm" : "decoder_post_norm", layer, device(), [&](const Tensor& x) {
+            return layer(slice(x, 1, 0, 2), x * x, {.is_causal = true}, {.key_padding_mask = padding});
+          });
+    }
+  }
+}
+
+TEST(ModuleLists, NameAndKeepTheTypeOfTheirModules) {
+  nn::ModuleListOf<nn::Linear> list{nn::Linear(2, 3),
+                                    std::make_shared<nn::Linear>(3, 4, nn::LinearOptions{false})};
+  EXPECT_THAT(names_of(list.named_parameters()), ElementsAre("0.weight", "0.bias", "1.weight"));
+  EXPECT_EQ(list[1].weight().shape(), (Shape{4, 3}));
+  Tensor x = zeros({2});
+  for (const auto& layer : list) x = (*layer)(x);
+  EXPECT_EQ(x.shape(), Shape{4});
+  EXPECT_ERROR(list[2], "index 2 is out of range for 2 modules");
+
+  nn::ModuleList mixed;
+  mixed.push_back(nn::ReLU());
+  mixed.push_back(std::move(list));
+  EXPECT_EQ(mixed.named_parameters()[0].first, "1.0.weight");
+}
+
+TEST(Freezing, GoesByTheNameOfAParameterOrOfAModule) {
+  nn::Sequential model;
+  for (int i = 0; i < 11; ++i) model.push_back(nn::Linear(1, 1));
+  const auto trained = [&] {
+    nn::NamedTensors named = model.named_parameters();
+    std::erase_if(named, [](const auto& entry) { return !entry.second.requires_grad(); });
+    return names_of(named);
+  };
+  model(zeros({1})).backward();
+  model.freeze().unfreeze("1");
+  EXPECT_THAT(trained(), ElementsAre("1.weight", "1.bias"));
+  EXPECT_FALSE(model.parameters()[0].grad().defined());
+  model.unfreeze("[8-9]").freeze("*.bias");
+  EXPECT_THAT(trained(), ElementsAre("1.weight", "8.weight", "9.weight"));
+  EXPECT_ERROR(model.freeze("head"), "freeze: 'head' names no parameter; the module has 0.weight, 0.bias");
+
+  TiedModel tied;
+  tied.freeze("head");
+  EXPECT_FALSE(tied.table->weight().requires_grad());
+}
+
 TEST_P(Modules, TransformerPartsMatchPyTorch) {
   const Tensor padding = from_vector({false, false, true, false, false, false}, {2, 3}, {.device = device()});
   const Tensor future = unsqueeze(arange(3, on()), 1) < arange(3, on());

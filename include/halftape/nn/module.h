@@ -69,6 +69,11 @@ class Module : public std::enable_shared_from_this<Module> {
   bool is_training() const;
   /// Frees the gradients.
   void zero_grad() const;
+  /// Stops training the parameters that `pattern` names, and frees their gradients. A pattern names a
+  /// parameter or a module, as in "layer1", "blocks.[0-3]" or "*.bias". One that names nothing is an error.
+  Module& freeze(const std::string& pattern = "*");
+  /// The reverse: `model.freeze().unfreeze("head")` trains the head alone.
+  Module& unfreeze(const std::string& pattern = "*");
 
   /// Override to offer this module to `apply_gradient_checkpointing`.
   virtual bool supports_checkpointing() const { return false; }
@@ -156,6 +161,7 @@ class Module : public std::enable_shared_from_this<Module> {
   /// These two list a tied tensor under each of its names.
   NamedTensors collect(NamedTensors ModuleState::*list) const;
   NamedTensors parameters_and_buffers() const;
+  Tensors parameters_matching(std::string_view caller, const std::string& pattern) const;
   ModuleState& state() const;
   ModuleState& state_to_change();
 

@@ -68,7 +68,37 @@ struct TransformerEncoderLayerOptions {
   bool is_causal = false;
 };
 
-class TransformerEncoderLayer : public Module {
+using TransformerDecoderLayerOptions = TransformerEncoderLayerOptions;
+
+/// What the two layers share: self-attention and the feed-forward network.
+class TransformerLayer : public Module {
+ public:
+  bool supports_checkpointing() const override { return true; }
+
+ protected:
+  TransformerLayer(const char* name, const TransformerEncoderLayerOptions& options);
+
+  const TransformerEncoderLayerOptions& layer_options() const { return options_; }
+  std::shared_ptr<MultiheadAttention> add_attention(const std::string& name, std::int64_t width,
+                                                    std::int64_t heads);
+  std::shared_ptr<LayerNorm> add_norm(const std::string& name, std::int64_t width);
+  void add_linears(std::int64_t width);
+
+  /// What attention adds to the stream `x`. With no `memory`, `x` attends to itself.
+  Tensor attention(std::string_view part_name, MultiheadAttention& module, const LayerNorm& norm,
+                   const Tensor& x, const Tensor& memory, const AttentionMasks& masks);
+  /// Adds `attended` to the stream `x`, and then the feed-forward network, with a norm before or after each.
+  Tensor finish(const Tensor& x, Tensor attended, LayerNorm& attention_norm, LayerNorm& mlp_norm);
+
+ private:
+  Tensor add_feed_forward(const Tensor& stream, const Tensor& x);
+
+  TransformerEncoderLayerOptions options_;
+  std::shared_ptr<Linear> linear1_;
+  std::shared_ptr<Linear> linear2_;
+};
+
+class TransformerEncoderLayer : public TransformerLayer {
  public:
   TransformerEncoderLayer(std::int64_t width, std::int64_t heads,
                           const TransformerEncoderLayerOptions& options = {});
@@ -76,20 +106,36 @@ class TransformerEncoderLayer : public Module {
   Tensor forward(const Tensor& x) override { return encode(x, {}); }
   using Module::operator();
   Tensor operator()(const Tensor& x, const AttentionMasks& masks);
-  bool supports_checkpointing() const override { return true; }
   std::vector<std::string> parts() const override { return {"attention", "mlp"}; }
 
  private:
-  Tensor encode(const Tensor& x, const AttentionMasks& masks);
-  Tensor attention(const Tensor& x, const AttentionMasks& masks);
-  Tensor add_feed_forward(const Tensor& stream, const Tensor& x);
+  Tensor encode(const Tensor& x, AttentionMasks masks);
 
-  TransformerEncoderLayerOptions options_;
   std::shared_ptr<MultiheadAttention> self_attn_;
-  std::shared_ptr<Linear> linear1_;
-  std::shared_ptr<Linear> linear2_;
   std::shared_ptr<LayerNorm> norm1_;
   std::shared_ptr<LayerNorm> norm2_;
+};
+
+class TransformerDecoderLayer : public TransformerLayer {
+ public:
+  /// The option `is_causal` is for the self-attention.
+  TransformerDecoderLayer(std::int64_t width, std::int64_t heads,
+                          const TransformerDecoderLayerOptions& options = {});
+
+  /// `target` attends to itself under `masks`, and then to `memory` under `memory_masks`, which has no cache.
+  Tensor operator()(const Tensor& target, const Tensor& memory, const AttentionMasks& masks = {},
+                    const AttentionMasks& memory_masks = {});
+  std::vector<std::string> parts() const override { return {"attention", "cross_attention", "mlp"}; }
+
+ private:
+  Tensor decode(const Tensor& x, const Tensor& memory, AttentionMasks masks,
+                const AttentionMasks& memory_masks);
+
+  std::shared_ptr<MultiheadAttention> self_attn_;
+  std::shared_ptr<MultiheadAttention> multihead_attn_;
+  std::shared_ptr<LayerNorm> norm1_;
+  std::shared_ptr<LayerNorm> norm2_;
+  std::shared_ptr<LayerNorm> norm3_;
 };
 
 }  // namespace halftape::nn
