@@ -22,7 +22,7 @@ struct Lookup {
   std::int64_t table_rows;
 };
 
-void gather(const Lookup& lookup, const Array& table) {
+void look_up(const Lookup& lookup, const Array& table) {
   if (lookup.rows.numel() == 0) return;
   for_each_slice(table.size(0), arrays::rows_per_visit(table), [&](std::int64_t begin, std::int64_t end) {
     run(table.device(), lookup.spec(table.sliced(0, begin, end).buffer(), begin, end));
@@ -30,7 +30,7 @@ void gather(const Lookup& lookup, const Array& table) {
 }
 
 /// A half `total` gets sums that are made in FP32, `step` rows at a time.
-void scatter(const Lookup& lookup, const Array& total, std::int64_t step) {
+void add_to_table(const Lookup& lookup, const Array& total, std::int64_t step) {
   if (lookup.rows.numel() == 0) return;
   const bool rounds = is_half(total.dtype());
   step = std::min(step, arrays::rows_per_visit(total));
@@ -53,7 +53,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
   const Array ids = arrays::contiguous(array_of(indices), DType::i64);
   op.save(ids);
   Array out = Array::empty(concat_shapes(ids.shape(), {weight.size(1)}), weight.dtype(), weight.device());
-  gather({ids, out, weight.size(0)}, arrays::contiguous(array_of(weight)));
+  look_up({ids, out, weight.size(0)}, arrays::contiguous(array_of(weight)));
 
   // A large half table never has a whole gradient in FP32.
   const std::optional<std::int64_t> half_slice = is_half(weight.dtype()) ? slice_rows(weight) : std::nullopt;
@@ -61,8 +61,8 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
     const DType dtype = pass.input(0).dtype;
     // A tied head has already made this gradient, and a second table of that size would set the peak.
     pass.add_into(0, half_slice ? dtype : compute_dtype(dtype), [&](const Array& total) {
-      scatter({pass.saved(0), arrays::contiguous(pass.grad()), total.size(0)}, total,
-              half_slice.value_or(total.size(0)));
+      add_to_table({pass.saved(0), arrays::contiguous(pass.grad()), total.size(0)}, total,
+                   half_slice.value_or(total.size(0)));
     });
   });
 }
