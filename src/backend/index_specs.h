@@ -84,7 +84,8 @@ struct ScatterSpec : IndexedSpec {
 
   constexpr std::int64_t carry_count() const {
     std::int64_t chunks = 0;
-    for (std::int64_t length = along.size; length > chunk;) chunks += length = ceil_div(length, chunk);
+    for (std::int64_t length = along.size; length > chunk; length = ceil_div(length, chunk))
+      chunks += ceil_div(length, chunk);
     return chunks * places * run.size;
   }
 };

@@ -205,6 +205,19 @@ TEST_P(Indexing, TrianglesDropNanAndInfinity) {
   EXPECT_TRUE(same_bits({x.grad()}, {triu(x)}));
 }
 
+TEST_P(Indexing, RearrangementsPassOnARecipe) {
+  const Tensor x = wave({4, 5}, 0).to(DType::f32).to(device()).set_requires_grad();
+  const auto gradient_by = [&](const SavePolicy& policy, Saving expected) {
+    const SaveScope scope(policy);
+    const Tensor y = tril(roll(flip(gelu(x), {1}), 3), 1) * x;
+    const Tape tape(y);
+    EXPECT_EQ(tape[tape.size() - 1].saved[0].how, expected);
+    return grad({sum(y)}, {x});
+  };
+  EXPECT_TRUE(same_bits(gradient_by({.recompute_activations = true}, Saving::recomputed),
+                        gradient_by({.recompute_activations = false}, Saving::kept)));
+}
+
 TEST_P(Indexing, MaskedFillKeepsTheType) {
   const Tensor mask = data({1, 0}, DType::boolean);
   EXPECT_TRUE(same_bits({masked_fill(indices({5, 6}), mask, -2.7)}, {indices({-2, 6})}));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "backend/cpu/convert.h"
 #include "backend/cpu/parallel.h"
@@ -19,7 +20,8 @@ void cumulate_rows(const CumsumSpec& spec) {
     for (std::int64_t first = 0; first < spec.length; first += cumulated_run) {
       const std::int64_t count = std::min(cumulated_run, spec.length - first);
       load(spec.in + spec.term(row, first), count, values.data(), stride);
-      for (std::int64_t i = 0; i < count; ++i) values[i] = total += values[i];
+      std::inclusive_scan(values.begin(), values.begin() + count, values.begin(), std::plus<>(), total);
+      total = values[count - 1];
       store(values.data(), count, spec.out + spec.term(row, first), stride);
     }
   });
@@ -47,11 +49,9 @@ void cumulate_columns(const CumsumSpec& spec) {
 
 // Sums are carried in double, or exactly for integers.
 void run(const CumsumSpec& spec) {
-  const auto with_type = [&]<class T>(T) {
-    spec.inner == 1 ? cumulate_rows<T>(spec) : cumulate_columns<T>(spec);
-  };
-  if (is_floating(spec.in.dtype)) return with_type(double{});
-  with_type(std::int64_t{});
+  const bool is_real = is_floating(spec.in.dtype);
+  if (spec.inner == 1) return is_real ? cumulate_rows<double>(spec) : cumulate_rows<std::int64_t>(spec);
+  return is_real ? cumulate_columns<double>(spec) : cumulate_columns<std::int64_t>(spec);
 }
 
 }  // namespace halftape::cpu

@@ -9,7 +9,7 @@
 namespace halftape::cpu {
 namespace {
 
-/// How many elements of a run are added at a time.
+/// How many items are added at a time.
 constexpr std::int64_t scattered_strip = 256;
 
 void check_targets(const IndexedSpec& spec) {
@@ -38,6 +38,8 @@ void gather_bits(const GatherSpec& spec) {
           *to = *from;
         } else if (spec.run.stride.table == 1) {
           std::copy_n(from, width, to);
+        } else if (spec.run.stride.table == -1) {
+          std::reverse_copy(from + 1 - width, from + 1, to);
         } else {
           for (std::int64_t i = 0; i < width; ++i) to[i] = from[i * spec.run.stride.table];
         }
@@ -59,41 +61,44 @@ void add_strip(const ScatterSpec& spec, std::int64_t to, std::int64_t from, std:
   if (!in_place) store(sums, count, spec.table + to, stride.table);
 }
 
-/// Each element of the table is summed by one thread, in the order of the index.
+/// If the strips are too few for the threads, several take each, and they divide the targets.
 template <class T>
-void scatter_in_order(const ScatterSpec& spec) {
-  // Single elements go several places abreast, since neighbouring places often share cache lines.
-  constexpr std::int64_t most_abreast = 16;
-  const bool is_single = spec.run.size == 1;
-  const bool is_plain = is_single && spec.table.dtype == dtype_of<T>() && spec.items.dtype == dtype_of<T>();
-  const std::int64_t abreast = is_single ? most_abreast : 1;
+void scatter_runs(const ScatterSpec& spec) {
   const std::int64_t strips = ceil_div(spec.run.size, scattered_strip);
-  const std::int64_t tasks = ceil_div(spec.places, abreast) * strips;
-  const std::int64_t cost = spec.along.size * std::min(abreast * spec.run.size, scattered_strip);
-  // With too few tasks for the threads, each goes to several, and they divide the targets.
-  const std::int64_t parts =
-      is_single ? 1 : ceil_div(threads_for(spec.limit, tasks * cost / spec.limit), tasks);
+  const std::int64_t tasks = spec.places * strips;
+  const std::int64_t cost = spec.along.size * std::min(spec.run.size, scattered_strip);
+  const std::int64_t parts = ceil_div(threads_for(spec.limit, tasks * cost / spec.limit), tasks);
   const std::int64_t part_size = ceil_div(spec.limit, parts);
-
   parallel_for(tasks * parts, cost / parts, [&](std::int64_t task) {
     const std::int64_t lowest = task / tasks * part_size;
-    const std::int64_t first_place = task % tasks / strips * abreast;
     const std::int64_t column = task % strips * scattered_strip;
     const std::int64_t count = std::min(scattered_strip, spec.run.size - column);
-    std::array<IndexedSpec::Offsets, most_abreast> storage;
-    const std::span starts(storage.data(), std::min(abreast, spec.places - first_place));
-    for (std::int64_t i = 0; i < std::ssize(starts); ++i)
-      starts[i] = spec.locate(first_place + i).moved(spec.run.stride, column);
+    IndexedSpec::Offsets at = spec.locate(task % tasks / strips).moved(spec.run.stride, column);
+    for (std::int64_t i = 0; i < spec.along.size; ++i, at = at.moved(spec.along.stride, 1)) {
+      const std::int64_t target = spec.index.as<std::int64_t>()[at.index];
+      if (target >= lowest && target < lowest + part_size)
+        add_strip<T>(spec, at.table + target * spec.step, at.item, count);
+    }
+  });
+}
 
-    for (std::int64_t i = 0; i < spec.along.size; ++i) {
-      for (const IndexedSpec::Offsets& start : starts) {
-        const IndexedSpec::Offsets at = start.moved(spec.along.stride, i);
-        const std::int64_t target = spec.index.as<std::int64_t>()[at.index];
-        const std::int64_t to = at.table + target * spec.step;
-        if (is_plain)
-          spec.table.as<T>()[to] += spec.items.as<T>()[at.item];
-        else if (target >= lowest && target < lowest + part_size)
-          add_strip<T>(spec, to, at.item, count);
+/// For single elements, into a table of `T`. Neighbouring places often share cache lines, so they take turns.
+template <class T>
+void scatter_elements(const ScatterSpec& spec) {
+  static constexpr std::int64_t abreast = 16;
+  const IndexedSpec::Axis along = spec.along;
+  parallel_for(ceil_div(spec.places, abreast), abreast * along.size, [&](std::int64_t task) {
+    const std::int64_t step = spec.step;
+    std::array<T, scattered_strip> scratch;
+    for (std::int64_t first = 0; first < along.size; first += scattered_strip) {
+      const std::int64_t count = std::min(scattered_strip, along.size - first);
+      for (std::int64_t place = task * abreast; place < std::min((task + 1) * abreast, spec.places);
+           ++place) {
+        const IndexedSpec::Offsets at = spec.locate(place).moved(along.stride, first);
+        const T* items = view(spec.items + at.item, count, scratch.data(), along.stride.item);
+        const std::int64_t* targets = spec.index.as<std::int64_t>() + at.index;
+        T* sums = spec.table.as<T>() + at.table;
+        for (std::int64_t i = 0; i < count; ++i) sums[targets[i * along.stride.index] * step] += items[i];
       }
     }
   });
@@ -111,10 +116,14 @@ void run(const GatherSpec& spec) {
   }
 }
 
+// Each element of the table is summed by one thread, in the order of the index.
 void run(const ScatterSpec& spec) {
   check_targets(spec);
   if (spec.limit == 0) return;  // Only a dry run gets here with that.
-  with_compute_type(spec.table.dtype, [&]<class T>(T) { scatter_in_order<T>(spec); });
+  with_compute_type(spec.table.dtype, [&]<class T>(T) {
+    if (spec.run.size == 1 && spec.table.dtype == dtype_of<T>()) return scatter_elements<T>(spec);
+    scatter_runs<T>(spec);
+  });
 }
 
 }  // namespace halftape::cpu
