@@ -1,3 +1,4 @@
+#include <type_traits>
 #include <variant>
 
 #include "kernels/launch.cuh"
@@ -12,7 +13,7 @@ using Layout = MapSpec::Layout;
 
 /// Where a pack starts in each input and, last, in the output.
 struct Place {
-  std::array<std::int64_t, 4> offsets{};
+  std::array<std::int64_t, fn::max_arity + 1> offsets{};
   std::int64_t count = 0;
 };
 
@@ -22,7 +23,7 @@ __device__ __forceinline__ Place locate(const Layout& layout, std::int64_t pack,
   const auto advance = [&](int dim, std::int64_t index) {
 #pragma unroll
     for (int i = 0; i < Arity; ++i) place.offsets[i] += index * layout.inputs[i].strides[dim];
-    place.offsets[3] += index * layout.out.strides[dim];
+    place.offsets[fn::max_arity] += index * layout.out.strides[dim];
   };
   // The usual flat map needs no division.
   std::int64_t row = layout.rank == 1 ? 0 : pack / packs_per_row;
@@ -47,24 +48,61 @@ __device__ __forceinline__ Pack<Width, T> fetch(const MapSpec::Operand& operand,
   return make_pack<Width>([&](int) { return value; });
 }
 
+template <class T, int Width>
+using Operands = std::array<Pack<Width, T>, fn::max_arity>;
+
 template <class Fn, class T, int Width>
-__global__ void map(const __grid_constant__ Layout layout, std::int64_t packs_per_row) {
+__device__ __forceinline__ Pack<Width, T> apply_to_each(const Operands<T, Width>& in) {
+  return make_pack<Width>([&](int i) { return fn::apply<Fn>(in[0][i], in[1][i], in[2][i], in[3][i]); });
+}
+
+template <class Fn>
+struct OwnKernel {
+  static constexpr int arity = Fn::arity;
+
+  template <class T, int Width>
+  __device__ __forceinline__ static Pack<Width, T> apply(const Operands<T, Width>& in, int /*functor*/) {
+    return apply_to_each<Fn, T, Width>(in);
+  }
+};
+
+/// For the functors that are `fn::Shared`. It halves their list until one is left, and the whole grid takes
+/// the same branches.
+struct SharedKernel {
+  static constexpr int arity = fn::max_arity;
+
+  template <class T, int Width, int Begin = 0, int End = std::variant_size_v<fn::Functor>>
+  __device__ __forceinline__ static Pack<Width, T> apply(const Operands<T, Width>& in, int functor) {
+    using Fn = std::variant_alternative_t<Begin, fn::Functor>;
+    constexpr int middle = (Begin + End) / 2;
+    if constexpr (middle > Begin)
+      return functor < middle ? apply<T, Width, Begin, middle>(in, functor)
+                              : apply<T, Width, middle, End>(in, functor);
+    else if constexpr (Fn::shares_kernel && (Fn::takes_integers || std::is_floating_point_v<T>))
+      return apply_to_each<Fn, T, Width>(in);
+    else
+      return {};
+  }
+};
+
+template <class Kernel, class T, int Width>
+__global__ void map(const __grid_constant__ Layout layout, std::int64_t packs_per_row, int functor) {
   for (std::int64_t pack = thread_index(); pack < layout.rows * packs_per_row; pack += thread_count()) {
-    const Place place = locate<Width, Fn::arity>(layout, pack, packs_per_row);
-    std::array<Pack<Width, T>, 3> in{};
+    const Place place = locate<Width, Kernel::arity>(layout, pack, packs_per_row);
+    Operands<T, Width> in{};
 #pragma unroll
-    for (int i = 0; i < Fn::arity; ++i)
+    for (int i = 0; i < Kernel::arity; ++i)
       in[i] = fetch<Width, T>(layout.inputs[i], place.offsets[i], place.count);
-    const auto out = make_pack<Width>([&](int i) { return fn::apply<Fn>(in[0][i], in[1][i], in[2][i]); });
-    store(out, layout.out.buffer, place.offsets[3], place.count, layout.out.strides[0]);
+    store(Kernel::template apply<T, Width>(in, functor), layout.out.buffer, place.offsets[fn::max_arity],
+          place.count, layout.out.strides[0]);
   }
 }
 
-template <class Fn, class T, int Width>
-void start_map(const Queue& queue, const Layout& layout) {
-  const std::int64_t packs_per_row = ceil_div(layout.sizes[0], Width);
-  start("an elementwise op", map<Fn, T, Width>, queue, thread_for_each(layout.rows * packs_per_row), layout,
-        packs_per_row);
+template <class Kernel, class T, int Width>
+void start_map(const Queue& queue, const MapSpec& spec) {
+  const std::int64_t packs_per_row = ceil_div(spec.layout.sizes[0], Width);
+  start("an elementwise op", map<Kernel, T, Width>, queue, thread_for_each(spec.layout.rows * packs_per_row),
+        spec.layout, packs_per_row, static_cast<int>(spec.functor.index()));
 }
 
 bool streams_only_halves(const Layout& layout) {
@@ -79,11 +117,12 @@ bool streams_only_halves(const Layout& layout) {
 void launch(const Queue& queue, const MapSpec& spec) {
   std::visit(
       [&]<class Fn>(Fn) {
+        using Kernel = std::conditional_t<Fn::shares_kernel, SharedKernel, OwnKernel<Fn>>;
         if constexpr (Fn::takes_integers) {
-          if (spec.compute == DType::i64) return start_map<Fn, std::int64_t, 1>(queue, spec.layout);
+          if (spec.compute == DType::i64) return start_map<Kernel, std::int64_t, 1>(queue, spec);
         }
-        if (streams_only_halves(spec.layout)) return start_map<Fn, float, 8>(queue, spec.layout);
-        start_map<Fn, float, 4>(queue, spec.layout);
+        if (streams_only_halves(spec.layout)) return start_map<Kernel, float, 8>(queue, spec);
+        start_map<Kernel, float, 4>(queue, spec);
       },
       spec.functor);
 }

@@ -17,12 +17,24 @@ struct Pieces : ReduceSpec {
     return std::min(begin(piece) + piece_length, length);
   }
 
+  /// Padded with the identity.
+  template <class T, class Combine>
+  __device__ __forceinline__ Pack<pack_width, T> read(std::int64_t at, std::int64_t count) const {
+    const T identity = Combine::template identity<T>();
+    if constexpr (std::is_same_v<Combine, Sum>) {
+      return load<pack_width, T>(in, at, count, identity);
+    } else {
+      const Pack<pack_width, T> values = load<pack_width, T>(in, at, count, ordered(identity));
+      return make_pack<pack_width>([&](int i) { return ordered(values[i]); });
+    }
+  }
+
   template <class T>
-  __device__ T scaled(T total) const {
+  __device__ T result(T total) const {
     if constexpr (std::is_floating_point_v<T>)
-      return total * static_cast<T>(scale);
+      return ordered(total) * static_cast<T>(scale);
     else
-      return total;
+      return ordered(total);
   }
 };
 
@@ -30,17 +42,16 @@ struct Pieces : ReduceSpec {
 template <class T, class Combine>
 __global__ void reduce_rows(const Pieces spec) {
   const Combine combine;
-  const T identity = Combine::template identity<T>();
   for (std::int64_t piece = block_index(); piece < spec.outer * spec.pieces; piece += block_count()) {
     const std::int64_t row = piece / spec.pieces * spec.length;
     const std::int64_t end = spec.end(piece);
-    T total = identity;
+    T total = Combine::template identity<T>();
     for (std::int64_t i = spec.begin(piece) + thread_in_block() * pack_width; i < end;
          i += block_size() * pack_width) {
-      total = combine(total, fold(load<pack_width, T>(spec.in, row + i, end - i, identity), combine));
+      total = combine(total, fold(spec.read<T, Combine>(row + i, end - i), combine));
     }
     total = block_reduce(total, combine);
-    if (thread_in_block() == 0) store_one(spec.scaled(total), spec.out, piece);
+    if (thread_in_block() == 0) store_one(spec.result(total), spec.out, piece);
   }
 }
 
@@ -59,14 +70,14 @@ __global__ void reduce_columns(const Pieces spec, std::int64_t strips) {
     const std::int64_t end = column < spec.inner ? spec.end(piece) : 0;
     auto totals = make_pack<pack_width>([](int) { return Combine::template identity<T>(); });
     for (std::int64_t row = spec.begin(piece) + warp_in_block(); row < end; row += block_warps) {
-      totals = merge(totals, load<pack_width, T>(spec.in, first + row * spec.inner, spec.inner - column));
+      totals = merge(totals, spec.read<T, Combine>(first + row * spec.inner, spec.inner - column));
     }
     of_thread[thread_in_block()] = {totals};
     __syncthreads();
     if (warp_in_block() == 0) {
       for (int warp = 1; warp < block_warps; ++warp)
         totals = merge(totals, of_thread[warp * warp_size + lane()].elements);
-      store(make_pack<pack_width>([&](int i) { return spec.scaled(totals[i]); }), spec.out,
+      store(make_pack<pack_width>([&](int i) { return spec.result(totals[i]); }), spec.out,
             piece * spec.inner + column, spec.inner - column);
     }
     __syncthreads();  // The next task overwrites of_thread.
@@ -78,7 +89,7 @@ template <class T>
 __global__ void argmax(const ReduceSpec spec) {
   for (std::int64_t output = warp_index(); output < spec.outer * spec.inner; output += warp_count()) {
     const std::int64_t first = output / spec.inner * spec.length * spec.inner + output % spec.inner;
-    T best = load_one<T>(spec.in, first);
+    T best = spec.ordered(load_one<T>(spec.in, first));
     std::int64_t best_index = 0;
     const auto consider = [&](T value, std::int64_t index) {
       if (!math::beats(value, index, best, best_index)) return;
@@ -86,7 +97,7 @@ __global__ void argmax(const ReduceSpec spec) {
       best_index = index;
     };
     for (std::int64_t i = lane(); i < spec.length; i += warp_size)
-      consider(load_one<T>(spec.in, first + i * spec.inner), i);
+      consider(spec.ordered(load_one<T>(spec.in, first + i * spec.inner)), i);
     for (int distance = warp_size / 2; distance > 0; distance /= 2) {
       const T other = __shfl_xor_sync(all_lanes, best, distance);
       consider(other, __shfl_xor_sync(all_lanes, best_index, distance));
@@ -108,7 +119,7 @@ void start_pieces(const Queue& queue, const Pieces& spec) {
 template <class T>
 void start_reduce(const Queue& queue, const Pieces& spec) {
   if (spec.kind == ReduceSpec::Kind::sum) return start_pieces<T, Sum>(queue, spec);
-  if (spec.kind == ReduceSpec::Kind::max) return start_pieces<T, Max>(queue, spec);
+  if (!spec.gives_indices()) return start_pieces<T, Max>(queue, spec);
   start("argmax", argmax<T>, queue, warp_for_each(spec.outer * spec.inner), spec);
 }
 

@@ -26,13 +26,16 @@ struct SoftmaxSums {
   float total;
 };
 
-/// In one walk: each thread rescales its sum whenever its own peak rises.
-template <int Width>
-__device__ __forceinline__ SoftmaxSums softmax_sums(Buffer in, std::int64_t first, std::int64_t width) {
+/// In one walk: each thread rescales its sum whenever its own peak rises. `also(values, column)` sees each
+/// pack.
+template <int Width, class... Also>
+__device__ __forceinline__ SoftmaxSums softmax_sums(Buffer in, std::int64_t first, std::int64_t width,
+                                                    const Also&... also) {
   float peak = -math::infinity<float>;
   float total = 0;
   for_each_pack<Width>(width, [&](std::int64_t column, std::int64_t count) {
     const Pack<Width> values = load<Width>(in, first + column, count, -math::infinity<float>);
+    (also(values, column), ...);
     // A NaN that the peak ignores still reaches the total.
     const float next_peak = fmaxf(peak, fold(values, [](float a, float b) { return fmaxf(a, b); }));
     const float shift = math::softmax_shift(next_peak);
@@ -94,7 +97,83 @@ __device__ __forceinline__ Buffer stage(Buffer row, std::int64_t count) {
   return {copy, row.dtype};
 }
 
+__device__ __forceinline__ float row_factor(const CrossEntropySpec& spec, std::int64_t row) {
+  return spec.factor * (spec.row_weights ? spec.row_weights.as<float>()[row * spec.row_weight_stride] : 1);
+}
+
+/// The weights of the classes in a pack, where smoothing needs them. They are 0 past the last class.
 template <int Width>
+__device__ __forceinline__ Pack<Width> spread_weights(const CrossEntropySpec& spec, std::int64_t column) {
+  const std::int64_t count = spec.classes - column;
+  if (spec.class_weights && spec.smoothing != 0)
+    return load<Width>({spec.class_weights.data, DType::f32}, column, count);
+  return make_pack<Width>([&](int i) { return i < count ? 1.0f : 0.0f; });
+}
+
+/// A row with smoothing or class weights.
+template <int Width>
+__device__ __forceinline__ void weighted_row(const CrossEntropySpec& spec, Buffer source, std::int64_t row,
+                                             std::int64_t target, float target_logit) {
+  // The peak is not known during the walk, so logits are measured from the target's, which is as near.
+  const float origin = math::softmax_shift(target_logit);
+  float all_weights = 0;
+  float below_origin = 0;
+  const SoftmaxSums sums =
+      softmax_sums<Width>(source, 0, spec.classes, [&](const Pack<Width>& logits, std::int64_t column) {
+        const Pack<Width> weights = spread_weights<Width>(spec, column);
+        all_weights += fold(weights, Sum{});
+        below_origin += fold(
+            make_pack<Width>([&](int i) { return weights[i] != 0 ? weights[i] * (origin - logits[i]) : 0; }),
+            Sum{});
+      });
+  all_weights = block_reduce(all_weights, Sum{});
+  below_origin = block_reduce(below_origin, Sum{});
+  const auto of_target = spec.share_of_target<float>(target);
+  const auto of_each = spec.share_of_each<float>();
+  if (thread_in_block() == 0 && spec.losses) {
+    const float log_total = logf(sums.total);
+    const float spread = all_weights * (sums.shift - origin + log_total) + below_origin;
+    spec.losses.as<float>()[row] =
+        of_target * (sums.shift - target_logit + log_total) + (of_each != 0 ? of_each * spread : 0);
+    if (spec.target_weights) spec.target_weights.as<float>()[row] = spec.weight_of<float>(target);
+  }
+  if (!spec.gradient) return;
+
+  const float factor = row_factor(spec, row);
+  const float of_exponential = (of_target + of_each * all_weights) / sums.total;
+  for_each_pack<Width>(spec.classes, [&](std::int64_t column, std::int64_t count) {
+    const Pack<Width> logits = load<Width>(source, column, count);
+    const Pack<Width> weights = spread_weights<Width>(spec, column);
+    const int hot = target >= column && target < column + Width ? static_cast<int>(target - column) : -1;
+    const Pack<Width> gradient = make_pack<Width>([&](int i) {
+      const float wanted = of_each * weights[i] + (i == hot ? of_target : 0);
+      return (exponential<Width>(logits[i] - sums.shift) * of_exponential - wanted) * factor;
+    });
+    store(gradient, spec.gradient, row * spec.row_stride + column, count);
+  });
+}
+
+template <int Width>
+__device__ __forceinline__ void one_hot_row(const CrossEntropySpec& spec, Buffer source, std::int64_t row,
+                                            std::int64_t target, float target_logit) {
+  const SoftmaxSums sums = softmax_sums<Width>(source, 0, spec.classes);
+  if (thread_in_block() == 0 && spec.losses)
+    spec.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
+  if (!spec.gradient) return;
+
+  const float weight = row_factor(spec, row);
+  const float inverse_total = 1 / sums.total;
+  for_each_pack<Width>(spec.classes, [&](std::int64_t column, std::int64_t count) {
+    const Pack<Width> logits = load<Width>(source, column, count);
+    const int hot = target >= column && target < column + Width ? static_cast<int>(target - column) : -1;
+    const Pack<Width> gradient = make_pack<Width>([&](int i) {
+      return (exponential<Width>(logits[i] - sums.shift) * inverse_total - (i == hot ? 1.0f : 0.0f)) * weight;
+    });
+    store(gradient, spec.gradient, row * spec.row_stride + column, count);
+  });
+}
+
+template <int Width, bool OneHot>
 __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex* bad_index) {
   for (std::int64_t row = block_index(); row < spec.rows; row += block_count()) {
     const std::int64_t first = row * spec.row_stride;
@@ -104,6 +183,7 @@ __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex
       if (thread_in_block() == 0 && !ignored)
         report(bad_index, BadIndex::cross_entropy, target, spec.classes);
       if (thread_in_block() == 0 && spec.losses) spec.losses.as<float>()[row] = 0;
+      if (!OneHot && thread_in_block() == 0 && spec.target_weights) spec.target_weights.as<float>()[row] = 0;
       for_each_pack<Width>(spec.gradient ? spec.classes : 0, [&](std::int64_t column, std::int64_t count) {
         store(Pack<Width>{}, spec.gradient, first + column, count);
       });
@@ -113,23 +193,10 @@ __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex
     const Buffer source = staged ? stage(spec.logits + first, spec.classes) : spec.logits + first;
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
     const auto target_logit = load_one<float>(source, target);
-    const SoftmaxSums sums = softmax_sums<Width>(source, 0, spec.classes);
-    if (thread_in_block() == 0 && spec.losses)
-      spec.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
-    if (!spec.gradient) continue;
-
-    const float weight =
-        spec.factor * (spec.row_weights ? spec.row_weights.as<float>()[row * spec.row_weight_stride] : 1);
-    const float inverse_total = 1 / sums.total;
-    for_each_pack<Width>(spec.classes, [&](std::int64_t column, std::int64_t count) {
-      const Pack<Width> logits = load<Width>(source, column, count);
-      const int hot = target >= column && target < column + Width ? static_cast<int>(target - column) : -1;
-      const Pack<Width> gradient = make_pack<Width>([&](int i) {
-        return (exponential<Width>(logits[i] - sums.shift) * inverse_total - (i == hot ? 1.0f : 0.0f)) *
-               weight;
-      });
-      store(gradient, spec.gradient, first + column, count);
-    });
+    if constexpr (OneHot)
+      one_hot_row<Width>(spec, source, row, target, target_logit);
+    else
+      weighted_row<Width>(spec, source, row, target, target_logit);
   }
 }
 
@@ -243,8 +310,10 @@ void launch(const Queue& queue, const CrossEntropySpec& spec) {
       (reinterpret_cast<std::uintptr_t>(spec.logits.data) | spec.row_stride * size) % 16 == 0;
   const bool staged = spec.gradient && aligned && row_bytes + static_shared_bytes <= queue.shared_bytes;
   grid.shared_bytes = staged ? row_bytes : 0;
-  start("cross_entropy", is_half(spec.logits.dtype) ? cross_entropy<8> : cross_entropy<4>, queue, grid, spec,
-        staged, queue.bad_index);
+  const bool halves = is_half(spec.logits.dtype);
+  const auto one_hot = halves ? cross_entropy<8, true> : cross_entropy<4, true>;
+  const auto weighted = halves ? cross_entropy<8, false> : cross_entropy<4, false>;
+  start("cross_entropy", spec.is_one_hot() ? one_hot : weighted, queue, grid, spec, staged, queue.bad_index);
 }
 
 void launch(const Queue& queue, const SliceLossSpec& spec) {

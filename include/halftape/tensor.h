@@ -121,6 +121,8 @@ class Tensor {
   const Tensor& sub_(const TensorOrScalar& other) const;
   const Tensor& mul_(const TensorOrScalar& other) const;
   const Tensor& div_(const TensorOrScalar& other) const;
+  /// Moves each element `weight` of the way to `end`.
+  const Tensor& lerp_(const Tensor& end, const TensorOrScalar& weight) const;
 
   /// The first element's address on `device()`. After writing through it, call `mark_modified`.
   void* data_ptr() const;

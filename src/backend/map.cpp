@@ -14,7 +14,7 @@ std::int64_t broadcast_stride(const Array* array, int from_end) {
 
 /// Merges the dimensions that every operand steps through evenly, so that most maps are one flat run.
 void lay_out(MapSpec::Layout& layout, const Array& out, std::span<const MapInput> inputs) {
-  std::array<std::pair<const Array*, MapSpec::Operand*>, 4> all{{{&out, &layout.out}}};
+  std::array<std::pair<const Array*, MapSpec::Operand*>, fn::max_arity + 1> all{{{&out, &layout.out}}};
   std::size_t count = 1;
   for (const MapInput& input : inputs) {
     layout.inputs[count - 1].scalar = input.scalar;
@@ -86,7 +86,7 @@ void map_into(const Array& out, fn::Functor functor, MapInputs inputs) {
       return whole.expanded(out.shape()).sliced(0, begin, std::min(begin + step, out.size(0)));
     };
     std::vector<MapInput> pieces(inputs);
-    std::array<Array, 3> views;
+    std::array<Array, fn::max_arity> views;
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       if (pieces[i].array != nullptr) pieces[i].array = &(views.at(i) = piece_of(*pieces[i].array));
     }

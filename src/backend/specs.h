@@ -11,6 +11,7 @@
 #include "array/buffer.h"
 #include "backend/math/functors.h"
 #include "backend/math/philox.h"
+#include "backend/math/statistics.h"
 #include "backend/primitive.h"
 
 // The primitives that each back end implements, as plain data that a kernel can take by value. Buffers are
@@ -42,7 +43,7 @@ struct MapSpec {
     Extents sizes{};
     std::int64_t rows = 1;  ///< The product of all sizes but the first.
     Operand out;
-    std::array<Operand, 3> inputs;
+    std::array<Operand, fn::max_arity> inputs;
   };
 
   fn::Functor functor;
@@ -53,7 +54,7 @@ HT_PRIMITIVE(MapSpec);
 
 /// Reduces the middle of [outer, length, inner].
 struct ReduceSpec {
-  enum class Kind { sum, max, argmax };
+  enum class Kind { sum, max, argmax, min, argmin };
 
   Kind kind = Kind::sum;
   Buffer in;
@@ -62,8 +63,49 @@ struct ReduceSpec {
   std::int64_t length = 1;
   std::int64_t inner = 1;
   double scale = 1;  ///< Applied to a floating sum before it is rounded.
+
+  constexpr bool gives_indices() const { return kind == Kind::argmax || kind == Kind::argmin; }
+
+  /// A minimum is a maximum in the reverse order, so elements and results both pass through this.
+  template <class T>
+  HT_HOST_DEVICE T ordered(T value) const {
+    return kind == Kind::min || kind == Kind::argmin ? math::reversed(value) : value;
+  }
 };
 HT_PRIMITIVE(ReduceSpec);
+
+/// A statistic of the middle of [outer, length, inner], with no size 0. The length is cut into pieces, so
+/// that a few outputs still make many tasks.
+struct StatisticSpec {
+  struct Layout {
+    Buffer in;
+    Buffer out;
+    Buffer partials =
+        {};  ///< Workspace if there are several pieces: a `Summary` for each of [outputs, pieces].
+    std::int64_t outer = 1;
+    std::int64_t length = 1;
+    std::int64_t inner = 1;
+    std::int64_t piece_length = 1;
+    std::int64_t pieces = 1;
+
+    constexpr std::int64_t outputs() const { return outer * inner; }
+    /// Where in `in` an output's elements start.
+    constexpr std::int64_t first(std::int64_t output) const {
+      return output / inner * length * inner + output % inner;
+    }
+    constexpr std::int64_t begin(std::int64_t piece) const { return piece * piece_length; }
+    constexpr std::int64_t end(std::int64_t piece) const { return std::min(begin(piece + 1), length); }
+
+    template <class T>
+    constexpr math::Summary<T>& partial(std::int64_t output, std::int64_t piece) const {
+      return partials.as<math::Summary<T>>()[output * pieces + piece];
+    }
+  };
+
+  math::Statistic statistic;
+  Layout layout;
+};
+HT_PRIMITIVE(StatisticSpec);
 
 /// One of its strides is 1, and the other spans at least a whole row or column.
 struct Matrix {
@@ -247,6 +289,26 @@ struct CrossEntropySpec {
   std::int64_t classes = 0;
   std::int64_t row_stride = 0;  ///< Of `logits` and `gradient`.
   std::int64_t ignore_index = 0;
+  // With either of the next two, the one-hot gives way to `share_of_target` at the target plus
+  // `share_of_each` times each class's weight, and the softmax is multiplied by the sum of that.
+  double smoothing = 0;
+  Buffer class_weights = {};   ///< Optional: [classes], in the compute type.
+  Buffer target_weights = {};  ///< Optional: [rows]. It gets each target's class weight, or 0 if ignored.
+
+  constexpr bool is_one_hot() const { return smoothing == 0 && !class_weights; }
+
+  template <class T>
+  constexpr T weight_of(std::int64_t target) const {
+    return class_weights ? class_weights.as<T>()[target] : 1;
+  }
+  template <class T>
+  constexpr T share_of_target(std::int64_t target) const {
+    return static_cast<T>(1 - smoothing) * weight_of<T>(target);
+  }
+  template <class T>
+  constexpr T share_of_each() const {
+    return static_cast<T>(smoothing) / static_cast<T>(classes);
+  }
 };
 HT_PRIMITIVE(CrossEntropySpec);
 

@@ -49,6 +49,9 @@ Work work_of(const GemmSpec& spec) {
 Work work_of(const ReduceSpec& spec) {
   return {.bytes = bytes_in({spec.in}, {spec.outer, spec.length, spec.inner})};
 }
+Work work_of(const StatisticSpec& spec) {
+  return {.bytes = bytes_in({spec.layout.in}, {spec.layout.outputs(), spec.layout.length})};
+}
 Work work_of(const CountingSpec& spec) { return {.bytes = bytes_in({spec.out}, {spec.count})}; }
 Work work_of(const RandomSpec& spec) { return {.bytes = bytes_in({spec.in, spec.out}, {spec.count})}; }
 Work work_of(const EmbeddingSpec& spec) {

@@ -1,5 +1,7 @@
 #include <halftape/ops.h>
+#include <halftape/saving.h>
 
+#include <limits>
 #include <utility>
 
 #include "backend/arrays.h"
@@ -104,6 +106,22 @@ Tensor compare(std::string_view name, fn::Functor functor, const TensorOrScalar&
   return op.add_output(std::move(out));
 }
 
+/// `result_type` of three operands. One of the highest rank meets each of the others.
+DType clamped_type(const Tensor& x, const TensorOrScalar& low, const TensorOrScalar& high) {
+  if (x.dim() == 0 && !shape_of(low).empty())
+    return promote_types(result_type(low, x), result_type(low, high));
+  if (x.dim() == 0 && !shape_of(high).empty())
+    return promote_types(result_type(high, x), result_type(high, low));
+  return promote_types(result_type(x, low), result_type(x, high));
+}
+
+/// A bound that every number of that type passes.
+Scalar no_bound(DType dtype, bool upper) {
+  using Integers = std::numeric_limits<std::int64_t>;
+  if (is_floating(dtype)) return upper ? math::infinity<double> : -math::infinity<double>;
+  return upper ? Integers::max() : Integers::min();
+}
+
 }  // namespace
 
 Tensor add(const TensorOrScalar& a, const TensorOrScalar& b) {
@@ -169,6 +187,48 @@ Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrSca
     give_map(pass, 0, fn::Where{}, {chosen, pass.grad(), 0});
     give_map(pass, 1, fn::Where{}, {chosen, 0, pass.grad()});
   });
+}
+
+Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min,
+             const std::optional<TensorOrScalar>& max) {
+  check(min || max, "clamp: expected a min, a max or both, got neither");
+  const DType dtype = clamped_type(x, min ? *min : *max, max ? *max : *min);
+  const TensorOrScalar low = min.value_or(0);
+  const TensorOrScalar high = max.value_or(0);
+  broadcast_shapes("clamp", x.shape(),
+                   broadcast_shapes("clamp", shape_of(low), shape_of(high)));  // Checks them.
+  Op op("clamp", {x, low.tensor(), high.tensor()});
+  op.depends_on(min.has_value(), max.has_value(), low.scalar(), high.scalar());
+  const std::array operands{array_of(x), array_or_none(low.tensor()), array_or_none(high.tensor())};
+  for (const Array& operand : operands) op.save(operand);
+
+  const std::array bounds{min ? low.scalar() : no_bound(dtype, false),
+                          max ? high.scalar() : no_bound(dtype, true)};
+  const auto clamped = [bounds, dtype](const auto& from) {
+    return arrays::map(fn::Clamp{}, dtype,
+                       {from[0], array_or(from[1], bounds[0]), array_or(from[2], bounds[1])});
+  };
+  Array y = clamped(operands);
+  if (save_policy().recompute_activations) op.offer_recipe(y, clamped);
+
+  constexpr Scalar left_out = std::numeric_limits<double>::quiet_NaN();
+  const std::array given{min ? low.scalar() : left_out, max ? high.scalar() : left_out};
+  return op.finish(std::move(y), [given](Backward& pass) {
+    const std::array saved{pass.saved(0), pass.saved(1), pass.saved(2)};
+    const arrays::MapInputs inputs{pass.grad(), saved[0], array_or(saved[1], given[0]),
+                                   array_or(saved[2], given[1])};
+    const bool shares = saved[1].defined() || saved[2].defined();
+    give_map(pass, 0, shares ? fn::Functor(fn::ClampGradSharing{}) : fn::ClampGrad{}, inputs);
+    give_map(pass, 1, fn::ClampGradLow{}, inputs);
+    give_map(pass, 2, fn::ClampGradHigh{}, inputs);
+  });
+}
+
+Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
+  const auto bound = [](const Tensor& given) {
+    return given.defined() ? std::optional<TensorOrScalar>(given) : std::nullopt;
+  };
+  return clamp(x, bound(min), bound(max));
 }
 
 Tensor operator&(const Tensor& a, const Tensor& b) { return logical("&", fn::Minimum{}, a, b); }

@@ -57,9 +57,12 @@ std::int64_t default_chunk_rows(std::int64_t classes) {
 /// Each row has an upstream gradient of its own, so here the chunks are recomputed in backward instead.
 Tensor per_row_losses(const Tensor& x, const Tensor& weight, const Tensor& targets,
                       const LinearCrossEntropyOptions& options, std::int64_t chunk_rows) {
-  const auto losses_of = [ignore_index = options.ignore_index](const Tensor& rows, const Tensor& matrix,
-                                                               const Tensor& bias, const Tensor& labels) {
-    return cross_entropy(linear(rows, matrix, bias), labels, {ignore_index, Reduction::none});
+  const CrossEntropyOptions per_row{.ignore_index = options.ignore_index,
+                                    .reduction = Reduction::none,
+                                    .label_smoothing = options.label_smoothing};
+  const auto losses_of = [per_row](const Tensor& rows, const Tensor& matrix, const Tensor& bias,
+                                   const Tensor& labels) {
+    return cross_entropy(linear(rows, matrix, bias), labels, per_row);
   };
   const Tensor rows = reshape(x, {targets.numel(), x.size(-1)});
   const Tensor labels = reshape(targets, {targets.numel()});
@@ -157,7 +160,13 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   const std::int64_t classes = weight.size(0);
   std::int64_t chunk_rows = options.chunk_rows.value_or(default_chunk_rows(classes));
   check(chunk_rows > 0, name, ": expected a positive chunk_rows, got ", chunk_rows);
-  if (const auto slice = options.slice_classes ? options.slice_classes : slice_rows(weight)) {
+  refuse_batchmean(name, options.reduction);
+  check_smoothing(name, options.label_smoothing);
+  const bool smooths = options.label_smoothing != 0;
+  check(!smooths || !options.slice_classes, name,
+        ": label_smoothing needs all the classes at once, so leave slice_classes out");
+  if (const auto slice = options.slice_classes ? options.slice_classes : slice_rows(weight);
+      slice && !smooths) {
     check(*slice > 0, name, ": expected a positive slice_classes, got ", *slice);
     if (classes > 0) return sliced_head_loss(x, weight, targets, options, std::min(*slice, classes));
   }
@@ -167,7 +176,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   if (options.reduction == Reduction::none) return per_row_losses(x, weight, targets, options, chunk_rows);
 
   Op op(name, {x, weight, bias, targets});
-  op.depends_on(options.ignore_index, options.reduction, chunk_rows);
+  op.depends_on(options.ignore_index, options.reduction, chunk_rows, options.label_smoothing);
   const Device device = x.device();
   const DType dtype = linear_dtype(name, x, weight, bias);
   const DType wide = compute_dtype(dtype);
@@ -209,7 +218,8 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                                  .rows = last - first,
                                  .classes = classes,
                                  .row_stride = chunk.size(1),
-                                 .ignore_index = options.ignore_index});
+                                 .ignore_index = options.ignore_index,
+                                 .smoothing = options.label_smoothing});
     gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
   });
 

@@ -1,47 +1,16 @@
 #include <halftape/factories.h>
 #include <halftape/ops.h>
 
-#include <bitset>
-
 #include "backend/arrays.h"
 #include "core/check.h"
 #include "ops/dtypes.h"
 #include "ops/op.h"
+#include "ops/reduced.h"
 
 namespace halftape {
 namespace {
 
 using Kind = ReduceSpec::Kind;
-
-/// Which dimensions of a shape are reduced, and the shapes that follow.
-struct Reduced {
-  /// No `asked` dimensions means all. A tensor with none may be reduced over dimension 0 or -1.
-  Reduced(std::string_view op, const Shape& shape, const Dims& asked, bool keepdim) : kept(shape) {
-    std::bitset<max_rank> chosen;
-    for (const std::int64_t given : asked) {
-      const int dim = wrap_dim(op, given, std::max(shape.size(), 1));
-      check(!chosen[dim], op, ": dimension ", dim, " appears twice in ", asked);
-      chosen.set(dim);
-    }
-    for (int dim = 0; dim < shape.size(); ++dim) {
-      const bool reduced = asked.empty() || chosen[dim];
-      if (reduced) {
-        dims.push_back(dim);
-        count *= std::exchange(kept[dim], 1);
-      }
-      if (!reduced || keepdim) result.push_back(kept[dim]);
-    }
-  }
-
-  Array apply(Kind kind, const Tensor& x, DType dtype, double scale = 1) const {
-    return arrays::reshape(arrays::reduce(kind, array_of(x), dims, dtype, scale), result);
-  }
-
-  Dims dims;
-  Shape kept;  ///< With the reduced sizes set to 1.
-  Shape result;
-  std::int64_t count = 1;
-};
 
 Tensor scaled_sum(std::string_view name, const Tensor& x, const Reduced& reduced, DType dtype, double scale) {
   Op op(name, {x});
@@ -55,16 +24,65 @@ Tensor scaled_sum(std::string_view name, const Tensor& x, const Reduced& reduced
   });
 }
 
-Reduced non_empty(std::string_view op, const Tensor& x, const Dims& dims, bool keepdim) {
+struct Extreme {
+  std::string_view noun;
+  std::string_view name;
+  std::string_view index_name;
+  Kind value;
+  Kind index;
+};
+
+constexpr Extreme the_maximum{"maximum", "max", "argmax", Kind::max, Kind::argmax};
+constexpr Extreme the_minimum{"minimum", "min", "argmin", Kind::min, Kind::argmin};
+
+Reduced non_empty(std::string_view op, const Extreme& extreme, const Tensor& x, const Dims& dims,
+                  bool keepdim) {
   Reduced reduced(op, x.shape(), dims, keepdim);
-  check(reduced.count > 0, op, ": there is no maximum along an empty dimension of ", x.shape());
+  check(reduced.count > 0, op, ": there is no ", extreme.noun, " along an empty dimension of ", x.shape());
   return reduced;
 }
 
-Tensor argmax_over(const Tensor& x, const Dims& dims, bool keepdim) {
-  Op op("argmax", {x});
+Tensor index_of_extreme(const Extreme& extreme, const Tensor& x, const Dims& dims, bool keepdim) {
+  Op op(extreme.index_name, {x});
   op.depends_on(dims);
-  return op.add_output(non_empty("argmax", x, dims, keepdim).apply(Kind::argmax, x, DType::i64));
+  return op.add_output(
+      non_empty(extreme.index_name, extreme, x, dims, keepdim).apply(extreme.index, x, DType::i64));
+}
+
+Tensor extreme_of_all(const Extreme& extreme, const Tensor& x) {
+  Op op(extreme.name, {x});
+  Array peak = non_empty(extreme.name, extreme, x, {}, false).apply(extreme.value, x, x.dtype());
+  op.save(array_of(x));
+  op.save(peak);
+  return op.finish(std::move(peak), [](Backward& pass) {
+    const DType dtype = pass.input(0).dtype;
+    const Array values = pass.saved(0);
+    const Array ties = arrays::map(fn::Equal{}, DType::boolean, {values, pass.saved(1)});
+    // A NaN is the extreme, though it equals nothing.
+    arrays::map_into(ties, fn::Maximum{},
+                     {ties, arrays::map(fn::NotEqual{}, DType::boolean, {values, values})});
+    const Array share = arrays::map(fn::Div{}, dtype, {pass.grad(), arrays::sum_to(ties, {}, DType::i64)});
+    pass.give(0, arrays::map(fn::Where{}, dtype, {ties, share, 0}));
+  });
+}
+
+MaxResult extreme_along(const Extreme& extreme, const Tensor& x, int dim, bool keepdim) {
+  const Reduced reduced = non_empty(extreme.name, extreme, x, {dim}, keepdim);
+  const Tensor indices = index_of_extreme(extreme, x, {dim}, keepdim);
+  Op op(extreme.name, {x});
+  op.depends_on(dim);
+  op.save(array_of(indices));
+  const Tensor values = op.finish(reduced.apply(extreme.value, x, x.dtype()), [reduced](Backward& pass) {
+    const TensorMeta& meta = pass.input(0);
+    Shape along_dim = meta.shape;
+    for (int i = 0; i < along_dim.size(); ++i) along_dim[i] = i == reduced.dims[0] ? reduced.count : 1;
+    const Array positions =
+        arrays::reshape(array_of(arange(reduced.count, {.device = meta.device})), along_dim);
+    const Array won =
+        arrays::map(fn::Equal{}, DType::boolean, {positions, arrays::reshape(pass.saved(0), reduced.kept)});
+    pass.give(0, arrays::map(fn::Where{}, meta.dtype, {won, arrays::reshape(pass.grad(), reduced.kept), 0}));
+  });
+  return {values, indices};
 }
 
 }  // namespace
@@ -92,43 +110,18 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
   return scaled_sum("mean", x, reduced, x.dtype(), 1 / static_cast<double>(reduced.count));
 }
 
-Tensor max(const Tensor& x) {
-  Op op("max", {x});
-  Array peak = non_empty("max", x, {}, false).apply(Kind::max, x, x.dtype());
-  op.save(array_of(x));
-  op.save(peak);
-  return op.finish(std::move(peak), [](Backward& pass) {
-    const DType dtype = pass.input(0).dtype;
-    const Array values = pass.saved(0);
-    const Array ties = arrays::map(fn::Equal{}, DType::boolean, {values, pass.saved(1)});
-    // A NaN is the maximum, though it equals nothing.
-    arrays::map_into(ties, fn::Maximum{},
-                     {ties, arrays::map(fn::NotEqual{}, DType::boolean, {values, values})});
-    const Array share = arrays::map(fn::Div{}, dtype, {pass.grad(), arrays::sum_to(ties, {}, DType::i64)});
-    pass.give(0, arrays::map(fn::Where{}, dtype, {ties, share, 0}));
-  });
+Tensor max(const Tensor& x) { return extreme_of_all(the_maximum, x); }
+MaxResult max(const Tensor& x, int dim, bool keepdim) { return extreme_along(the_maximum, x, dim, keepdim); }
+Tensor argmax(const Tensor& x) { return index_of_extreme(the_maximum, x, {}, false); }
+Tensor argmax(const Tensor& x, int dim, bool keepdim) {
+  return index_of_extreme(the_maximum, x, {dim}, keepdim);
 }
 
-MaxResult max(const Tensor& x, int dim, bool keepdim) {
-  const Reduced reduced = non_empty("max", x, {dim}, keepdim);
-  const Tensor indices = argmax(x, dim, keepdim);
-  Op op("max", {x});
-  op.depends_on(dim);
-  op.save(array_of(indices));
-  const Tensor values = op.finish(reduced.apply(Kind::max, x, x.dtype()), [reduced](Backward& pass) {
-    const TensorMeta& meta = pass.input(0);
-    Shape along_dim = meta.shape;
-    for (int i = 0; i < along_dim.size(); ++i) along_dim[i] = i == reduced.dims[0] ? reduced.count : 1;
-    const Array positions =
-        arrays::reshape(array_of(arange(reduced.count, {.device = meta.device})), along_dim);
-    const Array won =
-        arrays::map(fn::Equal{}, DType::boolean, {positions, arrays::reshape(pass.saved(0), reduced.kept)});
-    pass.give(0, arrays::map(fn::Where{}, meta.dtype, {won, arrays::reshape(pass.grad(), reduced.kept), 0}));
-  });
-  return {values, indices};
+Tensor min(const Tensor& x) { return extreme_of_all(the_minimum, x); }
+MinResult min(const Tensor& x, int dim, bool keepdim) { return extreme_along(the_minimum, x, dim, keepdim); }
+Tensor argmin(const Tensor& x) { return index_of_extreme(the_minimum, x, {}, false); }
+Tensor argmin(const Tensor& x, int dim, bool keepdim) {
+  return index_of_extreme(the_minimum, x, {dim}, keepdim);
 }
-
-Tensor argmax(const Tensor& x) { return argmax_over(x, {}, false); }
-Tensor argmax(const Tensor& x, int dim, bool keepdim) { return argmax_over(x, {dim}, keepdim); }
 
 }  // namespace halftape

@@ -14,21 +14,28 @@ namespace {
 /// What a unary op keeps. Its gradient functor takes the incoming gradient and that.
 enum class Keep { input, output };
 
+/// Both functors take the `settings` last.
+template <class... Settings>
 Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor forward, Keep keep,
-             fn::Functor gradient) {
+             fn::Functor gradient, Settings... settings) {
   Op op(name, {x});
+  if constexpr (sizeof...(settings) > 0) op.depends_on(settings...);
   if (keep == Keep::input) op.save(array_of(x));
-  Array y = arrays::map(forward, dtype, {array_of(x)});
+  Array y = arrays::map(forward, dtype, {array_of(x), settings...});
   if (keep == Keep::output) op.save(y);
   if (keep == Keep::input && save_policy().recompute_activations)
-    op.offer_recipe(y,
-                    [forward, dtype](const auto& saved) { return arrays::map(forward, dtype, {saved[0]}); });
-  return op.finish(std::move(y), [gradient](Backward& pass) {
+    op.offer_recipe(y, [=](const auto& saved) {
+      return arrays::map(forward, dtype, {saved[0], settings...});
+    });
+  return op.finish(std::move(y), [gradient, settings...](Backward& pass) {
     Array grad_x = arrays::reuse_or_empty(pass.grad(), pass.input(0).dtype);
-    arrays::map_into(grad_x, gradient, {std::exchange(pass.grad(), {}), pass.saved(0)});
+    arrays::map_into(grad_x, gradient, {std::exchange(pass.grad(), {}), pass.saved(0), settings...});
     pass.give(0, std::move(grad_x));
   });
 }
+
+/// The type of an op that autocast raises.
+DType raised_type(const Tensor& x) { return fp32_under_autocast(floating(x.dtype()), x.device()); }
 
 }  // namespace
 
@@ -47,14 +54,37 @@ Tensor sign(const Tensor& x) {
   });
 }
 
-Tensor exp(const Tensor& x) {
-  return unary("exp", x, fp32_under_autocast(floating(x.dtype()), x.device()), fn::Exp{}, Keep::output,
-               fn::Mul{});
+Tensor exp(const Tensor& x) { return unary("exp", x, raised_type(x), fn::Exp{}, Keep::output, fn::Mul{}); }
+
+Tensor log(const Tensor& x) { return unary("log", x, raised_type(x), fn::Log{}, Keep::input, fn::Div{}); }
+
+Tensor log1p(const Tensor& x) {
+  return unary("log1p", x, raised_type(x), fn::Log1p{}, Keep::input, fn::Log1pGrad{});
 }
 
-Tensor log(const Tensor& x) {
-  return unary("log", x, fp32_under_autocast(floating(x.dtype()), x.device()), fn::Log{}, Keep::input,
-               fn::Div{});
+Tensor expm1(const Tensor& x) {
+  return unary("expm1", x, raised_type(x), fn::Expm1{}, Keep::output, fn::Expm1Grad{});
+}
+
+Tensor sin(const Tensor& x) {
+  return unary("sin", x, floating(x.dtype()), fn::Sin{}, Keep::input, fn::SinGrad{});
+}
+
+Tensor cos(const Tensor& x) {
+  return unary("cos", x, floating(x.dtype()), fn::Cos{}, Keep::input, fn::CosGrad{});
+}
+
+Tensor erf(const Tensor& x) {
+  return unary("erf", x, floating(x.dtype()), fn::Erf{}, Keep::input, fn::ErfGrad{});
+}
+
+Tensor isfinite(const Tensor& x) {
+  Op op("isfinite", {x});
+  return op.add_output(arrays::map(fn::IsFinite{}, DType::boolean, {array_of(x)}));
+}
+
+Tensor rsqrt(const Tensor& x) {
+  return unary("rsqrt", x, raised_type(x), fn::Rsqrt{}, Keep::output, fn::RsqrtGrad{});
 }
 
 Tensor sqrt(const Tensor& x) {
@@ -71,6 +101,18 @@ Tensor sigmoid(const Tensor& x) {
 Tensor relu(const Tensor& x) { return unary("relu", x, x.dtype(), fn::Relu{}, Keep::output, fn::ReluGrad{}); }
 Tensor silu(const Tensor& x) {
   return unary("silu", x, floating(x.dtype()), fn::Silu{}, Keep::input, fn::SiluGrad{});
+}
+
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  // The next op often keeps the output too, and then that costs nothing.
+  return unary("leaky_relu", x, floating(x.dtype()), fn::LeakyRelu{},
+               negative_slope < 0 ? Keep::input : Keep::output, fn::LeakyReluGrad{}, Scalar(negative_slope));
+}
+
+Tensor softplus(const Tensor& x, const SoftplusOptions& options) {
+  check(options.beta != 0, "softplus: expected a beta other than 0");
+  return unary("softplus", x, raised_type(x), fn::Softplus{}, Keep::input, fn::SoftplusGrad{},
+               Scalar(options.beta), Scalar(options.threshold));
 }
 
 Tensor gelu(const Tensor& x, GeluApproximation approximation) {

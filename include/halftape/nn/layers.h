@@ -114,6 +114,44 @@ class ReLU : public Module {
   Tensor forward(const Tensor& x) override { return relu(x); }
 };
 
+class LeakyReLU : public Module {
+ public:
+  explicit LeakyReLU(double negative_slope = 0.01) : negative_slope_(negative_slope) {}
+  Tensor forward(const Tensor& x) override { return leaky_relu(x, negative_slope_); }
+
+ private:
+  double negative_slope_;
+};
+
+class Softplus : public Module {
+ public:
+  explicit Softplus(SoftplusOptions options = {}) : options_(options) {}
+  Tensor forward(const Tensor& x) override { return softplus(x, options_); }
+
+ private:
+  SoftplusOptions options_;
+};
+
+class SiLU : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return silu(x); }
+};
+
+class Sigmoid : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return sigmoid(x); }
+};
+
+class Tanh : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return tanh(x); }
+};
+
+class Identity : public Module {
+ public:
+  Tensor forward(const Tensor& x) override { return x; }
+};
+
 class GELU : public Module {
  public:
   explicit GELU(GeluApproximation approximation = GeluApproximation::none) : approximation_(approximation) {}

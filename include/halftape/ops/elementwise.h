@@ -2,6 +2,8 @@
 
 #include <halftape/tensor.h>
 
+#include <optional>
+
 #pragma GCC visibility push(default)
 namespace halftape {
 
@@ -16,6 +18,12 @@ Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
 Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
+/// `{}` leaves a bound out. Where `min` is above `max`, the result is `max`. It keeps `x` and the bounds.
+/// An element right on a bound gets no gradient, or half of it if a bound is a tensor.
+Tensor clamp(const Tensor& x, const std::optional<TensorOrScalar>& min,
+             const std::optional<TensorOrScalar>& max = {});
+/// Here an undefined bound is left out. Without this overload, `std::clamp` would match three tensors better.
+Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max);
 
 Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b);
 Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b);
@@ -35,6 +43,29 @@ Tensor tanh(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor relu(const Tensor& x);
 Tensor silu(const Tensor& x);
+/// Booleans: false for an infinity or NaN.
+Tensor isfinite(const Tensor& x);
+
+// These four keep their input.
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+Tensor log1p(const Tensor& x);
+Tensor erf(const Tensor& x);
+// These two keep their result.
+Tensor rsqrt(const Tensor& x);
+Tensor expm1(const Tensor& x);
+
+/// It keeps its result, or its input if the slope is negative.
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
+
+struct SoftplusOptions {
+  double beta = 1;
+  /// Where `beta * x` is above this, the result is `x`.
+  double threshold = 20;
+};
+
+/// `log(1 + exp(beta * x)) / beta`. It keeps its input.
+Tensor softplus(const Tensor& x, const SoftplusOptions& options = {});
 
 enum class GeluApproximation { none, tanh };
 Tensor gelu(const Tensor& x, GeluApproximation approximation = GeluApproximation::none);

@@ -42,6 +42,50 @@ void max(const Tensor& x, T value) = delete;
 Tensor argmax(const Tensor& x);
 Tensor argmax(const Tensor& x, int dim, bool keepdim = false);
 
+using MinResult = MaxResult;
+
+// These mirror `max` and `argmax`, and NaN wins here too.
+Tensor min(const Tensor& x);
+MinResult min(const Tensor& x, int dim, bool keepdim = false);
+/// You want `minimum`.
+template <std::floating_point T>
+void min(const Tensor& x, T value) = delete;
+Tensor argmin(const Tensor& x);
+Tensor argmin(const Tensor& x, int dim, bool keepdim = false);
+
+struct VarOptions {
+  /// The squared deviations are divided by their number less this.
+  double correction = 1;
+  bool keepdim = false;
+};
+
+/// As accurate far from zero as near it. It keeps its input.
+Tensor var(const Tensor& x, const VarOptions& options = {});
+Tensor var(const Tensor& x, int dim, const VarOptions& options = {});
+Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options = {});
+
+/// Where every element is -infinity, so is the result, and the gradient is 0. It keeps its input and result.
+Tensor logsumexp(const Tensor& x, int dim, bool keepdim = false);
+Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim = false);
+
+/// The vector norm of any order `p`, which may be infinite. The gradient is 0 where an element or the norm
+/// is. It keeps its input and result.
+Tensor norm(const Tensor& x, double p = 2);
+Tensor norm(const Tensor& x, double p, int dim, bool keepdim = false);
+Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim = false);
+
+// As for `sum`, these make a list in braces mean dimensions.
+inline Tensor var(const Tensor& x, std::initializer_list<std::int64_t> dims, const VarOptions& options = {}) {
+  return var(x, Dims(dims), options);
+}
+inline Tensor logsumexp(const Tensor& x, std::initializer_list<std::int64_t> dims, bool keepdim = false) {
+  return logsumexp(x, Dims(dims), keepdim);
+}
+inline Tensor norm(const Tensor& x, double p, std::initializer_list<std::int64_t> dims,
+                   bool keepdim = false) {
+  return norm(x, p, Dims(dims), keepdim);
+}
+
 Tensor softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});
 Tensor log_softmax(const Tensor& x, int dim, std::optional<DType> dtype = {});
 

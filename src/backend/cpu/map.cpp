@@ -13,13 +13,13 @@ namespace {
 constexpr std::int64_t run_length = 1024;
 
 template <class T>
-using Loop = void (*)(const T* a, const T* b, const T* c, T* out, std::int64_t count);
+using Loop = void (*)(const T* a, const T* b, const T* c, const T* d, T* out, std::int64_t count);
 
 /// The only code that is built for each functor.
 template <class Fn, class T>
-void loop(const T* a, const T* b, const T* c, T* out, std::int64_t count) {
+void loop(const T* a, const T* b, const T* c, const T* d, T* out, std::int64_t count) {
 #pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] = fn::apply<Fn>(a[i], b[i], c[i]);
+  for (std::int64_t i = 0; i < count; ++i) out[i] = fn::apply<Fn>(a[i], b[i], c[i], d[i]);
 }
 
 Buffer locate(const MapSpec::Layout& layout, const MapSpec::Operand& operand, std::int64_t row,
@@ -54,15 +54,15 @@ void map(const MapSpec::Layout& layout, int arity, Loop<T> body) {
     const std::int64_t count = std::min(run_length, layout.sizes[0] - column);
     const Buffer out = locate(layout, layout.out, row, column);
 
-    alignas(64) std::array<std::array<T, run_length>, 4> scratch;
-    T* result = out.dtype == dtype_of<T>() && layout.out.strides[0] == 1 ? out.as<T>() : scratch[3].data();
+    alignas(64) std::array<std::array<T, run_length>, fn::max_arity + 1> scratch;
+    T* result =
+        out.dtype == dtype_of<T>() && layout.out.strides[0] == 1 ? out.as<T>() : scratch.back().data();
     const T* values = fetch(layout, layout.inputs[0], row, column, count, body ? scratch[0].data() : result);
     if (body) {
-      const T* b =
-          arity > 1 ? fetch(layout, layout.inputs[1], row, column, count, scratch[1].data()) : values;
-      const T* c =
-          arity > 2 ? fetch(layout, layout.inputs[2], row, column, count, scratch[2].data()) : values;
-      body(values, b, c, result, count);
+      const auto input = [&](int i) {
+        return i < arity ? fetch(layout, layout.inputs[i], row, column, count, scratch[i].data()) : values;
+      };
+      body(values, input(1), input(2), input(3), result, count);
       values = result;
     }
     if (values != out.data) store(values, count, out, layout.out.strides[0]);

@@ -70,26 +70,29 @@ void sum_columns(const ReduceSpec& spec) {
 }
 
 template <class T>
-void find_maxima(const ReduceSpec& spec) {
+void find_extremes(const ReduceSpec& spec) {
   parallel_for(spec.outer * spec.inner, spec.length, [&](std::int64_t output) {
     const Buffer in = spec.in + (output / spec.inner * spec.length * spec.inner + output % spec.inner);
     std::array<T, summed_run> scratch;
     T best{};
     std::int64_t best_index = 0;
     load(in, 1, &best);
+    best = spec.ordered(best);
     for (std::int64_t first = 0; first < spec.length; first += summed_run) {
       const std::int64_t count = std::min(summed_run, spec.length - first);
       const T* values = view(in + first * spec.inner, count, scratch.data(), spec.inner);
       for (std::int64_t i = 0; i < count; ++i) {
-        if (!math::beats(values[i], first + i, best, best_index)) continue;
-        best = values[i];
+        const T value = spec.ordered(values[i]);
+        if (!math::beats(value, first + i, best, best_index)) continue;
+        best = value;
         best_index = first + i;
       }
     }
-    if (spec.kind == ReduceSpec::Kind::max)
-      store(&best, 1, spec.out + output);
-    else
+    best = spec.ordered(best);
+    if (spec.gives_indices())
       store(&best_index, 1, spec.out + output);
+    else
+      store(&best, 1, spec.out + output);
   });
 }
 
@@ -97,7 +100,7 @@ void find_maxima(const ReduceSpec& spec) {
 
 void run(const ReduceSpec& spec) {
   with_compute_type(spec.in.dtype, [&]<class T>(T) {
-    if (spec.kind != ReduceSpec::Kind::sum) return find_maxima<T>(spec);
+    if (spec.kind != ReduceSpec::Kind::sum) return find_extremes<T>(spec);
     if (spec.inner == 1) return sum_rows<T>(spec);
     sum_columns<T>(spec);
   });

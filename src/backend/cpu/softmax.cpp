@@ -38,24 +38,62 @@ void softmax_backward_row(const SoftmaxGradSpec& spec, std::int64_t row, T* scra
 }
 
 template <class T>
+T row_factor(const CrossEntropySpec& spec, std::int64_t row) {
+  return spec.factor * (spec.row_weights ? spec.row_weights.as<T>()[row * spec.row_weight_stride] : 1);
+}
+
+/// For smoothing or class weights: turns a row of logits into its gradient, and returns its loss.
+template <class T, class Weights>
+T weighted_loss(const CrossEntropySpec& spec, Row<T> values, const Weights& weights, std::int64_t target,
+                T factor) {
+  const T of_target = spec.share_of_target<T>(target);
+  const T of_each = spec.share_of_each<T>();
+  const T shift = math::softmax_shift(values.maxCoeff());
+  T loss = of_target * (shift - values[target]);
+  T all_shares = of_target;
+  if (of_each != 0) {
+    // A class with no weight may be masked by a logit of -inf, and must then add nothing.
+    const auto gaps = shift - values;
+    double spread = accurate_sum(weights * gaps);
+    if (math::is_nan(spread)) spread = accurate_sum((weights != 0).select(weights * gaps, 0));
+    loss += of_each * static_cast<T>(spread);
+    all_shares += of_each * static_cast<T>(accurate_sum(weights));
+  }
+  exponentiate(values, shift);
+  const auto total = static_cast<T>(accurate_sum(values));
+  values = values * (all_shares / total) - weights * of_each;
+  values[target] -= of_target;
+  values *= factor;
+  return loss + all_shares * std::log(total);
+}
+
+template <class T>
 void cross_entropy_row(const CrossEntropySpec& spec, std::int64_t row, T* scratch) {
   const std::int64_t target = spec.targets.as<std::int64_t>()[row];
   Row<T> values(scratch, spec.classes);
   T loss = 0;
   if (target == spec.ignore_index) {
     values.setZero();
+  } else if (!spec.is_one_hot()) {
+    load(spec.logits + row * spec.row_stride, spec.classes, values.data());
+    const auto loss_with = [&](const auto& weights) {
+      return weighted_loss(spec, values, weights, target, row_factor<T>(spec, row));
+    };
+    loss = spec.class_weights ? loss_with(ConstRow<T>(spec.class_weights.as<T>(), spec.classes))
+                              : loss_with(Row<T>::Ones(spec.classes));
   } else {
     load(spec.logits + row * spec.row_stride, spec.classes, values.data());
     const T target_logit = values[target];
     const auto [shift, total] = unnormalized_softmax(values);
     loss = shift - target_logit + std::log(total);
-    const T weight =
-        spec.factor * (spec.row_weights ? spec.row_weights.as<T>()[row * spec.row_weight_stride] : 1);
+    const T weight = row_factor<T>(spec, row);
     const T at_target = (values[target] / total - 1) * weight;
     values *= weight / total;
     values[target] = at_target;
   }
   if (spec.losses) spec.losses.as<T>()[row] = loss;
+  if (spec.target_weights)
+    spec.target_weights.as<T>()[row] = target == spec.ignore_index ? 0 : spec.weight_of<T>(target);
   if (spec.gradient) store(values.data(), spec.classes, spec.gradient + row * spec.row_stride);
 }
 

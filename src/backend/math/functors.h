@@ -5,21 +5,32 @@
 #include <variant>
 
 #include "backend/math/scalar.h"
+#include "backend/math/sine.h"
 
 // Elementwise maths, written once. `T` is the type of the arithmetic, never a half type: the back ends
 // convert as they load and round once as they store. In gradients, `x` is the op's input and `y` its output.
 
 namespace halftape::fn {
 
+inline constexpr int max_arity = 4;
+
 template <int Arity>
 struct Reals {
   static constexpr int arity = Arity;
   static constexpr bool takes_integers = false;
+  static constexpr bool shares_kernel = false;
 };
 
 template <int Arity>
 struct AnyNumbers : Reals<Arity> {
   static constexpr bool takes_integers = true;
+};
+
+/// On a GPU these functors are branches of one kernel. Loads and stores are most of a kernel's code, so each
+/// adds only its own maths to the library.
+template <class Operands>
+struct Shared : Operands {
+  static constexpr bool shares_kernel = true;
 };
 
 /// Integers wrap on overflow, which C++ defines only for unsigned ones.
@@ -185,10 +196,12 @@ struct Sign : AnyNumbers<1> {
   }
 };
 
+/// It starts from the nearer end, so a share of 0 or 1 is exact.
 struct Lerp : Reals<3> {
   template <class T>
   HT_HOST_DEVICE static T apply(T from, T to, T share) {
-    return from + share * (to - from);
+    const bool near_start = std::abs(share) < T(0.5);
+    return (near_start ? from : to) + (near_start ? share : share - 1) * (to - from);
   }
 };
 
@@ -327,22 +340,308 @@ struct GeluTanhGrad : Reals<2> {
   }
 };
 
+struct Sin : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return math::sin(x);
+  }
+};
+
+struct SinGrad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x) {
+    return grad * math::cos(x);
+  }
+};
+
+struct Cos : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return math::cos(x);
+  }
+};
+
+struct CosGrad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x) {
+    return -grad * math::sin(x);
+  }
+};
+
+struct Rsqrt : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return 1 / std::sqrt(x);
+  }
+};
+
+struct RsqrtGrad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T y) {
+    return T(-0.5) * grad * y * y * y;
+  }
+};
+
+struct Log1p : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return std::log1p(x);
+  }
+};
+
+struct Log1pGrad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x) {
+    return grad / (1 + x);
+  }
+};
+
+struct Expm1 : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return std::expm1(x);
+  }
+};
+
+struct Expm1Grad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T y) {
+    return grad * (y + 1);
+  }
+};
+
+struct Erf : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return std::erf(x);
+  }
+};
+
+struct ErfGrad : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x) {
+    return grad * T(1.1283791670955126) * math::exp(-x * x);  // 2 / sqrt(pi)
+  }
+};
+
+struct IsFinite : Shared<Reals<1>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x) {
+    return std::abs(x) < math::infinity<T> ? 1 : 0;
+  }
+};
+
+struct Clamp : Shared<AnyNumbers<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T low, T high) {
+    return Minimum::apply(Maximum::apply(x, low), high);
+  }
+};
+
+/// In the gradients of `Clamp`, a bound that was left out is NaN, which no element reaches.
+struct ClampGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T low, T high) {
+    return x <= low || x >= high || math::is_nan(x) ? T(0) : grad;
+  }
+};
+
+/// Between tensors, an element that meets one bound shares its gradient with it.
+struct ClampGradSharing : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T low, T high) {
+    return x < low || x > high || math::is_nan(x) ? T(0) : (x == low) != (x == high) ? grad / 2 : grad;
+  }
+};
+
+struct ClampGradLow : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T low, T high) {
+    return high < low ? T(0) : x < low ? grad : x == low && x != high ? grad / 2 : T(0);
+  }
+};
+
+struct ClampGradHigh : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T low, T high) {
+    return high < low || x > high ? grad : x == high && x != low ? grad / 2 : T(0);
+  }
+};
+
+struct LeakyRelu : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T slope) {
+    return x > 0 ? x : x * slope;
+  }
+};
+
+/// Unless the slope is negative, the output can stand in for `x`.
+struct LeakyReluGrad : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T slope) {
+    return x > 0 ? grad : grad * slope;
+  }
+};
+
+struct Softplus : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T beta, T threshold) {
+    return x * beta > threshold ? x : math::softplus(x * beta) / beta;
+  }
+};
+
+struct SoftplusGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T beta, T threshold) {
+    return x * beta > threshold ? grad : grad * math::sigmoid(x * beta);
+  }
+};
+
+/// The mean is measured from the first element.
+struct VarGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T first, T mean) {
+    return grad * (x - first - mean);
+  }
+};
+
+struct LogSumExpGrad : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T y) {
+    return grad * math::exp(x - math::softmax_shift(y));
+  }
+};
+
+struct NormGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T y, T p) {
+    return x == 0 || y == 0 ? T(0) : AbsGrad::apply(grad, x) * math::power(std::abs(x / y), p - 1);
+  }
+};
+
+struct EuclideanNormGrad : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T y) {
+    return y == 0 ? T(0) : grad * (x / y);
+  }
+};
+
+/// Whether an element is one that gives an infinite order's norm its value.
+struct SetsNorm : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T y) {
+    return std::abs(x) == y || math::is_nan(x) ? 1 : 0;
+  }
+};
+
+struct Distance : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T a, T b) {
+    return std::abs(a - b);
+  }
+};
+
+struct SignOfDifference : Shared<Reals<2>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T a, T b) {
+    return Sign::apply(a - b);
+  }
+};
+
+struct Huber : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T target, T delta) {
+    const T distance = std::abs(x - target);
+    return distance < delta ? distance * distance / 2 : delta * (distance - delta / 2);
+  }
+};
+
+struct HuberGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T target, T delta) {
+    return grad * Clamp::apply(x - target, -delta, delta);
+  }
+};
+
+struct HuberGradTarget : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T target, T delta) {
+    return HuberGrad::apply(grad, target, x, delta);
+  }
+};
+
+/// softplus(x) and softplus(-x) have a term in common.
+struct Bce : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T target, T pos_weight, T weight) {
+    const T both = math::softplus(-std::abs(x));
+    return weight * ((1 - target) * (Relu::apply(x) + both) + pos_weight * target * (Relu::apply(-x) + both));
+  }
+};
+
+/// sigmoid(x) and sigmoid(-x) come from one exponential, and neither from a difference that could cancel.
+struct BceGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T target, T pos_weight) {
+    const T odds = math::exp(-std::abs(x));
+    const T slope = (1 - target) * (x < 0 ? odds : 1) - pos_weight * target * (x < 0 ? 1 : odds);
+    return grad * slope / (1 + odds);
+  }
+};
+
+struct BceGradTarget : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T /*target*/, T pos_weight) {
+    return grad * ((pos_weight - 1) * math::softplus(-x) - x);
+  }
+};
+
+struct KlDiv : Shared<Reals<3>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T x, T target, T is_log) {
+    const T p = is_log != 0 ? math::exp(target) : target;
+    return p == 0 ? T(0) : p * ((is_log != 0 ? target : std::log(target)) - x);
+  }
+};
+
+struct KlDivGrad : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T /*x*/, T target, T is_log) {
+    return -grad * (is_log != 0 ? math::exp(target) : target);
+  }
+};
+
+struct KlDivGradTarget : Shared<Reals<4>> {
+  template <class T>
+  HT_HOST_DEVICE static T apply(T grad, T x, T target, T is_log) {
+    if (is_log != 0) return grad * KlDiv::apply(x - 1, target, is_log);
+    return target == 0 ? T(0) : grad * (std::log(target) + 1 - x);
+  }
+};
+
 /// Both back ends build a loop for each functor listed here.
 using Functor =
     std::variant<Identity, Add, Sub, Mul, Div, DivGradDivisor, Pow, PowGradBase, PowGradExponent, Maximum,
                  Minimum, GradIfGreater, GradIfLess, Where, Equal, NotEqual, Less, LessEqual, Abs, AbsGrad,
                  Exp, Log, Sqrt, SqrtGrad, Tanh, TanhGrad, Sigmoid, SigmoidGrad, Relu, ReluGrad, Silu,
-                 SiluGrad, Swiglu, SwigluGradGate, Gelu, GeluGrad, GeluTanh, GeluTanhGrad, Sign, Lerp>;
+                 SiluGrad, Swiglu, SwigluGradGate, Gelu, GeluGrad, GeluTanh, GeluTanhGrad, Sign, Lerp, Sin,
+                 SinGrad, Cos, CosGrad, Rsqrt, RsqrtGrad, Log1p, Log1pGrad, Expm1, Expm1Grad, Erf, ErfGrad,
+                 IsFinite, Clamp, ClampGrad, ClampGradSharing, ClampGradLow, ClampGradHigh, LeakyRelu,
+                 LeakyReluGrad, Softplus, SoftplusGrad, VarGrad, LogSumExpGrad, NormGrad, EuclideanNormGrad,
+                 SetsNorm, Distance, SignOfDifference, Huber, HuberGrad, HuberGradTarget, Bce, BceGrad,
+                 BceGradTarget, KlDiv, KlDivGrad, KlDivGradTarget>;
 
 /// Calls a functor with as many of the arguments as it takes.
 template <class Fn, class T>
-HT_HOST_DEVICE T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+HT_HOST_DEVICE T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c, [[maybe_unused]] T d) {
   if constexpr (Fn::arity == 1)
     return Fn::apply(a);
   else if constexpr (Fn::arity == 2)
     return Fn::apply(a, b);
-  else
+  else if constexpr (Fn::arity == 3)
     return Fn::apply(a, b, c);
+  else
+    return Fn::apply(a, b, c, d);
 }
 
 }  // namespace halftape::fn
