@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "backend/arrays.h"
 #include "saving/checkpoint.h"
 
 namespace halftape {
@@ -75,9 +76,22 @@ void extend_recipe(const Array& result, const Array& source, std::function<Array
   const Recipe* first = recipe_of(source);
   if (first == nullptr) return;
   const auto recipe = std::make_shared<Recipe>(*first);
-  recipe->remake = [remake = first->remake, view = source.on(nullptr), step = std::move(step)](
-                       const auto& values) { return step(view.on(remake(values).shared_storage())); };
+  recipe->remake = [remake = first->remake, view = source.on(nullptr),
+                    step = std::move(step)](const auto& values) {
+    const Array remade =
+        view.on(remake(values).shared_storage());  // Its only holder, so `step` may reuse it.
+    return step(remade);
+  };
   result.storage().set_recipe(recipe);
+}
+
+void extend_recipe_by_map(const Array& result, const Array& source, fn::Functor functor) {
+  if (recipe_of(source) == nullptr) return;
+  extend_recipe(result, source, [functor, dtype = result.dtype()](const Array& remade) {
+    Array mapped = arrays::reuse_or_empty(remade, dtype);
+    arrays::map_into(mapped, functor, {remade});
+    return mapped;
+  });
 }
 
 std::shared_ptr<SavedTensor> save_as_recipe(const Array& array) {

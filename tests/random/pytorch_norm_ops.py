@@ -1,7 +1,46 @@
 """What the ops of norm_catalog.cpp mean in PyTorch."""
 
-from pytorch_ops import Ops
+import torch
+from pytorch_ops import Ops, Type, at_least_fp32, converted
+from torch import Tensor
+from torch.nn import functional
+
+
+def with_affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Apart from the norm, so that an empty input, which skips that, still gives these two their gradients."""
+    shape = [normalized.shape[1], *[1] * (normalized.dim() - 2)]
+    weight, bias = converted(normalized.dtype, weight, bias)
+    scaled = normalized if weight is None else normalized * weight.reshape(shape)
+    return scaled if bias is None else scaled + bias.reshape(shape)
 
 
 class NormOps(Ops):
-    pass
+    """Differs: parameters and running statistics may have any floating type."""
+
+    def batch_norm_in_training(
+        self, x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        dtype = at_least_fp32(x)
+        new_mean, new_var = mean.to(dtype, copy=True), var.to(dtype, copy=True)
+        y = x.to(dtype)
+        if x.numel() > 0:
+            y = functional.batch_norm(y, new_mean, new_var, None, None, True, *settings)
+            mean, var = new_mean.to(mean.dtype), new_var.to(var.dtype)
+        return with_affine(y, weight, bias).to(x.dtype), mean.clone(), var.clone()
+
+    def batch_norm_in_evaluation(
+        self, x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        y, mean, var = converted(at_least_fp32(x), x, mean, var)
+        if x.numel() > 0:
+            y = functional.batch_norm(y, mean, var, eps=eps)
+        return with_affine(y, weight, bias).to(x.dtype)
+
+    def group_norm(
+        self, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, dtype: Type
+    ) -> Tensor:
+        """Differs: the result's type can be named, and a lone value is no error."""
+        y = x.to(at_least_fp32(x))
+        if x.numel() > 0:
+            y = torch.group_norm(y, groups, eps=eps)
+        return with_affine(y, weight, bias).to(dtype or self._raised(x.dtype))

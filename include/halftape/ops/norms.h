@@ -2,6 +2,7 @@
 
 #include <halftape/tensor.h>
 
+#include <cstdint>
 #include <optional>
 
 #pragma GCC visibility push(default)
@@ -41,6 +42,33 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& we
 /// `x + residual` and its RMS norm, in one pass.
 AddLayerNormResult add_rms_norm(const Tensor& x, const Tensor& residual, const Shape& normalized_shape,
                                 const Tensor& weight = {}, const RmsNormOptions& options = {});
+
+struct BatchNormOptions {
+  /// Whether to normalise by this batch's statistics, and move the running ones towards them.
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// Normalises each channel of `x` [batch, channels, ...] over all its other dimensions. The other tensors are
+/// [channels], of any floating type, and training needs none of them. The running statistics are written in
+/// place, once however often a checkpoint replays the call.
+///
+/// The result has the type of `x`, under autocast too. It keeps the weight, three numbers for each channel
+/// and `x`. Outside training, only the weight's gradient needs `x`.
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight = {}, const Tensor& bias = {}, const BatchNormOptions& options = {});
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  /// The result's type, as for `layer_norm`.
+  std::optional<DType> dtype = {};
+};
+
+/// Normalises each of the `num_groups` runs of channels in each row of `x` [batch, channels, ...]. The weight
+/// and bias are [channels]. It keeps `x`, the weight and three numbers for each group of each row.
+Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight = {},
+                  const Tensor& bias = {}, const GroupNormOptions& options = {});
 
 }  // namespace halftape
 #pragma GCC visibility pop
