@@ -26,21 +26,12 @@ Arguments draw_batch_norm_in_training(Draft& d) {
   if (shape.numel() > 0 && shape.numel() == shape[1]) x = d.fresh({3, shape[1]}, d.dtype(x));
   const auto [running_mean, running_var] = running_statistics(d, x);
   const double eps = eps_for_sets(flatten(transpose(d.wide(x), 0, 1), 1));
-  return {x,
-          running_mean,
-          running_var,
-          maybe_per_channel(d, x),
-          maybe_per_channel(d, x),
-          d.among({0.1, 0.5, 1.0}),
-          eps};
+  return {x, running_mean, running_var, maybe_per_channel(d, x), maybe_per_channel(d, x), eps};
 }
 
-/// It moves copies of the running statistics, and returns them too.
+/// It moves copies of the running statistics, since other steps may read those values too.
 Tensors call_batch_norm_in_training(const Call& c) {
-  const Tensor running_mean = c[1].clone();
-  const Tensor running_var = c[2].clone();
-  return {batch_norm(c[0], running_mean, running_var, c[3], c[4], {true, c.real(5), c.real(6)}), running_mean,
-          running_var};
+  return {batch_norm(c[0], c[1].clone(), c[2].clone(), c[3], c[4], {.training = true, .eps = c.real(5)})};
 }
 
 Arguments draw_batch_norm_in_evaluation(Draft& d) {

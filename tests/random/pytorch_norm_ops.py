@@ -18,15 +18,12 @@ class NormOps(Ops):
     """Differs: parameters and running statistics may have any floating type."""
 
     def batch_norm_in_training(
-        self, x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, *settings: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        dtype = at_least_fp32(x)
-        new_mean, new_var = mean.to(dtype, copy=True), var.to(dtype, copy=True)
-        y = x.to(dtype)
+        self, x: Tensor, _mean: Tensor, _var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+    ) -> Tensor:
+        y = x.to(at_least_fp32(x))
         if x.numel() > 0:
-            y = functional.batch_norm(y, new_mean, new_var, None, None, True, *settings)
-            mean, var = new_mean.to(mean.dtype), new_var.to(var.dtype)
-        return with_affine(y, weight, bias).to(x.dtype), mean.clone(), var.clone()
+            y = functional.batch_norm(y, None, None, training=True, eps=eps)
+        return with_affine(y, weight, bias).to(x.dtype)
 
     def batch_norm_in_evaluation(
         self, x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float

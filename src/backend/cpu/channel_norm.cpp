@@ -1,59 +1,34 @@
 #include <cmath>
 
-#include "backend/cpu/parallel.h"
-#include "backend/cpu/rows.h"
-#include "backend/primitives.h"
-
-// A tile is gathered into one row, which stays in the first cache while it is worked on.
+#include "backend/cpu/channel_tiles.h"
 
 namespace halftape::cpu {
 namespace {
 
 template <class T>
 T element_or(Buffer optional, std::int64_t at, T otherwise) {
-  if (optional) load(optional + at, 1, &otherwise);
-  return otherwise;
+  return optional ? *view(optional + at, 1, &otherwise) : otherwise;
 }
 
-/// Calls `move(offset in the array, offset in the row, count, stride in the array)` for each run of a tile.
-template <class Move>
-void for_each_run(const ChannelTiles& tiles, const ChannelTile& tile, const Move& move) {
-  if (tile.length == 1) return move(tile.first, 0, tile.images, tiles.image_stride());
-  for (int image = 0; image < tile.images; ++image)
-    move(tile.first + image * tiles.image_stride(), image * tile.length, tile.length, 1);
+template <class T, class Walk>
+auto per_channel_or(Walk& walk, Buffer optional, T otherwise) {
+  return walk.for_tiles([&](int i) { return element_or(optional, walk.first().channel + i, otherwise); });
 }
 
-template <class T>
-ConstRow<T> gather_tile(Buffer source, const ChannelTiles& tiles, const ChannelTile& tile, T* scratch) {
-  if (tile.images == 1) return {view(source + tile.first, tile.length, scratch), tile.length};
-  for_each_run(tiles, tile, [&](std::int64_t at, int in_row, int count, std::int64_t stride) {
-    load(source + at, count, scratch + in_row, stride);
-  });
-  return {scratch, tile.size()};
+/// One field of a struct that each set has.
+template <class T, class Struct, class Walk>
+auto per_set(Walk& walk, Buffer structs, T Struct::*field) {
+  return walk.for_tiles([&](int i) { return structs.as<Struct>()[walk.first().set + i].*field; });
 }
 
-/// Writes `element(i)` to the tile's `i`th element, which it may read.
-template <class T, class Element>
-void fill_tile(Buffer out, const ChannelTiles& tiles, const ChannelTile& tile, T* scratch, Element element) {
-  const bool is_direct = tile.images == 1 && out.dtype == dtype_of<T>();
-  T* row = is_direct ? out.as<T>() + tile.first : scratch;
-  const int size = tile.size();
-#pragma omp simd
-  for (int i = 0; i < size; ++i) row[i] = element(i);
-  if (is_direct) return;
-  for_each_run(tiles, tile, [&](std::int64_t at, int in_row, int count, std::int64_t stride) {
-    store(row + in_row, count, out + at, stride);
-  });
-}
-
-/// Calls `body(index, tile, one row of scratch, another)`.
-template <class T, class Body>
-void for_each_tile(const ChannelTiles& tiles, const Body& body) {
-  const int largest = tiles[0].size();
-  const std::int64_t row = round_up(largest, 16);
-  parallel_for_with_scratch<T>(tiles.count(), largest, 2 * row, [&](std::int64_t index, T* scratch) {
-    body(index, tiles[index], scratch, scratch + row);
-  });
+/// A function from an image to its normalised row of `x`.
+template <class T, class Walk>
+auto normalized_rows(Walk& walk, Buffer x, Buffer statistics) {
+  return [rows = walk.rows_of(x), origin = per_set(walk, statistics, &SetStatistics<T>::origin),
+          offset = per_set(walk, statistics, &SetStatistics<T>::offset),
+          inverse_std = per_set(walk, statistics, &SetStatistics<T>::inverse_std)](int image) {
+    return (rows(image) - origin - offset) * inverse_std;
+  };
 }
 
 template <class T>
@@ -86,11 +61,15 @@ void measure_set(const ChannelStatisticsSpec& spec, std::int64_t set) {
 template <class T>
 void measure_sets(const ChannelStatisticsSpec& spec) {
   const ChannelTiles& tiles = spec.tiles;
-  for_each_tile<T>(tiles, [&](std::int64_t index, const ChannelTile& tile, T* scratch, T*) {
-    const T origin = element_or<T>(spec.x, tiles.first_in_set(tile.set), 0);
-    const ConstRow<T> x = gather_tile(spec.x, tiles, tile, scratch);
-    const T mean = (x - origin).sum() / static_cast<T>(tile.size());
-    spec.partials.as<TileMoments<T>>()[index] = {mean, (x - origin - mean).square().sum()};
+  for_all_tiles<T>(tiles, [&](auto walk, std::int64_t index) {
+    const auto x = walk.rows_of(spec.x);
+    const auto origin = walk.for_tiles(
+        [&](int i) { return element_or<T>(spec.x, tiles.first_in_set(walk.first().set + i), 0); });
+    auto mean = walk.sum([&](int image) { return x(image) - origin; });
+    mean /= static_cast<T>(walk.first().size());
+    const auto squares = walk.sum([&](int image) { return (x(image) - origin - mean).square(); });
+    for (int i = 0; i < walk.count(); ++i)
+      spec.partials.as<TileMoments<T>>()[index + i] = {walk.of_tile(mean, i), walk.of_tile(squares, i)};
   });
   parallel_for(tiles.sets(), tiles.per_set(), [&](std::int64_t set) { measure_set<T>(spec, set); });
 }
@@ -106,29 +85,32 @@ void adopt_running_statistics(const ChannelStatisticsSpec& spec) {
 
 template <class T>
 void normalize_tiles(const ChannelNormSpec& spec) {
-  for_each_tile<T>(spec.tiles, [&](std::int64_t, const ChannelTile& tile, T* scratch, T*) {
-    const SetStatistics<T> statistics = spec.statistics.as<SetStatistics<T>>()[tile.set];
-    const T weight = element_or<T>(spec.weight, tile.channel, 1);
-    const T bias = element_or<T>(spec.bias, tile.channel, 0);
-    const T* x = gather_tile(spec.x, spec.tiles, tile, scratch).data();
-    fill_tile(spec.out, spec.tiles, tile, scratch,
-              [=](int i) { return statistics.normalized(x[i]) * weight + bias; });
+  for_all_tiles<T>(spec.tiles, [&](auto walk, std::int64_t) {
+    const auto normalized = normalized_rows<T>(walk, spec.x, spec.statistics);
+    const auto weight = per_channel_or<T>(walk, spec.weight, 1);
+    const auto bias = per_channel_or<T>(walk, spec.bias, 0);
+    walk.write(spec.out, [&](int image) { return normalized(image) * weight + bias; });
   });
 }
 
 template <class T>
 void sum_gradient_tiles(const ChannelNormGradSpec& spec) {
-  for_each_tile<T>(spec.tiles, [&](std::int64_t index, const ChannelTile& tile, T* scratch, T* more) {
-    const auto [origin, offset, inverse_std] = spec.statistics.as<SetStatistics<T>>()[tile.set];
-    const ConstRow<T> grad = gather_tile(spec.grad, spec.tiles, tile, scratch);
-    GradientSums<T> sums{grad.sum(), 0};
-    if (spec.x)
-      sums.projected =
-          ((gather_tile(spec.x, spec.tiles, tile, more) - origin - offset) * inverse_std * grad).sum();
-    if (spec.tile_sums) spec.tile_sums.as<GradientSums<T>>()[index] = sums;
-    if (!spec.tile_means) return;
-    const T share = element_or<T>(spec.weight, tile.channel, 1) / static_cast<T>(spec.tiles.set_size());
-    spec.tile_means.as<GradientSums<T>>()[index] = {sums.plain * share, sums.projected * share};
+  const auto set_size = static_cast<T>(spec.tiles.set_size());
+  for_all_tiles<T>(spec.tiles, [&](auto walk, std::int64_t index) {
+    const auto grad = walk.rows_of(spec.grad);
+    const auto plain = walk.sum(grad);
+    const auto projected = [&] {
+      if (!spec.x) return walk.for_tiles([](int) { return T(0); });
+      const auto normalized = normalized_rows<T>(walk, spec.x, spec.statistics);
+      return walk.sum([&](int image) { return normalized(image) * grad(image); });
+    }();
+    for (int i = 0; i < walk.count(); ++i) {
+      const GradientSums<T> sums{walk.of_tile(plain, i), walk.of_tile(projected, i)};
+      if (spec.tile_sums) spec.tile_sums.as<GradientSums<T>>()[index + i] = sums;
+      if (!spec.tile_means) continue;
+      const T share = element_or<T>(spec.weight, walk.first().channel + i, 1) / set_size;
+      spec.tile_means.as<GradientSums<T>>()[index + i] = {sums.plain * share, sums.projected * share};
+    }
   });
 }
 
@@ -167,19 +149,17 @@ void write_set_means(const ChannelNormGradSpec& spec) {
 
 template <class T>
 void write_gradient_tiles(const ChannelNormGradSpec& spec) {
-  for_each_tile<T>(spec.tiles, [&](std::int64_t, const ChannelTile& tile, T* scratch, T* more) {
-    const SetStatistics<T> statistics = spec.statistics.as<SetStatistics<T>>()[tile.set];
-    const T weight = element_or<T>(spec.weight, tile.channel, 1);
-    const T* grad = gather_tile(spec.grad, spec.tiles, tile, scratch).data();
-    if (!spec.set_means) {
-      return fill_tile(spec.grad_x, spec.tiles, tile, scratch,
-                       [=](int i) { return grad[i] * weight * statistics.inverse_std; });
-    }
-    const GradientSums<T> means = spec.set_means.as<GradientSums<T>>()[tile.set];
-    const T* x = gather_tile(spec.x, spec.tiles, tile, more).data();
-    fill_tile(spec.grad_x, spec.tiles, tile, scratch, [=](int i) {
-      return (grad[i] * weight - means.plain - statistics.normalized(x[i]) * means.projected) *
-             statistics.inverse_std;
+  for_all_tiles<T>(spec.tiles, [&](auto walk, std::int64_t) {
+    const auto grad = walk.rows_of(spec.grad);
+    const auto weight = per_channel_or<T>(walk, spec.weight, 1);
+    const auto inverse_std = per_set(walk, spec.statistics, &SetStatistics<T>::inverse_std);
+    if (!spec.set_means)
+      return walk.write(spec.grad_x, [&](int image) { return grad(image) * weight * inverse_std; });
+    const auto normalized = normalized_rows<T>(walk, spec.x, spec.statistics);
+    const auto mean = per_set(walk, spec.set_means, &GradientSums<T>::plain);
+    const auto projection = per_set(walk, spec.set_means, &GradientSums<T>::projected);
+    walk.write(spec.grad_x, [&](int image) {
+      return (grad(image) * weight - mean - normalized(image) * projection) * inverse_std;
     });
   });
 }
