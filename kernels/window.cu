@@ -41,8 +41,8 @@ __global__ void unfold(const UnfoldSpec spec, std::int64_t count) {
     const std::int64_t image = output.plane / spec.channels;
     for (int tap_y = 0; tap_y < ys.kernel; ++tap_y) {
       for (int tap_x = 0; tap_x < xs.kernel; ++tap_x) {
-        const int y = ys.start(output.row) + tap_y;
-        const int x = xs.start(output.column) + tap_x;
+        const int y = ys.start(output.row) + tap_y * ys.dilation;
+        const int x = xs.start(output.column) + tap_x * xs.dilation;
         const bool inside = y >= 0 && y < ys.inputs && x >= 0 && x < xs.inputs;
         store_one(inside ? load_one<float>(plane, y * xs.inputs + x) : 0.0f, spec.columns,
                   spec.line(channel, tap_y, tap_x, image, output.row) + output.column);
@@ -58,20 +58,42 @@ __global__ void fold_columns(const FoldSpec spec, std::int64_t count) {
     const std::int64_t channel = pixel.plane % spec.channels;
     const std::int64_t image = pixel.plane / spec.channels;
     const float sum = sum_over_windows(window, pixel, [&](int row, int column) {
-      const std::int64_t line = spec.line(channel, pixel.row - window.y.start(row),
-                                          pixel.column - window.x.start(column), image, row);
-      return spec.columns.as<float>()[line + column];
+      const int tap_y = window.y.tap_at(row, pixel.row);
+      const int tap_x = window.x.tap_at(column, pixel.column);
+      if (tap_y < 0 || tap_x < 0) return 0.0f;
+      return spec.columns.as<float>()[spec.line(channel, tap_y, tap_x, image, row) + column];
     });
-    store_one(sum, spec.images, pixel.plane * window.inputs() + pixel.row * window.x.inputs + pixel.column);
+    store_one(spec.bias ? sum + load_one<float>(spec.bias, channel) : sum, spec.images,
+              pixel.plane * window.inputs() + pixel.row * window.x.inputs + pixel.column);
   }
 }
 
+/// Which tap of an output's window lies on the pixel (y, x).
+__device__ int tap_of(const Window& window, int row, int column, int y, int x) {
+  return (y - window.y.start(row)) * window.x.kernel + x - window.x.start(column);
+}
+
 __global__ void pool(const PoolSpec spec, std::int64_t count) {
+  const Window& window = spec.window;
   for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
-    const Pixel output = pixel_at(i, {0, spec.window.y.outputs}, spec.window.x.outputs);
-    const Buffer plane = spec.in + output.plane * spec.window.inputs();
-    const auto read = [&](int at) { return load_one<float>(plane, at); };
-    store_one(spec.pool<float>(output.plane, output.row, output.column, read), spec.out, i);
+    const Pixel output = pixel_at(i, {0, window.y.outputs}, window.x.outputs);
+    const Buffer plane = spec.in + output.plane * window.inputs();
+    const Range ys = window.y.inputs_of(output.row);
+    const Range xs = window.x.inputs_of(output.column);
+    int winner = spec.first_tap(output.row, output.column);
+    float best = -math::infinity<float>;
+    float sum = 0;
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) {
+        const auto value = load_one<float>(plane, y * window.x.inputs + x);
+        sum += value;
+        if (value <= best || (math::is_nan(best) && !math::is_nan(value))) continue;
+        best = value;
+        winner = tap_of(window, output.row, output.column, y, x);
+      }
+    }
+    store_one(spec.winners ? best : sum / static_cast<float>(window.taps()), spec.out, i);
+    if (spec.winners) store_one(winner, spec.winners, i);
   }
 }
 
@@ -82,7 +104,7 @@ __global__ void pool_gradient(const PoolSpec spec, std::int64_t count) {
     const float sum = sum_over_windows(window, pixel, [&](int row, int column) {
       const std::int64_t at = pixel.plane * window.outputs() + row * window.x.outputs + column;
       if (!spec.winners) return load_one<float>(spec.out, at) / static_cast<float>(window.taps());
-      const bool won = spec.winners.as<std::int32_t>()[at] == pixel.row * window.x.inputs + pixel.column;
+      const bool won = spec.winner(at) == tap_of(window, row, column, pixel.row, pixel.column);
       return won ? load_one<float>(spec.out, at) : 0.0f;
     });
     store_one(sum, spec.in, i);

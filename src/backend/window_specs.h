@@ -4,10 +4,9 @@
 #include <cstdint>
 
 #include "array/buffer.h"
-#include "backend/math/scalar.h"
 #include "backend/primitive.h"
 
-// The specs that slide a window over row-major planes: convolution's rearrangements, and pooling.
+// The specs that slide a window over row-major planes: convolution, its rearrangements, and pooling.
 
 namespace halftape {
 
@@ -25,20 +24,30 @@ struct WindowAxis {
   int kernel = 1;
   int stride = 1;
   int padding = 0;
+  int dilation = 1;
 
+  /// How many inputs lie from a window's first tap to its last.
+  constexpr int span() const { return (kernel - 1) * dilation + 1; }
   /// Where an output's window starts, which may be in the padding.
   constexpr int start(int output) const { return output * stride - padding; }
   constexpr Range inputs_of(int output) const {
-    return {std::max(start(output), 0), std::min(start(output) + kernel, int{inputs})};
+    return {std::max(start(output), 0), std::min(start(output) + span(), int{inputs})};
   }
   constexpr Range outputs_of(int input) const {
-    return {std::max(input + padding - kernel + stride, 0) / stride,
+    return {std::max(input + padding - span() + stride, 0) / stride,
             std::min((input + padding) / stride + 1, int{outputs})};
+  }
+  /// Which tap of one of `outputs_of(input)` lies on that input, or -1 if it is between two taps.
+  constexpr int tap_at(int output, int input) const {
+    const int distance = input - start(output);
+    if (dilation == 1) return distance;
+    return distance % dilation == 0 ? distance / dilation : -1;
   }
   /// The outputs for which one position of the kernel lies outside the padding.
   constexpr Range outputs_at(int tap) const {
-    const int end = std::min(std::max(inputs + padding - tap + stride - 1, 0) / stride, int{outputs});
-    return {std::min(std::max(padding - tap + stride - 1, 0) / stride, end), end};
+    const int before = padding - tap * dilation;
+    const int end = std::min(std::max(inputs + before + stride - 1, 0) / stride, int{outputs});
+    return {std::min(std::max(before + stride - 1, 0) / stride, end), end};
   }
 };
 
@@ -51,6 +60,38 @@ struct Window {
   constexpr std::int64_t outputs() const { return std::int64_t{y.outputs} * x.outputs; }
   constexpr std::int64_t taps() const { return std::int64_t{y.kernel} * x.kernel; }
 };
+
+/// Any one of a convolution's three arrays from the other two, with no unfolded copy. No size is 0.
+/// Every back end takes one that `is_depthwise`, and the CPU also those that `cpu::suits_direct`.
+struct ConvSpec {
+  enum class Result { out, images, filters };
+  static constexpr int most_taps = 1024;
+
+  Result result = Result::out;
+  std::int64_t batch = 0;
+  std::int64_t groups = 1;
+  /// These two count within one group.
+  std::int64_t channels = 0;
+  std::int64_t filter_count = 0;
+  Window window;
+  Buffer images = {};  ///< [batch, groups, channels, height, width]
+  /// [groups, filter_count, channels, taps]. As the result it has the compute type, and is added to.
+  Buffer filters = {};
+  Buffer out = {};   ///< [batch, groups, filter_count, output height, output width]
+  Buffer bias = {};  ///< Optional, unless the result is the filters: one for each plane of a result's image.
+  /// Depthwise filters as the result: how many copies of them there are, each for a share of the sum.
+  std::int64_t pieces = 1;
+
+  constexpr bool is_depthwise() const {
+    return channels == 1 && filter_count == 1 && window.taps() <= most_taps;
+  }
+};
+HT_PRIMITIVE(ConvSpec);
+
+namespace cpu {
+/// For a spec that has only its sizes, and the type of `images`.
+bool suits_direct(const ConvSpec& spec);
+}  // namespace cpu
 
 /// Lays out the windows of some output rows as the columns of a matrix, so that convolution is a matmul.
 struct UnfoldSpec {
@@ -73,37 +114,26 @@ HT_PRIMITIVE(UnfoldSpec);
 /// compute type. `rows` must hold every window that touches them.
 struct FoldSpec : UnfoldSpec {
   Range input_rows;
+  Buffer bias = {};  ///< Optional: [channels], from which the sums start.
 };
 HT_PRIMITIVE(FoldSpec);
 
 struct PoolSpec {
   Buffer in;
   Buffer out;
-  /// For max pooling, each output's position in its plane, as i32. Without them it takes the mean.
+  /// For max pooling, the tap of the kernel that gave each output, as u8 or i32. Without them it takes the
+  /// mean.
   Buffer winners;
   std::int64_t planes = 0;
   Window window;
 
-  /// One output, given a way to read its plane.
-  template <class T, class Read>
-  HT_HOST_DEVICE T pool(std::int64_t plane, int row, int column, const Read& read) const {
-    const Range ys = window.y.inputs_of(row);
-    const Range xs = window.x.inputs_of(column);
-    int winner = ys.begin * window.x.inputs + xs.begin;
-    T best = -math::infinity<T>;
-    T sum = 0;
-    for (int y = ys.begin; y < ys.end; ++y) {
-      for (int at = y * window.x.inputs + xs.begin; at < y * window.x.inputs + xs.end; ++at) {
-        const T value = read(at);
-        const bool wins = value > best || math::is_nan(value);
-        winner = wins ? at : winner;
-        best = wins ? value : best;
-        sum += value;
-      }
-    }
-    if (!winners) return sum / static_cast<T>(window.taps());
-    winners.as<std::int32_t>()[plane * window.outputs() + row * window.x.outputs + column] = winner;
-    return best;
+  /// If nothing in a window beats minus infinity, this tap wins: the first outside the padding.
+  constexpr int first_tap(int row, int column) const {
+    return std::max(-window.y.start(row), 0) * window.x.kernel + std::max(-window.x.start(column), 0);
+  }
+  constexpr int winner(std::int64_t output) const {
+    return winners.dtype == DType::u8 ? winners.as<std::uint8_t>()[output]
+                                      : winners.as<std::int32_t>()[output];
   }
 };
 HT_PRIMITIVE(PoolSpec);

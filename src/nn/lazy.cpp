@@ -77,7 +77,9 @@ Tensor LazyLinear::forward(const Tensor& x) {
 Tensor LazyConv2d::forward(const Tensor& x) {
   check(x.dim() == 3 || x.dim() == 4, "LazyConv2d: expected [batch, channels, height, width], got ",
         x.shape());
-  initialize(weight(), bias(), x.size(-3));
+  check(x.size(-3) % groups() == 0, "LazyConv2d: expected channels that ", groups(), " groups divide, got ",
+        x.shape());
+  initialize(weight(), bias(), x.size(-3) / groups());
   return Conv2d::forward(x);
 }
 

@@ -1,180 +1,144 @@
 #include <halftape/ops.h>
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "backend/arrays.h"
-#include "backend/run.h"
 #include "core/check.h"
+#include "ops/convolver.h"
 #include "ops/dtypes.h"
 #include "ops/op.h"
 #include "ops/window.h"
 
-// With each window unfolded into a column, a convolution is the product of the filters and those columns.
-// They are as large as the input times the kernel, so they exist only a tile at a time, and backward unfolds
-// them again.
-
 namespace halftape {
 namespace {
 
-/// Whole images, or some output rows of one.
-struct Tile {
-  std::int64_t first_image;
-  std::int64_t images;
-  Range rows;
-};
-
-/// One call's sizes. It holds no tensors, so a gradient function can keep a copy of it.
-class Convolution {
- public:
-  Convolution(const Shape& x, std::int64_t filters, const Window& window, std::size_t workspace_bytes)
-      : batch_(x[0]), channels_(x[1]), filters_(filters), window_(window) {
-    // Counted in FP32, as backward needs them.
-    const std::int64_t row_bytes = std::max<std::int64_t>(4 * (depth() + filters) * window.x.outputs, 1);
-    const auto rows = static_cast<std::int64_t>(std::min<std::size_t>(workspace_bytes / row_bytes, 1L << 40));
-    const bool whole = rows >= window.y.outputs;
-    tile_images_ = whole ? rows / window.y.outputs : 1;
-    tile_rows_ = whole ? window.y.outputs : static_cast<int>(std::max<std::int64_t>(rows - halo(), 1));
-  }
-
-  Array forward(const Array& x, const Array& filters, const Array& bias) const {
-    Array out = Array::empty({batch_, filters_, window_.y.outputs, window_.x.outputs}, x.dtype(), x.device());
-    for (const Tile& tile : tiles()) {
-      const Array target = by_filter(out, tile);
-      const Array sums = Array::empty(target.shape(), x.dtype(), x.device(), MemoryCategory::workspace);
-      // The product adds to the bias, so that the result is rounded once.
-      if (bias.defined()) arrays::copy(flat(sums), arrays::reshape(bias, {filters_, 1}));
-      arrays::gemm(flat(sums), flat(filters), unfold(x, tile),
-                   {.addend = bias.defined() ? flat(sums) : Array()});
-      arrays::copy(target, sums);
-    }
-    return out;
-  }
-
-  void add_filter_gradient(const Array& total, const Array& grad, const Array& x) const {
-    for (const Tile& tile : tiles())
-      arrays::gemm(flat(total), gather(grad, tile), unfold(x, tile).transposed(), {.addend = flat(total)});
-  }
-
-  /// A tile writes the input rows from its first window to the next tile's. Windows above it reach into
-  /// those, so it computes them again rather than add to rounded sums.
-  void write_input_gradient(const Array& grad_x, const Array& grad, const Array& filters) const {
-    const auto input_row = [y = window_.y](int row) {
-      return row == y.outputs ? y.inputs : std::clamp(y.start(row), 0, y.inputs);
-    };
-    for (Tile tile : tiles()) {
-      const Range input_rows{input_row(tile.rows.begin), input_row(tile.rows.end)};
-      tile.rows.begin = std::max(tile.rows.begin - halo(), 0);
-      const Array columns = empty_columns(tile, compute_dtype(grad.dtype()), grad.device());
-      arrays::gemm(columns, flat(filters).transposed(), gather(grad, tile));
-      if (input_rows.size() > 0) run(grad.device(), FoldSpec{spec(grad_x, columns, tile), input_rows});
-    }
-  }
-
- private:
-  std::int64_t depth() const { return channels_ * window_.taps(); }
-  int halo() const { return (window_.y.kernel - 1) / window_.y.stride; }
-
-  std::vector<Tile> tiles() const {
-    std::vector<Tile> all;
-    for (std::int64_t image = 0; image < batch_; image += tile_images_) {
-      for (int row = 0; row < window_.y.outputs; row += tile_rows_) {
-        all.push_back({image,
-                       std::min(tile_images_, batch_ - image),
-                       {row, std::min(row + tile_rows_, window_.y.outputs)}});
-      }
-    }
-    return all;
-  }
-
-  static Array flat(const Array& array) {
-    return arrays::reshape(array, {array.size(0), sub_shape(array.shape(), 1, array.rank()).numel()});
-  }
-
-  /// A tile of the output, or of its gradient, as [filters, images, rows, width].
-  static Array by_filter(const Array& out, const Tile& tile) {
-    return out.sliced(0, tile.first_image, tile.first_image + tile.images)
-        .sliced(2, tile.rows.begin, tile.rows.end)
-        .transposed(0, 1);
-  }
-
-  static Array gather(const Array& grad, const Tile& tile) {
-    return flat(arrays::clone(by_filter(grad, tile), grad.dtype(), MemoryCategory::workspace));
-  }
-
-  Array empty_columns(const Tile& tile, DType dtype, Device device) const {
-    return Array::empty({depth(), tile.images * tile.rows.size() * window_.x.outputs}, dtype, device,
-                        MemoryCategory::workspace);
-  }
-
-  UnfoldSpec spec(const Array& images, const Array& columns, const Tile& tile) const {
-    return {images.sliced(0, tile.first_image, tile.first_image + tile.images).buffer(),
-            columns.buffer(),
-            tile.images,
-            channels_,
-            window_,
-            tile.rows};
-  }
-
-  Array unfold(const Array& x, const Tile& tile) const {
-    Array columns = empty_columns(tile, x.dtype(), x.device());
-    run(x.device(), spec(x, columns, tile));
-    return columns;
-  }
-
-  std::int64_t batch_;
-  std::int64_t channels_;
-  std::int64_t filters_;
-  Window window_;
-  std::int64_t tile_images_;
-  int tile_rows_;
-};
-
 enum ConvInput { conv_x, conv_weight, conv_bias };
 
-void conv2d_backward(Backward& pass, const Convolution& convolution) {
-  const Array& grad = pass.grad();
-  if (pass.needs(conv_weight)) {
-    pass.add_into(conv_weight, compute_dtype(grad.dtype()),
-                  [&](const Array& total) { convolution.add_filter_gradient(total, grad, pass.saved(0)); });
+/// A transposed convolution is the same one run the other way, from its output to its images.
+struct ConvCall {
+  Convolver convolver;
+  bool transposed;
+
+  void backward(Backward& pass) const {
+    const Array grad = arrays::contiguous(std::exchange(pass.grad(), {}));
+    if (pass.needs(conv_weight)) {
+      pass.add_into(conv_weight, compute_dtype(grad.dtype()), [&](const Array& total) {
+        const Array x = pass.saved(0);
+        convolver.add_to_filters(total, transposed ? grad : x, transposed ? x : grad);
+      });
+    }
+    if (pass.needs(conv_bias)) {
+      const Array by_image = arrays::reduce(
+          ReduceSpec::Kind::sum, grad, grad.rank() == 4 ? Dims{2, 3} : Dims{2}, compute_dtype(grad.dtype()));
+      pass.give(conv_bias, arrays::reshape(by_image, {grad.size(0), grad.size(1)}));
+    }
+    if (pass.needs(conv_x)) {
+      const TensorMeta& meta = pass.input(conv_x);
+      Array grad_x = Array::empty(meta.shape, meta.dtype, meta.device, pass.category(conv_x));
+      if (transposed)
+        convolver.write_out(grad_x, grad, pass.saved(1), {});
+      else
+        convolver.write_images(grad_x, grad, pass.saved(1), {});
+      pass.give(conv_x, std::move(grad_x));
+    }
   }
-  if (pass.needs(conv_bias)) {
-    const Array by_image = arrays::reduce(ReduceSpec::Kind::sum, grad, {2, 3}, compute_dtype(grad.dtype()));
-    pass.give(conv_bias, arrays::reshape(by_image, {grad.size(0), grad.size(1)}));
-  }
-  if (pass.needs(conv_x)) {
-    const TensorMeta& meta = pass.input(conv_x);
-    Array grad_x = Array::empty(meta.shape, meta.dtype, meta.device, pass.category(conv_x));
-    convolution.write_input_gradient(grad_x, grad, pass.saved(1));
-    pass.give(conv_x, std::move(grad_x));
-  }
+};
+
+Tensor convolve(std::string_view name, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const Window& window, std::int64_t groups, std::size_t workspace_bytes, const Shape& shape,
+                bool transposed = false) {
+  check(weight.size(0) % groups == 0, name, ": expected a weight whose first size ", groups,
+        " groups divide, got ", weight.shape());
+  if (bias.defined())
+    check(bias.shape() == Shape{shape[1]}, name, ": expected a bias [", shape[1], "], got ", bias.shape());
+  const ConvSpec sizes{.batch = x.size(0),
+                       .groups = groups,
+                       .channels = weight.size(1),
+                       .filter_count = weight.size(0) / groups,
+                       .window = window};
+  const ConvCall call{{sizes, workspace_bytes}, transposed};
+
+  Op op(name, {x, weight, bias});
+  op.depends_on(window.y.stride, window.y.padding, window.y.dilation, window.x.stride, window.x.padding,
+                window.x.dilation, shape, groups, workspace_bytes);
+  const DType dtype = half_under_autocast(name, {x, weight, bias});
+  const Array input = arrays::contiguous(op.operand(x, dtype));
+  const Array filters = arrays::contiguous(op.operand(weight, dtype));
+  op.save_if(op.needs_grad(conv_weight), input);
+  op.save_if(op.needs_grad(conv_x), filters);
+  const Array offsets = bias.defined() ? arrays::contiguous(op.operand(bias, dtype)) : Array();
+  Array result = Array::empty(shape, dtype, x.device());
+  if (transposed)
+    call.convolver.write_images(result, input, filters, offsets);
+  else
+    call.convolver.write_out(result, input, filters, offsets);
+  return op.finish(std::move(result), [call](Backward& pass) { call.backward(pass); });
+}
+
+/// Whether the channels of `x` are `groups` times those of `weight`.
+bool feeds_groups(std::string_view name, const Tensor& x, const Tensor& weight, std::int64_t groups) {
+  check(groups > 0, name, ": expected a positive number of groups, got ", groups);
+  return x.size(1) % groups == 0 && x.size(1) / groups == weight.size(1);
 }
 
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
   if (x.dim() == 3) return squeeze(conv2d(unsqueeze(x, 0), weight, bias, options), 0);
-  check(x.dim() == 4 && weight.dim() == 4 && x.size(1) == weight.size(1),
-        "conv2d: expected x [batch, in, height, width] and weight [out, in, height, width], got ", x.shape(),
-        " and ", weight.shape());
-  if (bias.defined()) {
-    check(bias.shape() == Shape{weight.size(0)}, "conv2d: expected a bias [", weight.size(0), "], got ",
-          bias.shape());
-  }
+  check(x.dim() == 4 && weight.dim() == 4 && feeds_groups("conv2d", x, weight, options.groups),
+        "conv2d: expected x [batch, in, height, width] and weight [out, in / ", options.groups,
+        ", height, width], got ", x.shape(), " and ", weight.shape());
   const Window window =
-      checked_window("conv2d", x.shape(), {weight.size(2), weight.size(3)}, options.stride, options.padding);
-  const Convolution convolution(x.shape(), weight.size(0), window, options.workspace_bytes);
+      checked_window("conv2d", x.shape(),
+                     {{weight.size(2), weight.size(3)}, options.stride, options.padding, options.dilation});
+  return convolve("conv2d", x, weight, bias, window, options.groups, options.workspace_bytes,
+                  {x.size(0), weight.size(0), window.y.outputs, window.x.outputs});
+}
 
-  Op op("conv2d", {x, weight, bias});
-  op.depends_on(window.y.stride, window.y.padding, window.x.stride, window.x.padding,
-                options.workspace_bytes);
-  const DType dtype = half_under_autocast("conv2d", {x, weight, bias});
-  const Array images = arrays::contiguous(op.operand(x, dtype));
-  const Array filters = arrays::contiguous(op.operand(weight, dtype));
-  op.save_if(op.needs_grad(conv_weight), images);
-  op.save_if(op.needs_grad(conv_x), filters);
-  return op.finish(convolution.forward(images, filters, bias.defined() ? op.operand(bias, dtype) : Array()),
-                   [convolution](Backward& pass) { conv2d_backward(pass, convolution); });
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
+  if (x.dim() == 2) return squeeze(conv1d(unsqueeze(x, 0), weight, bias, options), 0);
+  check(x.dim() == 3 && weight.dim() == 3 && feeds_groups("conv1d", x, weight, options.groups),
+        "conv1d: expected x [batch, in, length] and weight [out, in / ", options.groups, ", length], got ",
+        x.shape(), " and ", weight.shape());
+  // As a column, since the workspace is bounded by taking a few rows at a time.
+  const Window window =
+      checked_window("conv1d", concat_shapes(x.shape(), {1}),
+                     {{weight.size(2), 1}, {options.stride, 1}, {options.padding, 0}, {options.dilation, 1}});
+  return convolve("conv1d", x, weight, bias, window, options.groups, options.workspace_bytes,
+                  {x.size(0), weight.size(0), window.y.outputs});
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTranspose2dOptions& options) {
+  constexpr std::string_view name = "conv_transpose2d";
+  if (x.dim() == 3) return squeeze(conv_transpose2d(unsqueeze(x, 0), weight, bias, options), 0);
+  check(x.dim() == 4 && weight.dim() == 4 && x.size(1) == weight.size(0), name,
+        ": expected x [batch, in, height, width] and weight [in, out / groups, height, width], got ",
+        x.shape(), " and ", weight.shape());
+  check(options.groups > 0 && options.groups < plane_limit, name,
+        ": expected a positive number of groups, got ", options.groups);
+  const Sliding sliding{{weight.size(2), weight.size(3)}, options.stride, options.padding, options.dilation};
+  require_images(name, x.shape());
+  sliding.require_valid(name);
+  const auto spread = [&](std::int64_t size, std::int64_t Size2d::*side) {
+    const std::int64_t extra = options.output_padding.*side;
+    check(extra >= 0 && extra < std::max(sliding.stride.*side, sliding.dilation.*side), name,
+          ": expected an output padding from 0 to below the stride or the dilation, got ",
+          shape_of(options.output_padding));
+    const std::int64_t whole =
+        (size - 1) * sliding.stride.*side + (sliding.kernel.*side - 1) * sliding.dilation.*side + 1 + extra;
+    check(whole > 2 * sliding.padding.*side, name, ": a padding of ", shape_of(sliding.padding),
+          " leaves nothing of images ", x.shape());
+    return whole - 2 * sliding.padding.*side;
+  };
+  const Shape shape{x.size(0), weight.size(1) * options.groups, spread(x.size(2), &Size2d::height),
+                    spread(x.size(3), &Size2d::width)};
+  Window window = checked_window(name, shape, sliding);
+  // Output padding can make room for more windows than `x` has pixels.
+  window.y.outputs = static_cast<int>(x.size(2));
+  window.x.outputs = static_cast<int>(x.size(3));
+  return convolve(name, x, weight, bias, window, options.groups, options.workspace_bytes, shape, true);
 }
 
 }  // namespace halftape

@@ -17,9 +17,9 @@ Tensor pool(std::string_view name, Pooling pooling, const Tensor& x, Size2d kern
   if (x.dim() == 3) return squeeze(pool(name, pooling, unsqueeze(x, 0), kernel, options), 0);
   require_floating(name, x.dtype());
   const Window window =
-      checked_window(name, x.shape(), kernel, options.stride.value_or(kernel), options.padding);
+      checked_window(name, x.shape(), {kernel, options.stride.value_or(kernel), options.padding});
   check(2 * window.y.padding <= window.y.kernel && 2 * window.x.padding <= window.x.kernel, name,
-        ": expected padding of at most half the kernel ", Shape{kernel.height, kernel.width}, ", got ",
+        ": expected padding of at most half the kernel ", shape_of(kernel), ", got ",
         Shape{window.y.padding, window.x.padding});
   Op op(name, {x});
   op.depends_on(window.y.kernel, window.y.stride, window.y.padding, window.x.kernel, window.x.stride,
@@ -28,7 +28,8 @@ Tensor pool(std::string_view name, Pooling pooling, const Tensor& x, Size2d kern
   const Shape shape{x.size(0), x.size(1), window.y.outputs, window.x.outputs};
   const Array in = arrays::contiguous(array_of(x));
   Array out = Array::empty(shape, x.dtype(), x.device());
-  const Array winners = pooling == Pooling::max ? Array::empty(shape, DType::i32, x.device()) : Array();
+  const DType tap_type = window.taps() <= 256 ? DType::u8 : DType::i32;
+  const Array winners = pooling == Pooling::max ? Array::empty(shape, tap_type, x.device()) : Array();
   run(x.device(), PoolSpec{in.buffer(), out.buffer(), winners.buffer(), planes, window});
   op.save(winners);
 

@@ -1,10 +1,10 @@
 #include "backend/cpu/tile_product.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <array>
 
 #include "backend/cpu/convert.h"
+#include "backend/cpu/panel.h"
 #include "core/shape.h"
 
 // Eigen's own product would pack already converted tiles a second time, in memory that the pool cannot
@@ -14,20 +14,7 @@
 namespace halftape::cpu {
 namespace {
 
-namespace simd = Eigen::internal;
-
-template <class T>
-using Packet = typename simd::packet_traits<T>::type;
-template <class T>
-constexpr int lanes = simd::packet_traits<T>::size;
-
-constexpr std::int64_t max_depth = 256;
 constexpr std::int64_t max_lanes = 16;
-constexpr int register_rows = 6;
-/// With 6 rows of sums, as many packets across as leave a register for each of B's and one for A.
-constexpr int register_packets = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >= 32 ? 4 : 2;
-template <class T>
-constexpr std::int64_t panel_width = register_packets* lanes<T>;
 
 static_assert(band_rows % register_rows == 0 && tile_columns % panel_width<float> == 0);
 
@@ -42,35 +29,13 @@ struct Band {
 template <class T, int Packets>
 void multiply_in_registers(const Band<T>& a, std::int64_t rows, const T* panel, std::int64_t depth, T* sums,
                            std::int64_t sums_stride, bool add) {
-  std::array<std::array<Packet<T>, Packets>, register_rows> total;
   std::array<const T*, register_rows> row;
 #pragma GCC unroll 6
-  for (int i = 0; i < register_rows; ++i) {
+  for (int i = 0; i < register_rows; ++i)
     row[i] = a.values + std::min<std::int64_t>(i, rows - 1) * a.row_stride;
-#pragma GCC unroll 4
-    for (int j = 0; j < Packets; ++j) total[i][j] = simd::pset1<Packet<T>>(0);
-  }
-  const std::int64_t step = a.depth_stride;
-  for (std::int64_t k = 0, at = 0; k < depth; ++k, at += step, panel += panel_width<T>) {
-    std::array<Packet<T>, Packets> b;
-#pragma GCC unroll 4
-    for (int j = 0; j < Packets; ++j) b[j] = simd::pload<Packet<T>>(panel + j * lanes<T>);
-#pragma GCC unroll 6
-    for (int i = 0; i < register_rows; ++i) {
-      const Packet<T> value = simd::pset1<Packet<T>>(row[i][at]);
-#pragma GCC unroll 4
-      for (int j = 0; j < Packets; ++j) total[i][j] = simd::pmadd(value, b[j], total[i][j]);
-    }
-  }
-#pragma GCC unroll 6
-  for (int i = 0; i < register_rows; ++i) {
-#pragma GCC unroll 4
-    for (int j = 0; j < Packets; ++j) {
-      // Each pass starts from 0 and is added at its end, which rounds far less than one long chain.
-      T* out = sums + i * sums_stride + j * lanes<T>;
-      simd::pstoreu(out, add ? simd::padd(total[i][j], simd::ploadu<Packet<T>>(out)) : total[i][j]);
-    }
-  }
+  multiply_panel<T, Packets>(
+      row, [step = a.depth_stride](std::int64_t k) { return k * step; }, panel, depth, sums, sums_stride,
+      add);
 }
 
 /// Where element (k, column) of a tile of B lies once packed into panels.

@@ -1,7 +1,11 @@
+#include "backend/cpu/window.h"
+
 #include <algorithm>
+#include <array>
 
 #include "backend/cpu/convert.h"
 #include "backend/cpu/parallel.h"
+#include "backend/math/scalar.h"
 #include "backend/primitives.h"
 
 namespace halftape::cpu {
@@ -18,7 +22,7 @@ void for_each_line(const UnfoldSpec& spec, std::int64_t plane, const Body& body)
       std::int64_t line =
           spec.line(plane % spec.channels, tap_y, tap_x, plane / spec.channels, spec.rows.begin);
       for (int row = spec.rows.begin; row < spec.rows.end; ++row, line += x.outputs)
-        body(line, y.start(row) + tap_y, outputs, tap_x - x.padding);
+        body(line, y.start(row) + tap_y * y.dilation, outputs, tap_x * x.dilation - x.padding);
     }
   }
 }
@@ -47,6 +51,74 @@ void unfold(const UnfoldSpec& spec) {
   });
 }
 
+/// Pooling takes this many neighbouring outputs at once, so that each tap is a loop over vectors.
+constexpr int pooled_run = 256;
+
+/// Calls `body(i, tap, pixel)` for each pixel of the window of each output `columns.begin + i` of a row.
+template <class T, class Body>
+void for_each_tap(const Window& window, const T* plane, int row, Range columns, const Body& body) {
+  const auto& [y, x] = window;
+  const Range ys = y.inputs_of(row);
+  for (int input = ys.begin; input < ys.end; ++input) {
+    for (int tap_x = 0; tap_x < x.kernel; ++tap_x) {
+      const int tap = (input - y.start(row)) * x.kernel + tap_x;
+      const std::int64_t first = std::int64_t{input} * x.inputs + x.start(columns.begin) + tap_x;
+      const Range inside = x.outputs_at(tap_x);
+      const std::int64_t begin = std::max(inside.begin - columns.begin, 0);
+      const std::int64_t end = std::min(inside.end, columns.end) - columns.begin;
+      with_stride(x.stride, [&](auto stride) {
+#pragma omp simd
+        for (std::int64_t i = begin; i < end; ++i) body(i, tap, plane[first + i * stride]);
+      });
+    }
+  }
+}
+
+/// `at` is the index of the first of these outputs.
+template <class T>
+void pool_run(const PoolSpec& spec, const T* plane, int row, Range columns, std::int64_t at) {
+  const int count = columns.size();
+  std::array<T, pooled_run> results;
+  std::fill_n(results.begin(), count, spec.winners ? -math::infinity<T> : 0);
+  if (spec.winners) {
+    std::array<std::int32_t, pooled_run> winners;
+    for (int i = 0; i < count; ++i) winners[i] = spec.first_tap(row, columns.begin + i);
+    for_each_tap(spec.window, plane, row, columns, [&](std::int64_t i, int tap, T value) {
+      const T best = results[i];
+      const int winner = winners[i];
+      const bool wins = value > best || math::is_nan(value);
+      winners[i] = wins ? tap : winner;
+      results[i] = wins ? value : best;
+    });
+    if (spec.winners.dtype == DType::u8)
+      std::copy_n(winners.begin(), count, spec.winners.as<std::uint8_t>() + at);
+    else
+      std::copy_n(winners.begin(), count, spec.winners.as<std::int32_t>() + at);
+  } else {
+    for_each_tap(spec.window, plane, row, columns,
+                 [&](std::int64_t i, int, T value) { results[i] += value; });
+    for (int i = 0; i < count; ++i) results[i] /= static_cast<T>(spec.window.taps());
+  }
+  store(results.data(), count, spec.out + at);
+}
+
+/// Adds one output's gradient to those of the pixels that it came from.
+template <class T>
+void unpool(const PoolSpec& spec, int row, int column, std::int64_t at, T grad, T* sums) {
+  const auto& [y, x] = spec.window;
+  if (spec.winners) {
+    const int tap = spec.winner(at);
+    sums[(y.start(row) + tap / x.kernel) * x.inputs + x.start(column) + tap % x.kernel] += grad;
+    return;
+  }
+  const Range ys = y.inputs_of(row);
+  const Range xs = x.inputs_of(column);
+  const T share = grad / static_cast<T>(spec.window.taps());
+  for (int i = ys.begin; i < ys.end; ++i) {
+    for (int j = xs.begin; j < xs.end; ++j) sums[i * x.inputs + j] += share;
+  }
+}
+
 }  // namespace
 
 void run(const UnfoldSpec& spec) {
@@ -60,7 +132,9 @@ void run(const FoldSpec& spec) {
   with_real_type(spec.columns.dtype, [&]<class T>(T) {
     parallel_for_with_scratch<T>(
         spec.count * spec.channels, cost_of_plane(spec), size, [&](auto plane, T* sums) {
-          std::fill_n(sums, size, T{});
+          T bias = 0;
+          if (spec.bias) load(spec.bias + plane % spec.channels, 1, &bias);
+          std::fill_n(sums, size, bias);
           for_each_line(spec, plane, [&](std::int64_t line, int row, Range outputs, int shift) {
             if (row < spec.input_rows.begin || row >= spec.input_rows.end) return;
             const T* in = spec.columns.as<T>() + line;
@@ -74,16 +148,15 @@ void run(const FoldSpec& spec) {
 
 void run(const PoolSpec& spec) {
   const std::int64_t inputs = spec.window.inputs();
-  const std::int64_t outputs = spec.window.outputs();
+  const int width = spec.window.x.outputs;
   with_real_type(spec.in.dtype, [&]<class T>(T) {
-    parallel_for_with_scratch<T>(spec.planes, inputs, inputs + outputs, [&](std::int64_t plane, T* scratch) {
-      const T* in = view(spec.in + plane * inputs, inputs, scratch + outputs);
-      T* out = scratch;
+    parallel_for_with_scratch<T>(spec.planes, inputs, inputs, [&](std::int64_t plane, T* scratch) {
+      const T* in = view(spec.in + plane * inputs, inputs, scratch);
       for (int row = 0; row < spec.window.y.outputs; ++row) {
-        for (int column = 0; column < spec.window.x.outputs; ++column)
-          *out++ = spec.pool<T>(plane, row, column, [in](int at) { return in[at]; });
+        for (int column = 0; column < width; column += pooled_run)
+          pool_run(spec, in, row, {column, std::min(column + pooled_run, width)},
+                   plane * spec.window.outputs() + row * width + column);
       }
-      store(scratch, outputs, spec.out + plane * outputs);
     });
   });
 }
@@ -96,17 +169,9 @@ void run(const PoolGradSpec& spec) {
     parallel_for_with_scratch<T>(spec.planes, inputs, inputs + outputs, [&](std::int64_t plane, T* sums) {
       const T* grad = view(spec.out + plane * outputs, outputs, sums + inputs);
       std::fill_n(sums, inputs, T{});
-      for (int i = 0; i < outputs; ++i) {
-        if (spec.winners) {
-          sums[spec.winners.as<std::int32_t>()[plane * outputs + i]] += grad[i];
-          continue;
-        }
-        const Range ys = window.y.inputs_of(i / window.x.outputs);
-        const Range xs = window.x.inputs_of(i % window.x.outputs);
-        const T share = grad[i] / static_cast<T>(window.taps());
-        for (int y = ys.begin; y < ys.end; ++y) {
-          for (int x = xs.begin; x < xs.end; ++x) sums[y * window.x.inputs + x] += share;
-        }
+      for (int row = 0, i = 0; row < window.y.outputs; ++row) {
+        for (int column = 0; column < window.x.outputs; ++column, ++i)
+          unpool(spec, row, column, plane * outputs + i, grad[i], sums);
       }
       store(sums, inputs, spec.in + plane * inputs);
     });
