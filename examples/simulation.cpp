@@ -19,7 +19,7 @@ State swing(const State& start, const ht::Tensor& drag) {
   constexpr double dt = 1e-3;
   return ht::scan("time", 10'000, start, [drag](std::int64_t, const State& now) {
     const auto& [angle, velocity] = now;
-    const ht::Tensor next = velocity * (1 - drag * dt) - ht::sin(angle) * (gravity * dt);
+    const ht::Tensor next = velocity - (drag * velocity + gravity * ht::sin(angle)) * dt;
     return State(angle + next * dt, next);
   });
 }
