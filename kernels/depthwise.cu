@@ -1,141 +1,168 @@
+#include <array>
+
 #include "kernels/collective.cuh"
 #include "kernels/plane_tiles.cuh"
 
 // A block keeps to one channel, and so to one filter, and takes its share of the tiles of the whole batch.
+// A patch holds its padding as zeros, so a tap is a fixed offset in it and needs no test.
 
 namespace halftape::kernels {
 namespace {
 
-constexpr Area inputs_under(const Window& window, Area tile) {
-  const auto under = [](const WindowAxis& axis, Range run) {
-    return spanning(axis.inputs_of(run.begin), axis.inputs_of(run.end - 1));
-  };
-  return {under(window.y, tile.rows), under(window.x, tile.columns)};
-}
+/// A window over a source whose pixels lie `spread` apart, with zeros between them.
+struct SpreadAxis : WindowAxis {
+  int spread = 1;
 
-constexpr Area outputs_over(const Window& window, Area tile) {
-  const auto over = [](const WindowAxis& axis, Range run) {
-    return spanning(axis.outputs_of(run.begin), axis.outputs_of(run.end - 1));
-  };
-  return {over(window.y, tile.rows), over(window.x, tile.columns)};
-}
-
-__device__ bool is_inside(const WindowAxis& axis, int input) { return input >= 0 && input < axis.inputs; }
-
-__device__ float output_pixel(const Window& window, const float* filter, const Patch& images, int row,
-                              int column) {
-  float sum = 0;
-  for (int i = 0, y = window.y.start(row); i < window.y.kernel; ++i, y += window.y.dilation) {
-    if (!is_inside(window.y, y)) continue;
-    for (int j = 0, x = window.x.start(column); j < window.x.kernel; ++j, x += window.x.dilation) {
-      if (is_inside(window.x, x)) sum += filter[i * window.x.kernel + j] * images(y, x);
-    }
+  /// The images' gradient is the reversed filter slid, with no stride, over the spread-out gradient of `out`.
+  static SpreadAxis of(const WindowAxis& axis, bool to_images) {
+    if (!to_images) return {axis};
+    return {{axis.outputs, axis.inputs, axis.kernel, 1, axis.span() - 1 - axis.padding, axis.dilation},
+            axis.stride};
   }
-  return sum;
-}
 
-__device__ float input_pixel(const Window& window, const float* filter, const Patch& out, int row,
-                             int column) {
-  const Range ys = window.y.outputs_of(row);
-  const Range xs = window.x.outputs_of(column);
-  float sum = 0;
-  for (int y = ys.begin; y < ys.end; ++y) {
-    const int i = window.y.tap_at(y, row);
-    if (i < 0) continue;
-    for (int x = xs.begin; x < xs.end; ++x) {
-      if (const int j = window.x.tap_at(x, column); j >= 0)
-        sum += filter[i * window.x.kernel + j] * out(y, x);
-    }
+  constexpr Range under(Range run) const { return {start(run.begin), start(run.end - 1) + span()}; }
+  /// Negative for a zero.
+  __device__ int source_at(int place) const {
+    const int source = spread == 1 ? place : place % spread == 0 ? place / spread : -1;
+    return source < inputs ? source : -1;
   }
-  return sum;
-}
+};
 
-/// Shared memory holds the patch, and then the filter.
-template <bool Forward>
-__global__ void depthwise_planes(const ConvSpec spec, const PlaneTiles tiles, std::int64_t shares) {
-  const Window& window = spec.window;
-  auto* shared = static_cast<float*>(ptx::dynamic_shared());
-  float* filter = shared + tiles.patch_size;
-  const auto taps = static_cast<int>(window.taps());
+struct DepthwiseTiles : PlaneTiles {
+  SpreadAxis y;
+  SpreadAxis x;
+
+  constexpr int taps() const { return y.kernel * x.kernel; }
+  /// Every tile's patch has rows this long, so that a tap has one offset.
+  constexpr int pitch() const { return x.under({0, columns}).size(); }
+  constexpr int offset_of_tap(int tap) const {
+    return tap / x.kernel * y.dilation * pitch() + tap % x.kernel * x.dilation;
+  }
+  constexpr int offset_of(RowsOf::Place result) const {
+    return result.row * y.stride * pitch() + result.column * x.stride;
+  }
+
+  __device__ void stage(Area tile, Buffer planes, std::int64_t plane, float* patch) const {
+    const Buffer source = planes + plane * y.inputs * x.inputs;
+    const int left = x.start(tile.columns.begin);
+    stage_area({y.under(tile.rows), {left, left + pitch()}}, patch, [&](int place_y, int place_x) {
+      const int row = y.source_at(place_y);
+      const int column = x.source_at(place_x);
+      return row < 0 || column < 0 ? 0.0f : load_one<float>(source, row * x.inputs + column);
+    });
+  }
+};
+
+/// Shared memory holds the patch, the taps' offsets, the filter and the bias.
+__global__ void depthwise_planes(const ConvSpec spec, const DepthwiseTiles tiles, std::int64_t shares) {
+  constexpr int at_once = PlaneTiles::per_thread;
+  const bool reversed = spec.result == ConvSpec::Result::images;
+  const int taps = tiles.taps();
+  auto* patch = static_cast<float*>(ptx::dynamic_shared());
+  auto* offsets = reinterpret_cast<int*>(patch + tiles.patch_size);
+  float* filter = patch + tiles.patch_size + taps;
   for (std::int64_t task = block_index(); task < shares * spec.groups; task += block_count()) {
     const std::int64_t channel = task % spec.groups;
-    __syncthreads();  // Slower threads may still be reading the last filter.
-    for (int i = thread_in_block(); i < taps; i += block_size())
-      filter[i] = load_one<float>(spec.filters, channel * taps + i);
+    for (int tap = thread_in_block(); tap < taps; tap += block_size()) {
+      offsets[tap] = tiles.offset_of_tap(reversed ? taps - 1 - tap : tap);
+      filter[tap] = load_one<float>(spec.filters, channel * taps + tap);
+    }
     if (thread_in_block() == 0) filter[taps] = spec.bias ? load_one<float>(spec.bias, channel) : 0;
     for (std::int64_t unit = task / spec.groups; unit < spec.batch * tiles.count(); unit += shares) {
       const std::int64_t plane = unit / tiles.count() * spec.groups + channel;
       const Area tile = tiles.at(static_cast<int>(unit % tiles.count()));
-      const Buffer images = spec.images + plane * window.inputs();
-      const Buffer out = spec.out + plane * window.outputs();
-      const Patch patch(Forward ? images : out, Forward ? window.x.inputs : window.x.outputs,
-                        Forward ? inputs_under(window, tile) : outputs_over(window, tile), shared,
-                        tiles.patch_size);
-      for (int i = thread_in_block(); i < tile.size(); i += block_size()) {
-        const int row = tile.row_of(i);
-        const int column = tile.column_of(i);
-        const float sum = Forward ? output_pixel(window, filter, patch, row, column)
-                                  : input_pixel(window, filter, patch, row, column);
-        store_one(sum + filter[taps], Forward ? out : images, row * tiles.width + column);
+      tiles.stage(tile, reversed ? spec.out : spec.images, plane, patch);
+      __syncthreads();
+      const Buffer result = (reversed ? spec.images : spec.out) +
+                            ((plane * tiles.height + tile.rows.begin) * tiles.width + tile.columns.begin);
+      const RowsOf places(tile.columns.size());
+      const auto size = static_cast<int>(tile.size());
+      for (int first = thread_in_block(); first < size; first += at_once * block_size()) {
+        const auto place =
+            make_pack<at_once>([&](int i) { return places[std::min(first + i * block_size(), size - 1)]; });
+        const auto corner = make_pack<at_once>([&](int i) { return patch + tiles.offset_of(place[i]); });
+        auto sums = make_pack<at_once>([&](int) { return filter[taps]; });
+        for (int tap = 0; tap < taps; ++tap)
+          sums = make_pack<at_once>([&](int i) { return sums[i] + filter[tap] * corner[i][offsets[tap]]; });
+#pragma unroll
+        for (int i = 0; i < at_once; ++i) {
+          if (first + i * block_size() < size)
+            store_one(sums[i], result, place[i].row * tiles.width + place[i].column);
+        }
       }
+      __syncthreads();  // The next tile or filter overwrites this one.
     }
   }
 }
 
-/// Shared memory holds the patch, the tile of `out`, and the filter's sums. One warp owns each tap's sum.
-__global__ void depthwise_filters(const ConvSpec spec, const PlaneTiles tiles) {
-  const Window& window = spec.window;
-  auto* shared = static_cast<float*>(ptx::dynamic_shared());
-  const int tile_size = tiles.rows * tiles.columns;
-  float* sums = shared + tiles.patch_size + tile_size;
-  const auto taps = static_cast<int>(window.taps());
-  const int warps = block_size() / warp_size;
+/// Adds a tile's part to the sums of a few taps, which are all that a 3 x 3 filter has.
+constexpr int taps_at_once = 9;
+__device__ void add_to_taps(const DepthwiseTiles& tiles, Area tile, const float* patch, const float* grad,
+                            int first_tap, float* totals) {
+  __shared__ std::array<Pack<taps_at_once>, default_block / warp_size> of_warp;
+  const int count = std::min(tiles.taps() - first_tap, int{taps_at_once});
+  const auto start = make_pack<taps_at_once>(
+      [&](int i) { return patch + tiles.offset_of_tap(first_tap + std::min(i, count - 1)); });
+  const RowsOf places(tile.columns.size());
+  Pack<taps_at_once> sums{};
+  for (int pixel = thread_in_block(); pixel < tile.size(); pixel += block_size()) {
+    const int corner = tiles.offset_of(places[pixel]);
+    sums = make_pack<taps_at_once>([&](int i) { return sums[i] + grad[pixel] * start[i][corner]; });
+  }
+  sums = make_pack<taps_at_once>([&](int i) { return warp_reduce(sums[i], Sum()); });
+  if (lane() == 0) of_warp[warp_in_block()] = sums;
+  __syncthreads();
+  if (thread_in_block() < count) {
+    float sum = 0;
+    for (int warp = 0; warp < block_size() / warp_size; ++warp) sum += of_warp[warp][thread_in_block()];
+    totals[first_tap + thread_in_block()] += sum;
+  }
+  __syncthreads();  // The next call overwrites of_warp, and the next tile the patch.
+}
+
+/// Shared memory holds the patch, the tile of `out`, and the filter's sums.
+__global__ void depthwise_filters(const ConvSpec spec, const DepthwiseTiles tiles) {
+  const int taps = tiles.taps();
+  auto* patch = static_cast<float*>(ptx::dynamic_shared());
+  float* grad = patch + tiles.patch_size;
+  float* totals = grad + tiles.rows * tiles.columns;
   for (std::int64_t task = block_index(); task < spec.pieces * spec.groups; task += block_count()) {
-    for (int tap = thread_in_block(); tap < taps; tap += block_size()) sums[tap] = 0;
+    for (int tap = thread_in_block(); tap < taps; tap += block_size()) totals[tap] = 0;
     for (std::int64_t unit = task / spec.groups; unit < spec.batch * tiles.count(); unit += spec.pieces) {
       const std::int64_t plane = unit / tiles.count() * spec.groups + task % spec.groups;
       const Area tile = tiles.at(static_cast<int>(unit % tiles.count()));
-      const Patch images(spec.images + plane * window.inputs(), window.x.inputs, inputs_under(window, tile),
-                         shared, tiles.patch_size);
-      const Patch out(spec.out + plane * window.outputs(), tiles.width, tile, shared + tiles.patch_size,
-                      tile_size);
-      for (int tap = warp_in_block(); tap < taps; tap += warps) {
-        float sum = 0;
-        for (int i = lane(); i < tile.size(); i += warp_size) {
-          const int y = window.y.start(tile.row_of(i)) + tap / window.x.kernel * window.y.dilation;
-          const int x = window.x.start(tile.column_of(i)) + tap % window.x.kernel * window.x.dilation;
-          if (is_inside(window.y, y) && is_inside(window.x, x))
-            sum += images(y, x) * out(tile.row_of(i), tile.column_of(i));
-        }
-        sum = warp_reduce(sum, Sum());
-        if (lane() == 0) sums[tap] += sum;
-      }
+      const Buffer out = spec.out + plane * tiles.height * tiles.width;
+      tiles.stage(tile, spec.images, plane, patch);
+      stage_area(tile, grad,
+                 [&](int row, int column) { return load_one<float>(out, row * tiles.width + column); });
+      __syncthreads();
+      for (int tap = 0; tap < taps; tap += taps_at_once) add_to_taps(tiles, tile, patch, grad, tap, totals);
     }
-    __syncthreads();
     for (int tap = thread_in_block(); tap < taps; tap += block_size())
-      spec.filters.as<float>()[task * taps + tap] += sums[tap];
+      spec.filters.as<float>()[task * taps + tap] += totals[tap];
   }
 }
 
 }  // namespace
 
 void launch(const Queue& queue, const ConvSpec& spec) {
-  const Window& window = spec.window;
+  constexpr int longest_side = 4096;
   const bool to_images = spec.result == ConvSpec::Result::images;
-  const PlaneTiles tiles = to_images ? plane_tiles(window.y.inputs, window.x.inputs,
-                                                   [&](Area tile) { return outputs_over(window, tile); })
-                                     : plane_tiles(window.y.outputs, window.x.outputs,
-                                                   [&](Area tile) { return inputs_under(window, tile); });
+  const SpreadAxis y = SpreadAxis::of(spec.window.y, to_images);
+  const SpreadAxis x = SpreadAxis::of(spec.window.x, to_images);
+  const auto under = [&](Area tile) { return Area{y.under(tile.rows), x.under(tile.columns)}; };
+  const DepthwiseTiles tiles{plane_tiles(y.outputs, x.outputs, longest_side, under), y, x};
+  const int tile_size = tiles.rows * tiles.columns;
   if (spec.result == ConvSpec::Result::filters) {
     return start("a depthwise filter's gradient", depthwise_filters, queue,
-                 tiles.grid(spec.pieces * spec.groups, tiles.rows * tiles.columns + window.taps()), spec,
+                 tiles.grid(spec.pieces * spec.groups, sizeof(float) * (tile_size + tiles.taps())), spec,
                  tiles);
   }
   // A block has pixels enough that reading its filter costs little.
   const std::int64_t shares =
-      ceil_div(spec.batch * tiles.count(), ceil_div(16 * window.taps(), tiles.rows * tiles.columns));
-  start("depthwise convolution", to_images ? depthwise_planes<false> : depthwise_planes<true>, queue,
-        tiles.grid(shares * spec.groups, window.taps() + 1), spec, tiles, shares);
+      ceil_div(spec.batch * tiles.count(), ceil_div(16 * spec.window.taps(), tile_size));
+  start("depthwise convolution", depthwise_planes, queue,
+        tiles.grid(shares * spec.groups, sizeof(float) * (2 * tiles.taps() + 1)), spec, tiles, shares);
 }
 
 }  // namespace halftape::kernels

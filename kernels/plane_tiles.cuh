@@ -15,44 +15,67 @@ struct Area {
   Range rows;
   Range columns;
 
-  constexpr int size() const { return rows.size() * columns.size(); }
-  constexpr int row_of(int index) const { return rows.begin + index / columns.size(); }
-  constexpr int column_of(int index) const { return columns.begin + index % columns.size(); }
+  constexpr std::int64_t size() const { return std::int64_t{rows.size()} * columns.size(); }
+};
+
+/// Finds the row and column of an element of a tile or a patch. They are small enough for a multiplication
+/// in FP32 to be exact, which costs a fraction of an integer division.
+class RowsOf {
+ public:
+  struct Place {
+    int row;
+    int column;
+  };
+
+  __device__ explicit RowsOf(int width) : width_(width), inverse_(1 / static_cast<float>(width)) {}
+
+  __device__ Place operator[](int index) const {
+    const auto row = static_cast<int>((static_cast<float>(index) + 0.5f) * inverse_);
+    return {row, index - row * width_};
+  }
+
+ private:
+  int width_;
+  float inverse_;
 };
 
 struct PlaneTiles {
+  /// A thread takes at least so many results, to spread what it does once for each tile.
+  static constexpr int per_thread = 4;
+
   int height = 0;
   int width = 0;
   int rows = 0;
   int columns = 0;
-  /// The floats of shared memory for a tile's source. With 0, it is read where it lies.
+  /// The floats of shared memory for a tile's source, or 0 if even one result's source is too large.
   int patch_size = 0;
 
-  constexpr int across() const { return static_cast<int>(ceil_div(width, columns)); }
-  constexpr int count() const { return static_cast<int>(ceil_div(height, rows)) * across(); }
+  constexpr int across() const { return (width + columns - 1) / columns; }
+  constexpr int count() const { return (height + rows - 1) / rows * across(); }
   constexpr Area at(int index) const {
     const int row = index / across() * rows;
     const int column = index % across() * columns;
     return {{row, std::min(row + rows, int{height})}, {column, std::min(column + columns, int{width})}};
   }
 
-  Grid grid(std::int64_t blocks, std::int64_t more_floats = 0) const {
-    return {blocks,
-            static_cast<int>(std::min<std::int64_t>(round_up(rows * columns, warp_size), default_block)),
-            sizeof(float) * (patch_size + more_floats)};
+  Grid grid(std::int64_t blocks, std::size_t more_shared_bytes) const {
+    const std::int64_t threads =
+        round_up(ceil_div(std::max(rows * columns, patch_size), per_thread), warp_size);
+    return {blocks, static_cast<int>(std::min<std::int64_t>(threads, default_block)),
+            sizeof(float) * patch_size + more_shared_bytes};
   }
 };
 
-/// Tiles as large as shared memory allows, since each reads its border again. `under(tile)` is a tile's
-/// source.
+/// Tiles as large as shared memory allows, since each reads its border again, but with no side over
+/// `longest`. `under(tile)` is a tile's source.
 template <class Under>
-PlaneTiles plane_tiles(int height, int width, const Under& under) {
-  constexpr int most_floats = 10 << 10;
-  const auto even = [](int length, int most) {
-    return static_cast<int>(ceil_div(length, ceil_div(length, most)));
+PlaneTiles plane_tiles(int height, int width, int longest, const Under& under) {
+  constexpr int most_floats = 9 << 10;
+  const auto even = [longest](int length, int most) {
+    return static_cast<int>(ceil_div(length, ceil_div(length, std::min(most, longest))));
   };
   PlaneTiles tiles{height, width};
-  for (int side = 64; side > 0; side /= 2) {
+  for (int side = 64; side > 0; side = side * 3 / 4) {
     tiles.columns = even(width, std::max(side, side * side / height));
     tiles.rows = even(height, side * side / tiles.columns);
     Area largest;
@@ -60,39 +83,19 @@ PlaneTiles plane_tiles(int height, int width, const Under& under) {
       largest.columns.end = std::max(largest.columns.end, under(tiles.at(i)).columns.size());
     for (int i = 0; i < tiles.count(); i += tiles.across())
       largest.rows.end = std::max(largest.rows.end, under(tiles.at(i)).rows.size());
-    tiles.patch_size = largest.size();
-    if (tiles.patch_size <= most_floats) return tiles;
+    if (largest.size() > most_floats) continue;
+    tiles.patch_size = static_cast<int>(largest.size());
+    return tiles;
   }
-  // Even one result's source is too large.
   return {height, width, even(height, 16), even(width, 16), 0};
 }
 
-/// An area of a plane. Every thread of the block must construct it.
-class Patch {
- public:
-  __device__ Patch(Buffer plane, int width, Area area, float* shared, int capacity)
-      : plane_(plane), width_(width), area_(area), shared_(area.size() <= capacity ? shared : nullptr) {
-    __syncthreads();  // Slower threads may still be reading the last patch.
-    if (shared_ != nullptr) {
-      for (int i = thread_in_block(); i < area.size(); i += block_size())
-        shared[i] = load_one<float>(plane, area.row_of(i) * width + area.column_of(i));
-    }
-    __syncthreads();
-  }
-
-  __device__ float operator()(int row, int column) const {
-    if (shared_ == nullptr) return load_one<float>(plane_, row * width_ + column);
-    return shared_[(row - area_.rows.begin) * area_.columns.size() + column - area_.columns.begin];
-  }
-
- private:
-  Buffer plane_;
-  int width_;
-  Area area_;
-  const float* shared_;
-};
-
-/// From the first's start to the last's end, or nothing.
-constexpr Range spanning(Range first, Range last) { return {first.begin, std::max(first.begin, last.end)}; }
+/// Has the block fill a row-major `patch` with `pixel(row, column)` over an area.
+template <class Pixel>
+__device__ void stage_area(Area area, float* patch, const Pixel& pixel) {
+  const RowsOf places(area.columns.size());
+  for (int i = thread_in_block(), size = static_cast<int>(area.size()); i < size; i += block_size())
+    patch[i] = pixel(area.rows.begin + places[i].row, area.columns.begin + places[i].column);
+}
 
 }  // namespace halftape::kernels

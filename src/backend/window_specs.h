@@ -62,10 +62,9 @@ struct Window {
 };
 
 /// Any one of a convolution's three arrays from the other two, with no unfolded copy. No size is 0.
-/// Every back end takes one that `is_depthwise`, and the CPU also those that `cpu::suits_direct`.
+/// CUDA takes one that `is_depthwise`, and the CPU one that `cpu::suits_direct`.
 struct ConvSpec {
   enum class Result { out, images, filters };
-  static constexpr int most_taps = 1024;
 
   Result result = Result::out;
   std::int64_t batch = 0;
@@ -82,8 +81,10 @@ struct ConvSpec {
   /// Depthwise filters as the result: how many copies of them there are, each for a share of the sum.
   std::int64_t pieces = 1;
 
+  /// One filter for each plane, with a window that a GPU's shared memory holds with room to spare.
   constexpr bool is_depthwise() const {
-    return channels == 1 && filter_count == 1 && window.taps() <= most_taps;
+    return channels == 1 && filter_count == 1 && window.taps() <= 1024 &&
+           window.y.span() * window.x.span() <= 4096;
   }
 };
 HT_PRIMITIVE(ConvSpec);

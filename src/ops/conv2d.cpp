@@ -76,9 +76,13 @@ Tensor convolve(std::string_view name, const Tensor& x, const Tensor& weight, co
   return op.finish(std::move(result), [call](Backward& pass) { call.backward(pass); });
 }
 
+void require_groups(std::string_view name, std::int64_t groups) {
+  check(groups > 0 && groups < plane_limit, name, ": expected a positive number of groups under 2^30, got ",
+        groups);
+}
+
 /// Whether the channels of `x` are `groups` times those of `weight`.
-bool feeds_groups(std::string_view name, const Tensor& x, const Tensor& weight, std::int64_t groups) {
-  check(groups > 0, name, ": expected a positive number of groups, got ", groups);
+bool feeds_groups(const Tensor& x, const Tensor& weight, std::int64_t groups) {
   return x.size(1) % groups == 0 && x.size(1) / groups == weight.size(1);
 }
 
@@ -86,7 +90,8 @@ bool feeds_groups(std::string_view name, const Tensor& x, const Tensor& weight, 
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
   if (x.dim() == 3) return squeeze(conv2d(unsqueeze(x, 0), weight, bias, options), 0);
-  check(x.dim() == 4 && weight.dim() == 4 && feeds_groups("conv2d", x, weight, options.groups),
+  require_groups("conv2d", options.groups);
+  check(x.dim() == 4 && weight.dim() == 4 && feeds_groups(x, weight, options.groups),
         "conv2d: expected x [batch, in, height, width] and weight [out, in / ", options.groups,
         ", height, width], got ", x.shape(), " and ", weight.shape());
   const Window window =
@@ -98,7 +103,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv1dOptions& options) {
   if (x.dim() == 2) return squeeze(conv1d(unsqueeze(x, 0), weight, bias, options), 0);
-  check(x.dim() == 3 && weight.dim() == 3 && feeds_groups("conv1d", x, weight, options.groups),
+  require_groups("conv1d", options.groups);
+  check(x.dim() == 3 && weight.dim() == 3 && feeds_groups(x, weight, options.groups),
         "conv1d: expected x [batch, in, length] and weight [out, in / ", options.groups, ", length], got ",
         x.shape(), " and ", weight.shape());
   // As a column, since the workspace is bounded by taking a few rows at a time.
@@ -116,8 +122,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   check(x.dim() == 4 && weight.dim() == 4 && x.size(1) == weight.size(0), name,
         ": expected x [batch, in, height, width] and weight [in, out / groups, height, width], got ",
         x.shape(), " and ", weight.shape());
-  check(options.groups > 0 && options.groups < plane_limit, name,
-        ": expected a positive number of groups, got ", options.groups);
+  require_groups(name, options.groups);
   const Sliding sliding{{weight.size(2), weight.size(3)}, options.stride, options.padding, options.dilation};
   require_images(name, x.shape());
   sliding.require_valid(name);

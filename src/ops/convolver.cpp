@@ -90,8 +90,8 @@ void Convolver::add_to_filters(const Array& total, const Array& images, const Ar
 
 bool Convolver::is_direct(ConvSpec::Result result, const Array& operand) const {
   if (sizes_.batch == 0 || sizes_.channels == 0 || sizes_.filter_count == 0) return false;
-  if (sizes_.is_depthwise()) return true;
-  return operand.device().is_cpu() && cpu::suits_direct(direct(result, {nullptr, operand.dtype()}, {}, {}));
+  if (operand.device().is_cuda()) return sizes_.is_depthwise();
+  return cpu::suits_direct(direct(result, {nullptr, operand.dtype()}, {}, {}));
 }
 
 ConvSpec Convolver::direct(ConvSpec::Result result, Buffer images, Buffer filters, Buffer out,

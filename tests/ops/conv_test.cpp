@@ -95,7 +95,9 @@ const std::vector<ConvCase>& ragged_cases() {
       {{2, 18, 9, 8}, {22, 9, 3, 2}, {.stride = {2, 4}, .padding = 2, .dilation = 2, .groups = 2}},
       {{3, 2, 71, 67}, {2, 1, 3, 3}, {.padding = 1, .groups = 2}},
       {{5, 7, 9, 6}, {7, 1, 5, 3}, {.stride = {2, 3}, .padding = {7, 1}, .dilation = {3, 1}, .groups = 7}},
+      {{1, 2, 301, 281}, {2, 1, 2, 1}, {.groups = 2}},
       {{1, 1, 120, 110}, {1, 1, 2, 2}, {.dilation = 105}},
+      {{1, 2, 90, 75}, {2, 1, 2, 2}, {.dilation = 63, .groups = 2}},
   };
   return cases;
 }

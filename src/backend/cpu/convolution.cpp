@@ -63,6 +63,7 @@ struct Sweep {
             .result_step = axis.stride};
   }
 
+  int tap(int index) const { return first_tap + index * tap_step; }
   /// How many sources lie under a run of results.
   std::int64_t extent(std::int64_t count) const {
     return (count - 1) * stride + std::int64_t{std::max(taps - 1, 0)} * spacing + 1;
@@ -290,27 +291,23 @@ std::int64_t columns_of_task(std::int64_t columns, std::int64_t tasks) {
                   panel_width<T>);
 }
 
-/// Packs filters [columns, channels, taps] as they lie.
-template <class T>
-void pack_filters(PatchProduct<T>& product, Buffer filters, std::int64_t filter_size, std::int64_t columns,
-                  std::int64_t depth) {
-  product.pack(columns, depth,
-               [&](std::int64_t j, T* spare) { return view(filters + j * filter_size, depth, spare); });
-}
-
 /// Packs the taps that a phase meets, of filters [count, columns, taps].
 template <class T>
-void pack_reversed_filters(PatchProduct<T>& product, const ConvSpec& spec, const Patches& patches,
-                           Buffer filters, std::int64_t count, std::int64_t columns) {
+void pack_reversed_filters(T* panel, const ConvSpec& spec, const Patches& patches, Buffer filters,
+                           std::int64_t count, std::int64_t columns) {
   const std::int64_t taps = spec.window.taps();
-  T* to = product.panel;
+  const bool whole = columns == panel_width<T> && filters.dtype == dtype_of<T>();
+  if (columns < panel_width<T>) std::fill_n(panel, count * patches.taps() * panel_width<T>, T{});
   for (std::int64_t filter = 0; filter < count; ++filter) {
     for (int i = 0; i < patches.y.taps; ++i) {
-      for (int j = 0; j < patches.x.taps; ++j, to += panel_width<T>) {
-        const int tap = (patches.y.first_tap + i * patches.y.tap_step) * spec.window.x.kernel +
-                        patches.x.first_tap + j * patches.x.tap_step;
-        load(filters + (filter * spec.channels * taps + tap), columns, to, taps);
-        std::fill(to + columns, to + round_up(columns, lanes<T>), T{});
+      for (int j = 0; j < patches.x.taps; ++j, panel += panel_width<T>) {
+        const std::int64_t at =
+            filter * spec.channels * taps + patches.y.tap(i) * spec.window.x.kernel + patches.x.tap(j);
+        if (whole)
+          for (int column = 0; column < panel_width<T>; ++column)
+            panel[column] = filters.as<T>()[at + column * taps];
+        else
+          load(filters + at, columns, panel, taps);
       }
     }
   }
@@ -349,12 +346,14 @@ void correlate(const ConvSpec& spec, const Patches& patches) {
                     spec.groups * source_planes * source_size, planes, plane == 0, product.patch);
       for (std::int64_t j = 0; j < columns; j += panel_width<T>) {
         const std::int64_t width = std::min(panel_width<T>, columns - j);
-        if (forward)
-          pack_filters(product, filters + ((first + j) * filter_size + plane * taps), filter_size, width,
-                       depth);
-        else
-          pack_reversed_filters(product, spec, patches, filters + (plane * filter_size + (first + j) * taps),
-                                planes, width);
+        if (forward) {
+          product.pack(width, depth, [&](std::int64_t column, T* spare) {
+            return view(filters + ((first + j + column) * filter_size + plane * taps), depth, spare);
+          });
+        } else {
+          pack_reversed_filters(product.panel, spec, patches,
+                                filters + (plane * filter_size + (first + j) * taps), planes, width);
+        }
         product.multiply(pixel_offsets, block.size(), tap_offsets, depth, j, width, plane > 0);
       }
     }
@@ -444,6 +443,7 @@ void for_each_correlation(const ConvSpec& spec, const Body& body) {
 bool suits_direct(const ConvSpec& spec) {
   constexpr std::int64_t most_phases = 16;
   const Window& window = spec.window;
+  if (suits_depthwise(spec)) return true;
   if (window.taps() > max_depth) return false;
   if (spec.result == ConvSpec::Result::images &&
       std::int64_t{window.y.stride} * window.x.stride > most_phases)
@@ -465,7 +465,7 @@ bool suits_direct(const ConvSpec& spec) {
 }
 
 void run(const ConvSpec& spec) {
-  if (spec.is_depthwise()) return convolve_depthwise(spec);
+  if (suits_depthwise(spec)) return convolve_depthwise(spec);
   with_real_type(spec.out.dtype, [&]<class T>(T) {
     for_each_correlation(spec, [&](const Patches& patches) {
       (spec.result == ConvSpec::Result::filters ? add_to_filters<T> : correlate<T>)(spec, patches);

@@ -102,20 +102,34 @@ void pool_run(const PoolSpec& spec, const T* plane, int row, Range columns, std:
   store(results.data(), count, spec.out + at);
 }
 
-/// Adds one output's gradient to those of the pixels that it came from.
+/// Adds each output's gradient to that of the pixel that won it. `first` is the plane's first output.
 template <class T>
-void unpool(const PoolSpec& spec, int row, int column, std::int64_t at, T grad, T* sums) {
-  const auto& [y, x] = spec.window;
-  if (spec.winners) {
-    const int tap = spec.winner(at);
-    sums[(y.start(row) + tap / x.kernel) * x.inputs + x.start(column) + tap % x.kernel] += grad;
-    return;
+void add_to_winners(const PoolSpec& spec, std::int64_t first, const T* grad, T* sums) {
+  const WindowAxis y = spec.window.y;
+  const WindowAxis x = spec.window.x;
+  // A table spares the usual kernels a division for each output.
+  const auto divided = [&](int tap) { return tap / x.kernel * x.inputs + tap % x.kernel; };
+  std::array<int, 64> offsets;
+  const auto known = static_cast<int>(std::min<std::int64_t>(spec.window.taps(), offsets.size()));
+  for (int tap = 0; tap < known; ++tap) offsets[tap] = divided(tap);
+  for (int row = 0, i = 0; row < y.outputs; ++row) {
+    for (int column = 0; column < x.outputs; ++column, ++i) {
+      const int tap = spec.winner(first + i);
+      sums[y.start(row) * x.inputs + x.start(column) + (tap < known ? offsets[tap] : divided(tap))] +=
+          grad[i];
+    }
   }
-  const Range ys = y.inputs_of(row);
-  const Range xs = x.inputs_of(column);
-  const T share = grad / static_cast<T>(spec.window.taps());
-  for (int i = ys.begin; i < ys.end; ++i) {
-    for (int j = xs.begin; j < xs.end; ++j) sums[i * x.inputs + j] += share;
+}
+
+template <class T>
+void spread_over_windows(const Window& window, const T* grad, T* sums) {
+  for (int i = 0; i < window.outputs(); ++i) {
+    const Range ys = window.y.inputs_of(i / window.x.outputs);
+    const Range xs = window.x.inputs_of(i % window.x.outputs);
+    const T share = grad[i] / static_cast<T>(window.taps());
+    for (int y = ys.begin; y < ys.end; ++y) {
+      for (int x = xs.begin; x < xs.end; ++x) sums[y * window.x.inputs + x] += share;
+    }
   }
 }
 
@@ -169,10 +183,10 @@ void run(const PoolGradSpec& spec) {
     parallel_for_with_scratch<T>(spec.planes, inputs, inputs + outputs, [&](std::int64_t plane, T* sums) {
       const T* grad = view(spec.out + plane * outputs, outputs, sums + inputs);
       std::fill_n(sums, inputs, T{});
-      for (int row = 0, i = 0; row < window.y.outputs; ++row) {
-        for (int column = 0; column < window.x.outputs; ++column, ++i)
-          unpool(spec, row, column, plane * outputs + i, grad[i], sums);
-      }
+      if (spec.winners)
+        add_to_winners(spec, plane * outputs, grad, sums);
+      else
+        spread_over_windows(window, grad, sums);
       store(sums, inputs, spec.in + plane * inputs);
     });
   });
