@@ -97,6 +97,25 @@ TEST_P(Resizing, PadsEveryTypeAndEmptyTensors) {
   EXPECT_EQ(none.grad().shape(), none.shape());
 }
 
+TEST_P(Resizing, ADryRunOfEveryImageOpIsExact) {
+  nn::Sequential model{nn::Conv2d(2, 4, 3, {.dilation = 2, .groups = 2}),
+                       nn::Conv2d(4, 4, 3, {.groups = 4}),
+                       nn::ConvTranspose2d(4, 3, 2, {.stride = 2}),
+                       nn::AdaptiveAvgPool2d(9),
+                       nn::Upsample({.scale_factor = 2}),
+                       nn::Flatten(2),
+                       nn::Conv1d(3, 2, 3)};
+  model.to(device());
+  const auto step = [&] {
+    sum(model(pad(ones({2, 2, 50, 50}, trainable()), {2, 2, 2, 2}, {PadMode::reflect}))).backward();
+    model.zero_grad();
+  };
+  const DryRunReport report = dry_run(step, {.device = device()});
+  reset_peak_memory(device());
+  step();
+  EXPECT_EQ(report.peak_bytes, memory_stats(device()).peak_bytes);
+}
+
 TEST(ResizingLimits, ModulesAndAutocast) {
   const Tensor x = ones({1, 2, 3, 4}, {DType::bf16});
   nn::Upsample up({.scale_factor = 2});
