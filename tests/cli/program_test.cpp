@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 
 #include "support/tensors.h"
 
@@ -13,6 +14,18 @@ const std::string short_run =
 
 Floats losses_of(const std::string& flags) {
   return ProgramRun(short_run + "--json " + flags).json().at("losses");
+}
+
+TEST(Program, HasEachOfItsCommandsInTheRunScript) {
+  const ProgramRun script("", "cat", (source_dir() / "run").string());
+  const std::string help = ProgramRun("--help").out;
+  std::istringstream lines(help.substr(help.find("Subcommands:")));
+  std::string line;
+  for (std::getline(lines, line); std::getline(lines, line) && !line.empty();) {
+    const std::string command = line.substr(2, line.find(' ', 2) - 2);
+    EXPECT_THAT(script.out, HasSubstr("\n  " + command + ' ')) << "in its usage";
+    EXPECT_THAT(script.out, HasSubstr(' ' + command + "\\ *")) << "among its cases";
+  }
 }
 
 TEST(Program, TrainsAndPrintsItsSummary) {
