@@ -21,6 +21,7 @@ struct Mixture {
 
   __device__ void set(const ResampleAxis& axis, int result) {
     sources = axis.sources_of<float>(result);
+#pragma unroll 1
     for (int i = 0; i < known && i < sources.size(); ++i)
       weights[i] = axis.weight<float>(result, sources.begin + i);
   }
@@ -30,8 +31,10 @@ struct Mixture {
   __device__ float mix(const ResampleAxis& axis, int result, const Value& value) const {
     const Range run = sources;
     float sum = 0;
+#pragma unroll 1
     for (int i = 0; i < run.size() && i < known; ++i) sum += weights[i] * value(run.begin + i);
     const bool even = axis.kind == ResampleAxis::Kind::mean && !axis.transposed;
+#pragma unroll 1
     for (int source = run.begin + known; source < run.end; ++source)
       sum += (even ? weights[0] : axis.weight<float>(result, source)) * value(source);
     return sum;

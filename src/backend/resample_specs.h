@@ -64,9 +64,9 @@ struct ResampleAxis {
       return {static_cast<int>(start / outputs), static_cast<int>((start + inputs + outputs - 1) / outputs)};
     }
     const bool nearest = kind == Kind::nearest;
-    const int below =
-        nearest ? static_cast<int>(position<float>(output)) : static_cast<int>(position<T>(output));
-    const int first = std::min(below, inputs - 1);
+    // PyTorch finds the nearest input in FP32, whatever the type.
+    const T place = nearest ? static_cast<T>(position<float>(output)) : position<T>(output);
+    const int first = std::min(static_cast<int>(place), inputs - 1);
     return {first, std::min(first + (nearest ? 1 : 2), int{inputs})};
   }
 
@@ -119,9 +119,12 @@ struct PadAxis {
     const int end = spreads && input == last ? outputs : std::min(before + input + 1, int{outputs});
     const int early = before + (kind == Kind::reflect ? -input : input - inputs);
     const int late = before + (kind == Kind::reflect ? 2 * last - input : input + inputs);
-    if (!spreads && early >= 0 && early < std::min(before, outputs)) body(early);
-    for (int output = begin; output < end; ++output) body(output);
-    if (!spreads && late >= std::max(before + inputs, 0) && late < outputs) body(late);
+    const bool has_early = !spreads && early >= 0 && early < std::min(before, outputs);
+    const bool has_late = !spreads && late >= std::max(before + inputs, 0) && late < outputs;
+    const int stop = std::max(begin, end);
+    // One call, or three nested axes would inline the body 27 times.
+    for (int i = begin - (has_early ? 1 : 0); i < stop + (has_late ? 1 : 0); ++i)
+      body(i < begin ? early : i < stop ? i : late);
   }
 };
 

@@ -16,7 +16,8 @@ namespace {
 /// joins.
 template <class Body>
 void for_each_pair(const Window& window, int tap, const Body& body) {
-  const auto& [y, x] = window;
+  const WindowAxis y = window.y;
+  const WindowAxis x = window.x;
   const Range rows = y.outputs_at(tap / x.kernel);
   const Range columns = x.outputs_at(tap % x.kernel);
   const auto walk = [&](auto stride) {

@@ -57,7 +57,8 @@ constexpr int pooled_run = 256;
 /// Calls `body(i, tap, pixel)` for each pixel of the window of each output `columns.begin + i` of a row.
 template <class T, class Body>
 void for_each_tap(const Window& window, const T* plane, int row, Range columns, const Body& body) {
-  const auto& [y, x] = window;
+  const WindowAxis y = window.y;
+  const WindowAxis x = window.x;
   const Range ys = y.inputs_of(row);
   for (int input = ys.begin; input < ys.end; ++input) {
     for (int tap_x = 0; tap_x < x.kernel; ++tap_x) {
