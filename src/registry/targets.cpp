@@ -36,7 +36,7 @@ void read_activation(Arguments& args, nn::Activation& field) {
 
 nn::Conv2dModuleOptions conv_options(Arguments& args) {
   return {size2d(args.get<Config>("stride", 1)), size2d(args.get<Config>("padding", 0)),
-          args.get("bias", true)};
+          args.get("bias", true), size2d(args.get<Config>("dilation", 1)), args.get<Count>("groups", 1)};
 }
 
 template <class Pool>

@@ -24,14 +24,14 @@ inline constexpr int register_packets = EIGEN_ARCH_DEFAULT_NUMBER_OF_REGISTERS >
 template <class T>
 inline constexpr std::int64_t panel_width = register_packets* lanes<T>;
 
-/// sums [6, Packets] (+)= a [6, depth] * panel [depth, Packets], where a[i, k] is `row[i][offset(k)]`.
-template <class T, int Packets, class Offset>
-[[gnu::always_inline]] inline void multiply_panel(const std::array<const T*, register_rows>& row,
-                                                  const Offset& offset, const T* panel, std::int64_t depth,
-                                                  T* sums, std::int64_t sums_stride, bool add) {
-  std::array<std::array<Packet<T>, Packets>, register_rows> total;
+/// sums [Rows, Packets] (+)= a [Rows, depth] * panel [depth, Packets], where a[i, k] is `row[i][offset(k)]`.
+template <class T, int Packets, std::size_t Rows, class Offset>
+[[gnu::always_inline]] inline void multiply_panel(const std::array<const T*, Rows>& row, const Offset& offset,
+                                                  const T* panel, std::int64_t depth, T* sums,
+                                                  std::int64_t sums_stride, bool add) {
+  std::array<std::array<Packet<T>, Packets>, Rows> total;
 #pragma GCC unroll 6
-  for (int i = 0; i < register_rows; ++i) {
+  for (std::size_t i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < Packets; ++j) total[i][j] = simd::pset1<Packet<T>>(0);
   }
@@ -41,18 +41,18 @@ template <class T, int Packets, class Offset>
 #pragma GCC unroll 4
     for (int j = 0; j < Packets; ++j) b[j] = simd::pload<Packet<T>>(panel + j * lanes<T>);
 #pragma GCC unroll 6
-    for (int i = 0; i < register_rows; ++i) {
+    for (std::size_t i = 0; i < Rows; ++i) {
       const Packet<T> value = simd::pset1<Packet<T>>(row[i][at]);
 #pragma GCC unroll 4
       for (int j = 0; j < Packets; ++j) total[i][j] = simd::pmadd(value, b[j], total[i][j]);
     }
   }
 #pragma GCC unroll 6
-  for (int i = 0; i < register_rows; ++i) {
+  for (std::size_t i = 0; i < Rows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < Packets; ++j) {
       // Each pass starts from 0 and is added at its end, which rounds far less than one long chain.
-      T* out = sums + i * sums_stride + j * lanes<T>;
+      T* out = sums + static_cast<std::int64_t>(i) * sums_stride + j * lanes<T>;
       simd::pstoreu(out, add ? simd::padd(total[i][j], simd::ploadu<Packet<T>>(out)) : total[i][j]);
     }
   }

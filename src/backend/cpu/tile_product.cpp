@@ -25,17 +25,27 @@ struct Band {
   std::int64_t depth_stride;
 };
 
-/// sums [6, Packets] (+)= a [6, depth] * panel [depth, Packets]. Rows past `rows` repeat the last one.
-template <class T, int Packets>
+/// sums [Rows, Packets] (+)= a [Rows, depth] * panel [depth, Packets]. Rows past `rows` repeat the last one.
+template <class T, int Rows, int Packets>
 void multiply_in_registers(const Band<T>& a, std::int64_t rows, const T* panel, std::int64_t depth, T* sums,
                            std::int64_t sums_stride, bool add) {
-  std::array<const T*, register_rows> row;
+  std::array<const T*, Rows> row;
 #pragma GCC unroll 6
-  for (int i = 0; i < register_rows; ++i)
-    row[i] = a.values + std::min<std::int64_t>(i, rows - 1) * a.row_stride;
+  for (int i = 0; i < Rows; ++i) row[i] = a.values + std::min<std::int64_t>(i, rows - 1) * a.row_stride;
   multiply_panel<T, Packets>(
       row, [step = a.depth_stride](std::int64_t k) { return k * step; }, panel, depth, sums, sums_stride,
       add);
+}
+
+template <class T, int Rows>
+constexpr std::array kernels_by_packets{multiply_in_registers<T, Rows, 1>, multiply_in_registers<T, Rows, 2>,
+                                        multiply_in_registers<T, Rows, 3>, multiply_in_registers<T, Rows, 4>};
+
+/// A tile's lines lie far apart, so the processor does not foresee the next ones.
+void prefetch_line(Buffer line, std::int64_t count) {
+  constexpr std::int64_t cache_line = 64;
+  const std::int64_t bytes = count * static_cast<std::int64_t>(size_of(line.dtype));
+  for (std::int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(line.as<std::byte>() + at, 0, 2);
 }
 
 /// Where element (k, column) of a tile of B lies once packed into panels.
@@ -44,32 +54,43 @@ std::int64_t packed_at(std::int64_t k, std::int64_t column, std::int64_t depth) 
   return (column / panel_width<T> * depth + k) * panel_width<T> + column % panel_width<T>;
 }
 
+/// A line of B in whole packets: where it lies if it can be, or else in `spare`, padded with zeros.
+template <class T>
+const T* line_in_packets(Buffer line, std::int64_t count, T* spare) {
+  if (line.dtype == dtype_of<T>() && count % lanes<T> == 0) return line.as<T>();
+  load(line, count, spare);
+  std::fill(spare + count, spare + round_up(count, lanes<T>), T(0));
+  return spare;
+}
+
 template <class T>
 void pack_rows(const Matrix& b, std::int64_t depth, std::int64_t columns, T* packed) {
-  alignas(64) std::array<T, tile_columns> line;
-  std::fill(line.begin() + columns, line.begin() + round_up(columns, lanes<T>), T(0));
+  constexpr std::int64_t lines_ahead = 4;
+  alignas(64) std::array<T, tile_columns> spare;
   for (std::int64_t k = 0; k < depth; ++k) {
-    load(b.at(k, 0).buffer, columns, line.data());
-    for (std::int64_t j = 0; j < columns; j += lanes<T>) {
-      simd::pstore(packed + packed_at<T>(k, j, depth), simd::pload<Packet<T>>(&line[j]));
-    }
+    if (k + lines_ahead < depth) prefetch_line(b.at(k + lines_ahead, 0).buffer, columns);
+    const T* line = line_in_packets(b.at(k, 0).buffer, columns, spare.data());
+    for (std::int64_t j = 0; j < columns; j += lanes<T>)
+      simd::pstore(packed + packed_at<T>(k, j, depth), simd::ploadu<Packet<T>>(line + j));
   }
 }
 
 /// For a B whose columns are contiguous: transposes squares of packets in registers.
 template <class T>
 void pack_columns(const Matrix& b, std::int64_t depth, std::int64_t columns, T* packed) {
-  alignas(64) std::array<std::array<T, max_depth>, lanes<T>> lines;
+  alignas(64) std::array<std::array<T, max_depth>, lanes<T>> spares;
   for (std::int64_t j = 0; j < columns; j += lanes<T>) {
+    std::array<const T*, lanes<T>> lines;
     for (int lane = 0; lane < lanes<T>; ++lane) {
-      const std::int64_t loaded = j + lane < columns ? depth : 0;
-      if (loaded > 0) load(b.at(0, j + lane).buffer, loaded, lines[lane].data());
-      std::fill(lines[lane].begin() + loaded, lines[lane].begin() + round_up(depth, lanes<T>), T(0));
+      // Columns past the last repeat it, and their sums are dropped.
+      const std::int64_t column = std::min(j + lane, columns - 1);
+      if (column + lanes<T> < columns) prefetch_line(b.at(0, column + lanes<T>).buffer, depth);
+      lines[lane] = line_in_packets(b.at(0, column).buffer, depth, spares[lane].data());
     }
     for (std::int64_t k = 0; k < depth; k += lanes<T>) {
       simd::PacketBlock<Packet<T>, lanes<T>> square;
       for (int lane = 0; lane < lanes<T>; ++lane)
-        square.packet[lane] = simd::pload<Packet<T>>(&lines[lane][k]);
+        square.packet[lane] = simd::ploadu<Packet<T>>(lines[lane] + k);
       simd::ptranspose(square);
       for (int lane = 0; lane < lanes<T> && k + lane < depth; ++lane) {
         simd::pstore(packed + packed_at<T>(k + lane, j, depth), square.packet[lane]);
@@ -93,10 +114,11 @@ Band<T> stage_band(const Matrix& a, std::int64_t rows, std::int64_t depth, T* sc
 template <class T>
 void multiply_band(Band<T> a, std::int64_t rows, const T* packed, std::int64_t depth,
                    std::int64_t padded_columns, T* sums, bool add) {
-  constexpr std::array kernels{multiply_in_registers<T, 1>, multiply_in_registers<T, 2>,
-                               multiply_in_registers<T, 3>, multiply_in_registers<T, 4>};
   const T* first = a.values;
-  for (std::int64_t i = 0; i < rows; i += register_rows) {
+  for (std::int64_t i = 0, step = 0; i < rows; i += step) {
+    // Eight rows go as two fours, which wastes none.
+    step = rows - i <= 4 || rows - i == 7 || rows - i == 8 ? 4 : register_rows;
+    const auto& kernels = step == 4 ? kernels_by_packets<T, 4> : kernels_by_packets<T, register_rows>;
     a.values = first + i * a.row_stride;
     for (std::int64_t j = 0; j < padded_columns; j += panel_width<T>) {
       const std::int64_t packets = std::min(panel_width<T>, padded_columns - j) / lanes<T>;
