@@ -40,16 +40,23 @@ TEST_P(Elementwise, SmallResultsKeepTheirDigits) {
   for (int i = -800; i < 200; ++i) range.push_back(static_cast<float>(i) / 10);
   expect_accurate(
       softplus(data(range)), range, [](double x) { return std::log1p(std::exp(x)); }, 5e-7);
-  const Floats tiny{1e-30f, -1e-10f, 1e-5f};
+  Floats inputs{1e-30f, -1e-10f, 1e-5f, 20, 88};
+  for (int i = -999; i < 5000; i += 2) inputs.push_back(static_cast<float>(i) / 1000);
   expect_accurate(
-      log1p(data(tiny)), tiny, [](double x) { return std::log1p(x); }, 2e-7);
+      expm1(data(inputs)), inputs, [](double x) { return std::expm1(x); }, 3e-7);
+  inputs.insert(inputs.end(), {1e7f, 3e38f, -0.99999994f});
   expect_accurate(
-      expm1(data(tiny)), tiny, [](double x) { return std::expm1(x); }, 2e-7);
+      log1p(data(inputs)), inputs, [](double x) { return std::log1p(x); }, 3e-7);
+  expect_accurate(
+      erf(data(inputs)), inputs, [](double x) { return std::erf(x); }, 3e-7);
 }
 
 TEST_P(Elementwise, InfinitiesAndNanGoThrough) {
   const Tensor x = parameter({-inf, 1, inf, not_a_number});
   EXPECT_THAT(values_of(isfinite(x)), ElementsAre(0, 1, 0, 0));
+  EXPECT_THAT(values_of(erf(x)), ElementsAre(-1, FloatNear(0.8427008, 1e-7), 1, IsNan()));
+  EXPECT_THAT(values_of(expm1(x - 1)), ElementsAre(-1, 0, inf, IsNan()));
+  EXPECT_THAT(values_of(log1p(x - 2)), ElementsAre(IsNan(), -inf, inf, IsNan()));
   EXPECT_THAT(values_of(softplus(x, {.threshold = 0})), ElementsAre(0, 1, inf, IsNan()));
   EXPECT_THAT(values_of(clamp(x, 0, 2)), ElementsAre(0, 1, 2, IsNan()));
   EXPECT_THAT(values_of(clamp(x, not_a_number)), Each(IsNan()));

@@ -81,7 +81,10 @@ void find_extremes(const ReduceSpec& spec) {
     for (std::int64_t first = 0; first < spec.length; first += summed_run) {
       const std::int64_t count = std::min(summed_run, spec.length - first);
       const T* values = view(in + first * spec.inner, count, scratch.data(), spec.inner);
-      for (std::int64_t i = 0; i < count; ++i) {
+      // Most runs hold nothing better, and finding that out vectorises.
+      int rivals = 0;
+      for (std::int64_t i = 0; i < count; ++i) rivals += spec.ordered(values[i]) <= best ? 0 : 1;
+      for (std::int64_t i = 0; rivals > 0 && i < count; ++i) {
         const T value = spec.ordered(values[i]);
         if (!math::beats(value, first + i, best, best_index)) continue;
         best = value;

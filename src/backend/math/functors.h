@@ -6,6 +6,7 @@
 
 #include "backend/math/scalar.h"
 #include "backend/math/sine.h"
+#include "backend/math/special.h"
 
 // Elementwise maths, written once. `T` is the type of the arithmetic, never a half type: the back ends
 // convert as they load and round once as they store. In gradients, `x` is the op's input and `y` its output.
@@ -80,11 +81,11 @@ struct DivGradDivisor : Reals<3> {
   }
 };
 
-struct Pow : AnyNumbers<2> {
+struct Pow : Shared<AnyNumbers<2>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T base, T exponent) {
     if constexpr (std::is_floating_point_v<T>) {
-      return exponent == 2 ? base * base : std::pow(base, exponent);
+      return exponent == 2 ? base * base : math::power(base, exponent);
     } else {
       if (exponent < 0 && base != 1 && base != -1) return 0;
       Wrapping<T> result = 1;
@@ -95,17 +96,17 @@ struct Pow : AnyNumbers<2> {
   }
 };
 
-struct PowGradBase : Reals<3> {
+struct PowGradBase : Shared<Reals<3>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T grad, T base, T exponent) {
-    return exponent == 0 ? T(0) : grad * exponent * std::pow(base, exponent - 1);
+    return exponent == 0 ? T(0) : grad * exponent * math::power(base, exponent - 1);
   }
 };
 
-struct PowGradExponent : Reals<3> {
+struct PowGradExponent : Shared<Reals<3>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T grad, T base, T exponent) {
-    return base == 0 && exponent >= 0 ? T(0) : grad * std::pow(base, exponent) * std::log(base);
+    return base == 0 && exponent >= 0 ? T(0) : grad * math::power(base, exponent) * std::log(base);
   }
 };
 
@@ -123,14 +124,14 @@ struct Minimum : AnyNumbers<2> {
   }
 };
 
-struct GradIfGreater : Reals<3> {
+struct GradIfGreater : Shared<Reals<3>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T grad, T a, T b) {
     return a == b ? grad / 2 : a < b ? T(0) : grad;
   }
 };
 
-struct GradIfLess : Reals<3> {
+struct GradIfLess : Shared<Reals<3>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T grad, T a, T b) {
     return GradIfGreater::apply(grad, b, a);
@@ -144,28 +145,28 @@ struct Where : AnyNumbers<3> {
   }
 };
 
-struct Equal : AnyNumbers<2> {
+struct Equal : Shared<AnyNumbers<2>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
     return a == b ? 1 : 0;
   }
 };
 
-struct NotEqual : AnyNumbers<2> {
+struct NotEqual : Shared<AnyNumbers<2>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
     return a != b ? 1 : 0;
   }
 };
 
-struct Less : AnyNumbers<2> {
+struct Less : Shared<AnyNumbers<2>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
     return a < b ? 1 : 0;
   }
 };
 
-struct LessEqual : AnyNumbers<2> {
+struct LessEqual : Shared<AnyNumbers<2>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T a, T b) {
     return a <= b ? 1 : 0;
@@ -189,7 +190,7 @@ struct AbsGrad : Reals<2> {
   }
 };
 
-struct Sign : AnyNumbers<1> {
+struct Sign : Shared<AnyNumbers<1>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
     return x > 0 ? T(1) : x < 0 ? T(-1) : T(0);
@@ -385,7 +386,7 @@ struct RsqrtGrad : Shared<Reals<2>> {
 struct Log1p : Shared<Reals<1>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
-    return std::log1p(x);
+    return math::log1p(x);
   }
 };
 
@@ -399,7 +400,7 @@ struct Log1pGrad : Shared<Reals<2>> {
 struct Expm1 : Shared<Reals<1>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
-    return std::expm1(x);
+    return math::expm1(x);
   }
 };
 
@@ -413,7 +414,7 @@ struct Expm1Grad : Shared<Reals<2>> {
 struct Erf : Shared<Reals<1>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x) {
-    return std::erf(x);
+    return math::erf(x);
   }
 };
 
@@ -434,7 +435,10 @@ struct IsFinite : Shared<Reals<1>> {
 struct Clamp : Shared<AnyNumbers<3>> {
   template <class T>
   HT_HOST_DEVICE static T apply(T x, T low, T high) {
-    return Minimum::apply(Maximum::apply(x, low), high);
+    // A NaN element fails both tests and stays, and a NaN bound replaces the element.
+    const T raised = x < low ? low : x;
+    const T lowered = raised > high ? high : raised;
+    return math::is_nan(low) ? low : math::is_nan(high) ? high : lowered;
   }
 };
 

@@ -76,28 +76,6 @@ HT_HOST_DEVICE T sigmoid(T x) {
   return 1 / (1 + exp(-x));
 }
 
-HT_HOST_DEVICE double softplus(double x) { return (x < 0 ? 0 : x) + std::log1p(exp(-std::abs(x))); }
-
-/// log(1 + exp(x)). Its log(1 + u) is 2 atanh(u / (2 + u)), a short series for u up to 1, which vectorises.
-HT_HOST_DEVICE float softplus(float x) {
-  const float u = exp(-std::abs(x));
-  const float z = u / (1 + u / 2);
-  const float s = z * z / 4;
-  const float series =
-      1 + s * (1.0f / 3 + s * (0.2f + s * (1.0f / 7 + s * (1.0f / 9 + s * (1.0f / 11 + s * (1.0f / 13))))));
-  return (x < 0 ? 0 : x) + z * series;
-}
-
-#ifdef __CUDA_ARCH__
-/// Out of line, since it is long and a kernel would hold a copy for each element of a pack.
-__device__ __noinline__ inline float power(float base, float exponent) { return powf(base, exponent); }
-#endif
-
-template <class T>
-HT_HOST_DEVICE T power(T base, T exponent) {
-  return std::pow(base, exponent);
-}
-
 template <class T>
 HT_HOST_DEVICE T normal_cdf(T x) {
   return std::erfc(x * T(-0.70710678118654752)) / 2;

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "backend/math/scalar.h"
+#include "backend/math/special.h"
 
 namespace halftape::math {
 
@@ -55,10 +55,8 @@ HT_HOST_DEVICE float sine(float x, bool ahead) {
   const double shifted = (high + low) + rounder;
   const auto quarters = static_cast<std::uint32_t>(std::bit_cast<std::uint64_t>(shifted)) + (ahead ? 1 : 0);
   const auto r = static_cast<float>(((high - (shifted - rounder)) + low) * 1.5707963267948966);
-  const float s = r * r;
-  const float odd = r * (1 + s * (-1.0f / 6 + s * (1.0f / 120 + s * (-1.0f / 5040 + s * (1.0f / 362880)))));
-  const float even =
-      1 + s * (-0.5f + s * (1.0f / 24 + s * (-1.0f / 720 + s * (1.0f / 40320 + s * (-1.0f / 3628800)))));
+  const float odd = r * polynomial(r * r, 1.0f, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880);
+  const float even = polynomial(r * r, 1.0f, -0.5f, 1.0f / 24, -1.0f / 720, 1.0f / 40320, -1.0f / 3628800);
   const float value = (quarters & 1) != 0 ? even : odd;
   return (quarters & 2) != 0 ? -value : value;
 }
