@@ -110,10 +110,10 @@ __device__ __forceinline__ Pack<Width> spread_weights(const CrossEntropySpec& sp
   return make_pack<Width>([&](int i) { return i < count ? 1.0f : 0.0f; });
 }
 
-/// A row with smoothing or class weights.
+/// A row with smoothing or class weights. Its gradient starts at `first`.
 template <int Width>
 __device__ __forceinline__ void weighted_row(const CrossEntropySpec& spec, Buffer source, std::int64_t row,
-                                             std::int64_t target, float target_logit) {
+                                             std::int64_t first, std::int64_t target, float target_logit) {
   // The peak is not known during the walk, so logits are measured from the target's, which is as near.
   const float origin = math::softmax_shift(target_logit);
   float all_weights = 0;
@@ -149,13 +149,13 @@ __device__ __forceinline__ void weighted_row(const CrossEntropySpec& spec, Buffe
       const float wanted = of_each * weights[i] + (i == hot ? of_target : 0);
       return (exponential<Width>(logits[i] - sums.shift) * of_exponential - wanted) * factor;
     });
-    store(gradient, spec.gradient, row * spec.row_stride + column, count);
+    store(gradient, spec.gradient, first + column, count);
   });
 }
 
 template <int Width>
 __device__ __forceinline__ void one_hot_row(const CrossEntropySpec& spec, Buffer source, std::int64_t row,
-                                            std::int64_t target, float target_logit) {
+                                            std::int64_t first, std::int64_t target, float target_logit) {
   const SoftmaxSums sums = softmax_sums<Width>(source, 0, spec.classes);
   if (thread_in_block() == 0 && spec.losses)
     spec.losses.as<float>()[row] = sums.shift - target_logit + logf(sums.total);
@@ -169,7 +169,7 @@ __device__ __forceinline__ void one_hot_row(const CrossEntropySpec& spec, Buffer
     const Pack<Width> gradient = make_pack<Width>([&](int i) {
       return (exponential<Width>(logits[i] - sums.shift) * inverse_total - (i == hot ? 1.0f : 0.0f)) * weight;
     });
-    store(gradient, spec.gradient, row * spec.row_stride + column, count);
+    store(gradient, spec.gradient, first + column, count);
   });
 }
 
@@ -194,9 +194,9 @@ __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
     const auto target_logit = load_one<float>(source, target);
     if constexpr (OneHot)
-      one_hot_row<Width>(spec, source, row, target, target_logit);
+      one_hot_row<Width>(spec, source, row, first, target, target_logit);
     else
-      weighted_row<Width>(spec, source, row, target, target_logit);
+      weighted_row<Width>(spec, source, row, first, target, target_logit);
   }
 }
 

@@ -1,6 +1,8 @@
 #include <halftape/ops.h>
 #include <halftape/saving.h>
 
+#include <algorithm>
+#include <array>
 #include <limits>
 #include <utility>
 
@@ -106,13 +108,18 @@ Tensor compare(std::string_view name, fn::Functor functor, const TensorOrScalar&
   return op.add_output(std::move(out));
 }
 
-/// `result_type` of three operands. One of the highest rank meets each of the others.
+/// `result_type` of three operands.
 DType clamped_type(const Tensor& x, const TensorOrScalar& low, const TensorOrScalar& high) {
-  if (x.dim() == 0 && !shape_of(low).empty())
-    return promote_types(result_type(low, x), result_type(low, high));
-  if (x.dim() == 0 && !shape_of(high).empty())
-    return promote_types(result_type(high, x), result_type(high, low));
-  return promote_types(result_type(x, low), result_type(x, high));
+  const auto rank = [](const TensorOrScalar& y) {
+    return y.tensor().defined() ? std::min(y.tensor().dim(), 1) : -1;
+  };
+  std::array<TensorOrScalar, 3> all{x, low, high};
+  std::swap(*std::ranges::min_element(all, {}, rank), all[2]);
+  const DType of_two = result_type(all[0], all[1]);
+  const DType with_last = result_type(rank(all[0]) > rank(all[1]) ? all[0] : all[1], all[2]);
+  if (rank(all[2]) == std::min(rank(all[0]), rank(all[1]))) return promote_types(of_two, with_last);
+  // The last ranks below both others, so it counts only if it is of a higher kind than both.
+  return of_two == DType::boolean || (is_floating(with_last) && !is_floating(of_two)) ? with_last : of_two;
 }
 
 /// A bound that every number of that type passes.

@@ -68,6 +68,8 @@ TEST_P(Elementwise, ClampTakesAnyMixOfBounds) {
   EXPECT_THAT(clamp(indices({-huge, 3, huge}), {}, huge - 1).to_vector<std::int64_t>(),
               ElementsAre(-huge, 3, huge - 1));
   EXPECT_THAT(values_of(clamp(indices({0, 3}), 0.5)), ElementsAre(0.5, 3));
+  EXPECT_EQ(clamp(indices({0}), ones({}, on(DType::f16)), ones({1}, on(DType::bf16))).dtype(), DType::bf16);
+  EXPECT_EQ(clamp(indices({0}), ones({}, on(DType::f16)), 2.5).dtype(), DType::f16);
   const Tensor x = data({0, 5});
   const Tensor bound = data({1, 2});
   EXPECT_THAT(values_of(clamp(x, bound, 4)), ElementsAre(1, 4));
