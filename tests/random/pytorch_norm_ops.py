@@ -14,13 +14,18 @@ def with_affine(normalized: Tensor, weight: Tensor | None, bias: Tensor | None) 
     return scaled if bias is None else scaled + bias.reshape(shape)
 
 
+def widened(x: Tensor) -> Tensor:
+    """Contiguous too: on a transposed [1, 4, 1, 8], PyTorch's batch norm fails its own gradcheck."""
+    return x.to(at_least_fp32(x)).contiguous()
+
+
 class NormOps(Ops):
     """Differs: parameters and running statistics may have any floating type."""
 
     def batch_norm_in_training(
         self, x: Tensor, _mean: Tensor, _var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     ) -> Tensor:
-        y = x.to(at_least_fp32(x))
+        y = widened(x)
         if x.numel() > 0:
             y = functional.batch_norm(y, None, None, training=True, eps=eps)
         return with_affine(y, weight, bias).to(x.dtype)
@@ -28,16 +33,16 @@ class NormOps(Ops):
     def batch_norm_in_evaluation(
         self, x: Tensor, mean: Tensor, var: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     ) -> Tensor:
-        y, mean, var = converted(at_least_fp32(x), x, mean, var)
+        y = widened(x)
         if x.numel() > 0:
-            y = functional.batch_norm(y, mean, var, eps=eps)
+            y = functional.batch_norm(y, *converted(y.dtype, mean, var), eps=eps)
         return with_affine(y, weight, bias).to(x.dtype)
 
     def group_norm(
         self, x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, dtype: Type
     ) -> Tensor:
         """Differs: the result's type can be named, and a lone value is no error."""
-        y = x.to(at_least_fp32(x))
+        y = widened(x)
         if x.numel() > 0:
             y = torch.group_norm(y, groups, eps=eps)
         return with_affine(y, weight, bias).to(dtype or self._raised(x.dtype))
