@@ -4,9 +4,10 @@ add_executable(halftape_bench casts.cpp kernels.cpp matmul.cpp overhead.cpp step
 halftape_set_options(halftape_bench)
 target_link_libraries(halftape_bench PRIVATE halftape::train benchmark::benchmark_main OpenMP::OpenMP_CXX)
 
-foreach(name lstm regions)
+foreach(name lstm regions resnet)
   add_executable(halftape_bench_${name} ${name}.cpp)
   halftape_set_options(halftape_bench_${name})
+  target_include_directories(halftape_bench_${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(halftape_bench_${name} PRIVATE halftape::halftape)
 endforeach()
 

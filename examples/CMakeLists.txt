@@ -1,9 +1,14 @@
-# An example whose code and output a page shows, and the test that the page is true.
-function(halftape_shown_example target source page)
+# After its source come the libraries that it needs beside the core.
+function(halftape_example target source)
   add_executable(${target} ${source})
   halftape_set_options(${target})
-  target_compile_options(${target} PRIVATE -O0)  # All of their time is spent in the library.
-  target_link_libraries(${target} PRIVATE halftape::halftape)
+  target_compile_options(${target} PRIVATE -O0)  # Nearly all of its time is spent in the library.
+  target_link_libraries(${target} PRIVATE halftape::halftape ${ARGN})
+endfunction()
+
+# An example whose code and output a page shows, and the test that the page is true.
+function(halftape_shown_example target source page)
+  halftape_example(${target} ${source})
   cmake_path(GET page STEM name)
   add_test(NAME Pages.${name} COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${target}>
     -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR}/${source} -DPAGE=${PROJECT_SOURCE_DIR}/${page}
@@ -21,9 +26,10 @@ foreach(lesson 1_tape 2_custom_function 3_loss_scale 4_checkpoint 5_budget)
 endforeach()
 
 find_package(ZLIB REQUIRED)
-add_executable(halftape_fashion_mnist fashion_mnist.cpp)
-halftape_set_options(halftape_fashion_mnist)
-target_link_libraries(halftape_fashion_mnist PRIVATE halftape::halftape ZLIB::ZLIB)
+halftape_example(halftape_fashion_mnist fashion_mnist.cpp ZLIB::ZLIB)
+halftape_example(halftape_resnet resnet.cpp halftape::train ZLIB::ZLIB)
+halftape_example(halftape_simulation simulation.cpp)
+halftape_example(halftape_unet unet.cpp)
 
 # An example with kernels, built as PTX, which any supported GPU can run.
 function(halftape_cuda_example name)

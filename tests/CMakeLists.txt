@@ -21,31 +21,32 @@ add_executable(halftape_tests $<TARGET_OBJECTS:halftape_test_support>
   core/device_test.cpp core/timer_test.cpp
   memory/monitor_test.cpp memory/pool_test.cpp
   backend/cast_test.cpp backend/math_test.cpp backend/sizes_test.cpp backend/threads_test.cpp backend/tuning_test.cpp
-  autograd/autocast_test.cpp saving/checkpoint_test.cpp saving/ownership_test.cpp saving/region_test.cpp saving/saving_test.cpp
- 
-  graph/step_graph_test.cpp autograd/tape_test.cpp
-  ops/conv_test.cpp ops/decoder_test.cpp ops/numerics_test.cpp ops/reference_test.cpp ops/tensor_test.cpp
-  ops/tables_test.cpp ops/image_cases.cpp ops/norm_cases.cpp ops/index_cases.cpp ops/maths_cases.cpp ops/shape_cases.cpp
-  ${wip_tests}
-  nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/state_dict_test.cpp
-  optim/load_test.cpp optim/loss_scaler_test.cpp optim/optimizer_test.cpp
-  optim/formats_test.cpp optim/homes_test.cpp optim/in_backward_test.cpp optim/rule_test.cpp cli/formats_test.cpp
-  plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/promises_test.cpp
-  plan/regions_test.cpp plan/solver_test.cpp
+  autograd/autocast_test.cpp autograd/tape_test.cpp
+  saving/checkpoint_test.cpp saving/homes_test.cpp saving/ownership_test.cpp saving/region_test.cpp
+  saving/saving_test.cpp
+  graph/step_graph_test.cpp
+  ops/channel_norm_test.cpp ops/conv_test.cpp ops/decoder_test.cpp ops/image_cases.cpp ops/index_cases.cpp
+  ops/indexing_test.cpp ops/losses_test.cpp ops/maths_cases.cpp ops/maths_test.cpp ops/norm_cases.cpp
+  ops/numerics_test.cpp ops/reference_test.cpp ops/resample_test.cpp ops/shape_cases.cpp ops/tables_test.cpp
+  ops/tensor_test.cpp ops/views_test.cpp
+  nn/checkpointing_test.cpp nn/lazy_test.cpp nn/modules_test.cpp nn/norms_test.cpp nn/recurrent_test.cpp
+  nn/state_dict_test.cpp
+  optim/formats_test.cpp optim/homes_test.cpp optim/in_backward_test.cpp optim/load_test.cpp optim/loss_scaler_test.cpp
+  optim/optimizer_test.cpp optim/rule_test.cpp
+  cli/budget_test.cpp cli/card_test.cpp cli/config_test.cpp cli/fine_tune_test.cpp cli/formats_test.cpp
+  cli/program_test.cpp cli/resume_test.cpp
+  plan/device_test.cpp plan/dry_run_test.cpp plan/planner_test.cpp plan/promises_test.cpp plan/regions_test.cpp
+  plan/resnet_test.cpp plan/solver_test.cpp
   dist/threads_test.cpp
   io/files_test.cpp io/locale_test.cpp io/safetensors_test.cpp
   config/config_test.cpp config/instantiate_test.cpp config/json_test.cpp
-  text/tokenizer_file_test.cpp text/tokenizer_test.cpp
+  text/chat_test.cpp text/records_test.cpp text/tokenizer_file_test.cpp text/tokenizer_test.cpp
   tracking/tracking_test.cpp
-  models/nf4_test.cpp
-  models/families_test.cpp models/lora_test.cpp cli/card_test.cpp cli/fine_tune_test.cpp saving/homes_test.cpp
-  train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp
-  cli/budget_test.cpp cli/config_test.cpp cli/program_test.cpp cli/resume_test.cpp)
+  models/families_test.cpp models/lora_test.cpp models/nf4_test.cpp
+  train/dataset_test.cpp train/hugging_face_test.cpp train/trainer_test.cpp train/training_state_test.cpp)
 halftape_test_target(halftape_tests)
 target_link_libraries(halftape_tests PRIVATE $<$<BOOL:${HALFTAPE_CUDA}>:CUDA::cudart>)
 gtest_discover_tests(halftape_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
-
-target_sources(halftape_tests PRIVATE text/records_test.cpp)
 
 # The hub's tests start local servers. Their library's header brings many macros, so it stays out of unity files.
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -55,7 +56,6 @@ target_sources(halftape_tests PRIVATE io/hub_test.cpp)
 set_source_files_properties(io/hub_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(halftape_tests PRIVATE OpenSSL::Crypto PkgConfig::httplib)
 
-target_sources(halftape_tests PRIVATE text/chat_test.cpp)
 # A shared library hides the template engine.
 if(NOT BUILD_SHARED_LIBS)
   target_sources(halftape_tests PRIVATE text/jinja_test.cpp)
@@ -123,6 +123,13 @@ add_executable(halftape_logits interop/logits.cpp)
 halftape_set_options(halftape_logits)
 target_link_libraries(halftape_logits PRIVATE halftape::train)
 
+# Run by interop/resnet.py.
+add_executable(halftape_resnet_steps interop/resnet.cpp)
+halftape_set_options(halftape_resnet_steps)
+target_include_directories(halftape_resnet_steps PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(halftape_resnet_steps PRIVATE -O0)
+target_link_libraries(halftape_resnet_steps PRIVATE halftape::train)
+
 # Run by interop/tokenizers_check.py.
 add_executable(halftape_tokenize interop/tokenize.cpp)
 halftape_set_options(halftape_tokenize)
@@ -132,21 +139,4 @@ target_link_libraries(halftape_tokenize PRIVATE halftape::train)
 # A shared library would keep its own kernels, whatever the program brings.
 if(HALFTAPE_CUDA AND NOT BUILD_SHARED_LIBS)
   add_subdirectory(emulator)
-endif()
-
-# WIP
-if(TARGET halftape_emulator)
-  file(GLOB few ops/*_cases.cpp random/*.cpp)
-  list(FILTER few EXCLUDE REGEX print_programs)
-  add_library(few_objects OBJECT EXCLUDE_FROM_ALL ${few} ops/reference_test.cpp nn/modules_test.cpp support/reference.cpp support/tensors.cpp ${wip_tests})
-  halftape_set_options(few_objects)
-  halftape_use_internals(few_objects)
-  target_include_directories(few_objects PRIVATE .)
-  target_compile_options(few_objects PRIVATE -O0)
-  target_compile_definitions(few_objects PRIVATE HALFTAPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  foreach(name few few_emulated)
-    add_executable(${name} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:few_objects>)
-    target_link_libraries(${name} PRIVATE $<$<STREQUAL:${name},few_emulated>:halftape_emulator> halftape::halftape GTest::gmock_main CUDA::cudart OpenMP::OpenMP_CXX)
-  endforeach()
-  set_target_properties(few_objects few few_emulated PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

@@ -11,8 +11,9 @@
 namespace halftape {
 namespace {
 
-/// What a unary op keeps. Its gradient functor takes the incoming gradient and that.
-enum class Keep { input, output };
+/// What a unary op keeps. Its gradient functor takes the incoming gradient and that. The third is the output,
+/// unless the input has a recipe: so a norm and the ReLU after it keep only the norm's input.
+enum class Keep { input, output, output_or_recipe };
 
 /// Both functors take the `settings` last.
 template <class... Settings>
@@ -22,7 +23,8 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor fo
   if constexpr (sizeof...(settings) > 0) op.depends_on(settings...);
   if (keep == Keep::input) op.save(array_of(x));
   Array y = arrays::map(forward, dtype, {array_of(x), settings...});
-  if (keep == Keep::output) op.save(y);
+  if (keep == Keep::output_or_recipe) extend_recipe_by_map(y, array_of(x), forward);
+  if (keep != Keep::input) op.save(y);
   if (keep == Keep::input && save_policy().recompute_activations)
     op.offer_recipe(y, [=](const auto& saved) {
       return arrays::map(forward, dtype, {saved[0], settings...});
@@ -98,7 +100,9 @@ Tensor sigmoid(const Tensor& x) {
   return unary("sigmoid", x, floating(x.dtype()), fn::Sigmoid{}, Keep::output, fn::SigmoidGrad{});
 }
 
-Tensor relu(const Tensor& x) { return unary("relu", x, x.dtype(), fn::Relu{}, Keep::output, fn::ReluGrad{}); }
+Tensor relu(const Tensor& x) {
+  return unary("relu", x, x.dtype(), fn::Relu{}, Keep::output_or_recipe, fn::ReluGrad{});
+}
 Tensor silu(const Tensor& x) {
   return unary("silu", x, floating(x.dtype()), fn::Silu{}, Keep::input, fn::SiluGrad{});
 }

@@ -3,95 +3,11 @@
 #include <halftape/halftape.h>
 #include <halftape/train/gpt.h>
 
-#include "config/refuse.h"
-#include "core/text.h"
 #include "models/hugging_face.h"
+#include "registry/arguments.h"
 
 namespace halftape::config {
 namespace {
-
-using Count = std::int64_t;
-
-Size2d size2d(const Config& size) {
-  if (!size.is_list()) return size.as<Count>();
-  const auto both = size.as<std::vector<Count>>();
-  if (both.size() != 2) refuse_at(size, "expected a number, or [height, width]");
-  return {both[0], both[1]};
-}
-
-/// The enumerator with the position of the argument among `names`.
-template <class Enum>
-void read_choice(Arguments& args, const std::string& key, const std::vector<std::string>& names,
-                 Enum& field) {
-  const auto given = args.get<Config>(key, std::nullopt);
-  if (given.is_null()) return;
-  const auto found = std::ranges::find(names, lower_case(given.as<std::string>()));
-  if (found == names.end()) refuse_at(given, "expected one of ", listing(names, names.size()));
-  field = static_cast<Enum>(found - names.begin());
-}
-
-void read_activation(Arguments& args, nn::Activation& field) {
-  read_choice(args, "activation", {"relu", "gelu", "gelu_tanh", "silu"}, field);
-}
-
-nn::Conv2dModuleOptions conv_options(Arguments& args) {
-  return {size2d(args.get<Config>("stride", 1)), size2d(args.get<Config>("padding", 0)),
-          args.get("bias", true), size2d(args.get<Config>("dilation", 1)), args.get<Count>("groups", 1)};
-}
-
-template <class Pool>
-Pool make_pool(Arguments& args) {
-  const auto kernel = args.get<Config>("kernel_size");
-  return Pool(size2d(kernel), {size2d(args.get("stride", kernel)), size2d(args.get<Config>("padding", 0))});
-}
-
-Shape read_normalized_shape(Arguments& args) {
-  const auto shape = args.get<Config>("normalized_shape");
-  return shape.is_list() ? Shape(shape.as<std::vector<Count>>()) : Shape{shape.as<Count>()};
-}
-
-nn::LayerNorm make_layer_norm(Arguments& args) {
-  const Shape shape = read_normalized_shape(args);
-  nn::LayerNormModuleOptions options;
-  args.read("eps", options.eps);
-  args.read("elementwise_affine", options.elementwise_affine);
-  args.read("bias", options.bias);
-  return nn::LayerNorm(shape, options);
-}
-
-nn::RMSNorm make_rms_norm(Arguments& args) {
-  const Shape shape = read_normalized_shape(args);
-  nn::RmsNormModuleOptions options;
-  args.read("eps", options.eps);
-  args.read("elementwise_affine", options.elementwise_affine);
-  return nn::RMSNorm(shape, options);
-}
-
-nn::GELU make_gelu(Arguments& args) {
-  auto approximation = GeluApproximation::none;
-  read_choice(args, "approximate", {"none", "tanh"}, approximation);
-  return nn::GELU(approximation);
-}
-
-nn::TransformerEncoderLayer make_encoder_layer(Arguments& args) {
-  nn::TransformerEncoderLayerOptions options;
-  args.read("dim_feedforward", options.dim_feedforward);
-  args.read("dropout", options.dropout);
-  args.read("activation_dropout", options.activation_dropout);
-  read_activation(args, options.activation);
-  args.read("layer_norm_eps", options.layer_norm_eps);
-  args.read("norm_first", options.norm_first);
-  args.read("bias", options.bias);
-  args.read("is_causal", options.is_causal);
-  return {args.get<Count>("d_model"), args.get<Count>("nhead"), options};
-}
-
-nn::Sequential make_sequential(Arguments& args) {
-  nn::Sequential layers;
-  for (const auto& layer : args.get<std::vector<std::shared_ptr<nn::Module>>>("_args_"))
-    layers.push_back(layer);
-  return layers;
-}
 
 train::Gpt make_gpt(Arguments& args) {
   train::GptConfig config;
@@ -177,46 +93,7 @@ LossScaler make_loss_scaler(Arguments& args) {
 }  // namespace
 
 Targets builtin_targets() {
-  return {
-      {"halftape.nn.Linear",
-       [](Arguments& args) {
-         return nn::Linear{
-             args.get<Count>("in_features"), args.get<Count>("out_features"), {args.get("bias", true)}};
-       }},
-      {"halftape.nn.LazyLinear",
-       [](Arguments& args) {
-         return nn::LazyLinear(args.get<Count>("out_features"), {args.get("bias", true)});
-       }},
-      {"halftape.nn.Conv2d",
-       [](Arguments& args) {
-         return nn::Conv2d(args.get<Count>("in_channels"), args.get<Count>("out_channels"),
-                           size2d(args.get<Config>("kernel_size")), conv_options(args));
-       }},
-      {"halftape.nn.LazyConv2d",
-       [](Arguments& args) {
-         return nn::LazyConv2d(args.get<Count>("out_channels"), size2d(args.get<Config>("kernel_size")),
-                               conv_options(args));
-       }},
-      {"halftape.nn.MaxPool2d", make_pool<nn::MaxPool2d>},
-      {"halftape.nn.AvgPool2d", make_pool<nn::AvgPool2d>},
-      {"halftape.nn.Flatten",
-       [](Arguments& args) { return nn::Flatten(args.get("start_dim", 1), args.get("end_dim", -1)); }},
-      {"halftape.nn.Embedding",
-       [](Arguments& args) {
-         return nn::Embedding(args.get<Count>("num_embeddings"), args.get<Count>("embedding_dim"));
-       }},
-      {"halftape.nn.LayerNorm", make_layer_norm},
-      {"halftape.nn.RMSNorm", make_rms_norm},
-      {"halftape.nn.Dropout", [](Arguments& args) { return nn::Dropout(args.get("p", 0.5)); }},
-      {"halftape.nn.ReLU", [](Arguments&) { return nn::ReLU(); }},
-      {"halftape.nn.GELU", make_gelu},
-      {"halftape.nn.MultiheadAttention",
-       [](Arguments& args) {
-         return nn::MultiheadAttention(args.get<Count>("embed_dim"), args.get<Count>("num_heads"),
-                                       {args.get("dropout", 0.0), args.get("bias", true)});
-       }},
-      {"halftape.nn.TransformerEncoderLayer", make_encoder_layer},
-      {"halftape.nn.Sequential", make_sequential},
+  Targets targets{
       {"halftape.train.Gpt", make_gpt},
       {"halftape.train.LanguageModel", make_language_model},
       {"halftape.optim.SGD", make_sgd},
@@ -227,6 +104,8 @@ Targets builtin_targets() {
        [](Arguments& args) { return optim::Schedule{.warmup_steps = args.get<Count>("warmup_steps", 0)}; }},
       {"halftape.LossScaler", make_loss_scaler},
   };
+  targets.merge(module_targets());
+  return targets;
 }
 
 }  // namespace halftape::config

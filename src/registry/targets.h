@@ -11,5 +11,7 @@ using Targets = std::map<std::string, Factory>;
 
 /// halftape's own types, under their C++ names with dots for colons.
 Targets builtin_targets();
+/// Those of them that are in `nn`.
+Targets module_targets();
 
 }  // namespace halftape::config

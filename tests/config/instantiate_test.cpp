@@ -142,5 +142,40 @@ _args_:
   EXPECT_TRUE(same_bits({actual}, {coded(x)}));
 }
 
+TEST_F(Instantiate, MakesTheLayersForImagesAndSequences) {
+  manual_seed(3);
+  const auto configured = instantiate<std::shared_ptr<nn::Module>>(Config::parse(R"(
+_target_: halftape.nn.Sequential
+_args_:
+- {_target_: halftape.nn.ConvTranspose2d, in_channels: 2, out_channels: 4, kernel_size: 3, stride: 2, output_padding: 1, groups: 2}
+- {_target_: halftape.nn.BatchNorm2d, num_features: 4, eps: 0.5}
+- {_target_: halftape.nn.LeakyReLU, negative_slope: 0.5}
+- {_target_: halftape.nn.Upsample, scale_factor: 1.5, mode: bilinear, align_corners: true}
+- {_target_: halftape.nn.GroupNorm, num_groups: 2, num_channels: 4, affine: false}
+- {_target_: halftape.nn.AdaptiveAvgPool2d, output_size: [2, 3]}
+- {_target_: halftape.nn.Flatten, start_dim: 2}
+- {_target_: halftape.nn.Conv1d, in_channels: 4, out_channels: 3, kernel_size: 2, dilation: 2}
+- {_target_: halftape.nn.Softplus, beta: 2}
+- {_target_: halftape.nn.LSTM, input_size: 4, hidden_size: 2, batch_first: true, bidirectional: true}
+- {_target_: halftape.nn.Tanh}
+)"));
+  const Tensor x = wave({2, 2, 3, 3}, 0).to(DType::f32);
+  const Tensor actual = (*configured)(x);
+  manual_seed(3);
+  nn::Sequential coded{
+      nn::ConvTranspose2d(2, 4, 3, {.stride = 2, .output_padding = 1, .groups = 2}),
+      nn::BatchNorm2d(4, {.eps = 0.5}),
+      nn::LeakyReLU(0.5),
+      nn::Upsample({.scale_factor = 1.5, .mode = InterpolateMode::bilinear, .align_corners = true}),
+      nn::GroupNorm(2, 4, {.affine = false}),
+      nn::AdaptiveAvgPool2d({2, 3}),
+      nn::Flatten(2),
+      nn::Conv1d(4, 3, 2, {.dilation = 2}),
+      nn::Softplus({.beta = 2}),
+      nn::LSTM(4, 2, {.batch_first = true, .bidirectional = true}),
+      nn::Tanh()};
+  EXPECT_TRUE(same_bits({actual}, {coded(x)}));
+}
+
 }  // namespace
 }  // namespace halftape::config

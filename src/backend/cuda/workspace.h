@@ -18,7 +18,7 @@ inline constexpr std::int64_t lt_workspace_bytes = 32 << 20;
 /// shape alone, so the order of the additions is the same on every card.
 inline std::int64_t reduction_pieces(const ReduceSpec& spec) {
   constexpr std::int64_t blocks_wanted = 512;
-  if (spec.kind == ReduceSpec::Kind::argmax) return 1;
+  if (spec.gives_indices()) return 1;
   const std::int64_t blocks = spec.outer * ceil_div(spec.inner, kernels::reduce_block_columns);
   const std::int64_t least_length = spec.inner == 1 ? 16384 : 128;
   return std::max<std::int64_t>(1, std::min(blocks_wanted / blocks, spec.length / least_length));
