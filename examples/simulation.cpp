@@ -48,11 +48,11 @@ int main(int argc, char** argv) try {
   std::cout << "With no plan a step needs " << ht::format_bytes(ht::dry_run(step).peak_bytes) << ".\n"
             << plan << '\n';
   ht::apply_plan(plan);
+  std::cout << "The true drag is " << true_drag << ".\n";
   for (int i = 1; i <= 8; ++i) {
     step();
     std::cout << "step " << i << ": drag " << drag.item<double>() << std::endl;
   }
-  std::cout << "The true drag is " << true_drag << ".\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -116,7 +116,7 @@ endif()
 # Run by `./run test --full`.
 add_executable(halftape_slow_tests $<TARGET_OBJECTS:halftape_test_support> slow/large_test.cpp slow/targets_test.cpp)
 halftape_test_target(halftape_slow_tests)
-target_compile_definitions(halftape_slow_tests PRIVATE HALFTAPE_CNN="$<TARGET_FILE:halftape_fashion_mnist>")
+add_dependencies(halftape_slow_tests halftape_fashion_mnist halftape_resnet halftape_simulation halftape_unet)
 
 # Run by interop/check.py.
 add_executable(halftape_logits interop/logits.cpp)

@@ -15,7 +15,7 @@ namespace halftape {
 struct SavePolicy {
   /// Make the result of GELU, SiLU and the like again, from the input that they keep anyway.
   bool recompute_activations = false;
-  /// The same for layer norm and RMS norm.
+  /// The same for layer, RMS, batch and group norm.
   bool recompute_norms = false;
   /// The same for autocast's half copies of weights, which then bypass the cast cache.
   bool recompute_casts = false;

@@ -14,7 +14,7 @@
 namespace halftape {
 
 /// A matrix [outputs, inputs] with one run of weights in each row, or its transpose, which gives the
-/// gradient. `T` is the compute type, in which PyTorch too works out positions.
+/// gradient. `T` is the compute type.
 struct ResampleAxis {
   enum class Kind { nearest, linear, mean };
 
@@ -45,7 +45,7 @@ struct ResampleAxis {
     const int output = transposed ? source : result;
     const Range run = inputs_of<T>(output);
     if (kind == Kind::mean || run.size() == 1) return 1 / static_cast<T>(run.size());
-    const T past = position<T>(output) - static_cast<T>(run.begin);
+    const T past = distance_past<T>(run.begin, output);
     return (transposed ? result : source) == run.begin ? 1 - past : past;
   }
 
@@ -55,6 +55,15 @@ struct ResampleAxis {
   HT_HOST_DEVICE T position(int output) const {
     const auto half = static_cast<T>(shift);
     return std::max(std::fma(static_cast<T>(step), static_cast<T>(output) + half, -half), T{0});
+  }
+
+  /// `position` less an input. The position's own rounding grows with the image, so this does not use it.
+  template <class T>
+  HT_HOST_DEVICE T distance_past(int input, int output) const {
+    const T count = static_cast<T>(output) + static_cast<T>(shift);
+    const auto rounded = static_cast<T>(step);
+    const T coarse = std::fma(rounded, count, -static_cast<T>(shift) - static_cast<T>(input));
+    return std::clamp(std::fma(static_cast<T>(step - rounded), count, coarse), T{0}, T{1});
   }
 
   template <class T>

@@ -75,11 +75,19 @@ TEST(Targets, MemoryIsFlatOverTenThousandSteps) {
   EXPECT_EQ(std::ranges::count(folder.read("metrics.jsonl"), '\n'), 10000);
 }
 
-TEST(Targets, TheLazyCnnLearnsFashionMnist) {
-  const ProgramRun run("", "", HALFTAPE_CNN);
-  ASSERT_EQ(run.status, 0) << run.err;
-  EXPECT_GE(std::stod(run.out.substr(run.out.rfind(' '))), 0.88);
+/// The number that an example prints last.
+double result_of(const std::string& example, const std::string& arguments = "") {
+  const std::filesystem::path program =
+      std::filesystem::path(HALFTAPE_PROGRAM).replace_filename("halftape_" + example);
+  const ProgramRun run(arguments, "OMP_NUM_THREADS=2", program.string());
+  EXPECT_EQ(run.status, 0) << run.err;
+  return std::stod(run.out.substr(run.out.rfind(' ')));
 }
+
+TEST(Targets, TheLazyCnnLearnsFashionMnist) { EXPECT_GE(result_of("fashion_mnist"), 0.88); }
+TEST(Targets, ResNetLearnsFashionMnist) { EXPECT_GE(result_of("resnet"), 0.84); }
+TEST(Targets, TheUNetFindsTheDiscs) { EXPECT_GE(result_of("unet"), 0.8); }
+TEST(Targets, TheSimulationFindsItsDrag) { EXPECT_NEAR(result_of("simulation"), 0.3, 1e-3); }
 
 }  // namespace
 }  // namespace halftape
