@@ -17,7 +17,7 @@ Tensor by_channel(const Tensor& x) { return flatten(transpose(x, 0, 1), 1); }
 
 /// From plain ops, for x [batch, channels, plane], a weight and a bias. No groups means batch norm.
 Tensor composed_norm(const Tensors& x, std::int64_t groups) {
-  const Shape shape = x[0].shape();
+  const Shape& shape = x[0].shape();
   const Tensor normalized =
       groups > 0 ? reshape(standardized(reshape(x[0], {shape[0] * groups, -1})), shape)
                  : transpose(reshape(standardized(by_channel(x[0])), {shape[1], shape[0], -1}), 0, 1);
