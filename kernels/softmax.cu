@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "kernels/collective.cuh"
 #include "kernels/pack.cuh"
 #include "kernels/ptx.cuh"
@@ -97,7 +99,7 @@ __device__ __forceinline__ Buffer stage(Buffer row, std::int64_t count) {
   return {copy, row.dtype};
 }
 
-__device__ __forceinline__ float row_factor(const CrossEntropySpec& spec, std::int64_t row) {
+__device__ __forceinline__ float row_factor(const OneHotEntropy& spec, std::int64_t row) {
   return spec.factor * (spec.row_weights ? spec.row_weights.as<float>()[row * spec.row_weight_stride] : 1);
 }
 
@@ -154,7 +156,7 @@ __device__ __forceinline__ void weighted_row(const CrossEntropySpec& spec, Buffe
 }
 
 template <int Width>
-__device__ __forceinline__ void one_hot_row(const CrossEntropySpec& spec, Buffer source, std::int64_t row,
+__device__ __forceinline__ void one_hot_row(const OneHotEntropy& spec, Buffer source, std::int64_t row,
                                             std::int64_t first, std::int64_t target, float target_logit) {
   const SoftmaxSums sums = softmax_sums<Width>(source, 0, spec.classes);
   if (thread_in_block() == 0 && spec.losses)
@@ -173,17 +175,22 @@ __device__ __forceinline__ void one_hot_row(const CrossEntropySpec& spec, Buffer
   });
 }
 
-template <int Width, bool OneHot>
-__global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex* bad_index) {
+/// The plain kernel takes only a `OneHotEntropy`. Given over 128 bytes, nvcc leaves the switches on type
+/// inside its loops.
+template <int Width, class Spec>
+__global__ void cross_entropy(const Spec spec, bool staged, BadIndex* bad_index) {
+  constexpr bool one_hot = std::is_same_v<Spec, OneHotEntropy>;
   for (std::int64_t row = block_index(); row < spec.rows; row += block_count()) {
     const std::int64_t first = row * spec.row_stride;
-    const std::int64_t target = spec.targets.as<std::int64_t>()[row];
+    const std::int64_t target = spec.targets.template as<std::int64_t>()[row];
     const bool ignored = target == spec.ignore_index;
     if (ignored || target < 0 || target >= spec.classes) {
       if (thread_in_block() == 0 && !ignored)
         report(bad_index, BadIndex::cross_entropy, target, spec.classes);
-      if (thread_in_block() == 0 && spec.losses) spec.losses.as<float>()[row] = 0;
-      if (!OneHot && thread_in_block() == 0 && spec.target_weights) spec.target_weights.as<float>()[row] = 0;
+      if (thread_in_block() == 0 && spec.losses) spec.losses.template as<float>()[row] = 0;
+      if constexpr (!one_hot) {
+        if (thread_in_block() == 0 && spec.target_weights) spec.target_weights.template as<float>()[row] = 0;
+      }
       for_each_pack<Width>(spec.gradient ? spec.classes : 0, [&](std::int64_t column, std::int64_t count) {
         store(Pack<Width>{}, spec.gradient, first + column, count);
       });
@@ -193,7 +200,7 @@ __global__ void cross_entropy(const CrossEntropySpec spec, bool staged, BadIndex
     const Buffer source = staged ? stage(spec.logits + first, spec.classes) : spec.logits + first;
     // Read before the barriers in softmax_sums, because the gradient may overwrite the logits.
     const auto target_logit = load_one<float>(source, target);
-    if constexpr (OneHot)
+    if constexpr (one_hot)
       one_hot_row<Width>(spec, source, row, first, target, target_logit);
     else
       weighted_row<Width>(spec, source, row, first, target, target_logit);
@@ -310,10 +317,12 @@ void launch(const Queue& queue, const CrossEntropySpec& spec) {
       (reinterpret_cast<std::uintptr_t>(spec.logits.data) | spec.row_stride * size) % 16 == 0;
   const bool staged = spec.gradient && aligned && row_bytes + static_shared_bytes <= queue.shared_bytes;
   grid.shared_bytes = staged ? row_bytes : 0;
-  const bool halves = is_half(spec.logits.dtype);
-  const auto one_hot = halves ? cross_entropy<8, true> : cross_entropy<4, true>;
-  const auto weighted = halves ? cross_entropy<8, false> : cross_entropy<4, false>;
-  start("cross_entropy", spec.is_one_hot() ? one_hot : weighted, queue, grid, spec, staged, queue.bad_index);
+  const auto start_on = [&]<class Spec>(const Spec& part) {
+    start("cross_entropy", is_half(spec.logits.dtype) ? cross_entropy<8, Spec> : cross_entropy<4, Spec>,
+          queue, grid, part, staged, queue.bad_index);
+  };
+  if (spec.is_one_hot()) return start_on(static_cast<const OneHotEntropy&>(spec));
+  start_on(spec);
 }
 
 void launch(const Queue& queue, const SliceLossSpec& spec) {

@@ -277,7 +277,7 @@ struct SoftmaxGradSpec {
 HT_PRIMITIVE(SoftmaxGradSpec);
 
 /// A row with the ignored label has loss 0 and gradient 0.
-struct CrossEntropySpec {
+struct OneHotEntropy {
   Buffer logits;
   Buffer targets;
   Buffer losses = {};       ///< Optional: [rows].
@@ -289,8 +289,11 @@ struct CrossEntropySpec {
   std::int64_t classes = 0;
   std::int64_t row_stride = 0;  ///< Of `logits` and `gradient`.
   std::int64_t ignore_index = 0;
-  // With either of the next two, the one-hot gives way to `share_of_target` at the target plus
-  // `share_of_each` times each class's weight, and the softmax is multiplied by the sum of that.
+};
+
+/// With smoothing or class weights, the one-hot gives way to `share_of_target` at the target plus
+/// `share_of_each` times each class's weight, and the softmax is multiplied by the sum of that.
+struct CrossEntropySpec : OneHotEntropy {
   double smoothing = 0;
   Buffer class_weights = {};   ///< Optional: [classes], in the compute type.
   Buffer target_weights = {};  ///< Optional: [rows]. It gets each target's class weight, or 0 if ignored.

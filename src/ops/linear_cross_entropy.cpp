@@ -210,16 +210,16 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     const std::int64_t last = std::min(first + chunk_rows, count);
     const Array logits = chunk.sliced(0, 0, last - first).sliced(1, 0, padded);
     arrays::gemm(logits, rows.sliced(0, first, last), matrix.transposed(), with_bias);
-    run(device, CrossEntropySpec{.logits = logits.buffer(),
-                                 .targets = labels.buffer() + first,
-                                 .losses = losses.buffer() + first,
-                                 .gradient = gradients.any() || keeps_chunk ? logits.buffer() : Buffer(),
-                                 .factor = headroom(dtype),
-                                 .rows = last - first,
-                                 .classes = classes,
-                                 .row_stride = chunk.size(1),
-                                 .ignore_index = options.ignore_index,
-                                 .smoothing = options.label_smoothing});
+    run(device, CrossEntropySpec{{.logits = logits.buffer(),
+                                  .targets = labels.buffer() + first,
+                                  .losses = losses.buffer() + first,
+                                  .gradient = gradients.any() || keeps_chunk ? logits.buffer() : Buffer(),
+                                  .factor = headroom(dtype),
+                                  .rows = last - first,
+                                  .classes = classes,
+                                  .row_stride = chunk.size(1),
+                                  .ignore_index = options.ignore_index},
+                                 options.label_smoothing});
     gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
   });
 

@@ -83,14 +83,14 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
 
   const auto spec_for = [ignore_index = options.ignore_index, smoothing = options.label_smoothing](
                             const Array& values, const Array& ids, const Array& of_class) {
-    return CrossEntropySpec{.logits = values.buffer(),
-                            .targets = ids.buffer(),
-                            .rows = ids.numel(),
-                            .classes = values.size(-1),
-                            .row_stride = values.size(-1),
-                            .ignore_index = ignore_index,
-                            .smoothing = smoothing,
-                            .class_weights = of_class.buffer()};
+    return CrossEntropySpec{{.logits = values.buffer(),
+                             .targets = ids.buffer(),
+                             .rows = ids.numel(),
+                             .classes = values.size(-1),
+                             .row_stride = values.size(-1),
+                             .ignore_index = ignore_index},
+                            smoothing,
+                            of_class.buffer()};
   };
   const Array losses = Array::empty(targets.shape(), wide, logits.device());
   const Array target_weights = weighs_mean ? Array::empty(targets.shape(), wide, logits.device()) : Array();
