@@ -68,12 +68,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
   require_floating("cross_entropy", logits.dtype());
   refuse_batchmean("cross_entropy", options.reduction);
   check_smoothing("cross_entropy", options.label_smoothing);
-  Op op("cross_entropy", {logits, targets, options.weight});
+  const Tensor weight = options.weight.value_or(Tensor());
+  Op op("cross_entropy", {logits, targets, weight});
   op.depends_on(options.ignore_index, options.reduction, options.label_smoothing);
   const DType wide = compute_dtype(logits.dtype());
   const Array labels = flat_targets("cross_entropy", logits, targets);
   const Array scores = arrays::contiguous(array_of(logits));
-  const Array class_weights = class_weights_of(options.weight, logits);
+  const Array class_weights = class_weights_of(weight, logits);
   // Only the kernel looks up the targets' weights, so the divisor of their mean comes after it.
   const bool weighs_mean = class_weights.defined() && options.reduction == Reduction::mean;
   Array divisor = weighs_mean ? Array() : loss_divisor(labels, options.ignore_index, options.reduction, wide);

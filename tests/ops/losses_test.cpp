@@ -7,6 +7,9 @@
 namespace halftape {
 namespace {
 
+// Released programs may have these options as a constant.
+static_assert(CrossEntropyOptions{.ignore_index = 0}.label_smoothing == 0);
+
 HT_DEVICE_SUITE(Losses);
 
 TEST_P(Losses, SmoothingAndWeightsMatchTheirFormulaOverLongRows) {

@@ -10,7 +10,7 @@
 namespace halftape::programs {
 
 /// How many programs the tests run unless told otherwise. The CUDA cases must also be quick when emulated.
-inline constexpr int cpu_programs = 200;
+inline constexpr int cpu_programs = 300;
 inline constexpr int cuda_programs = 8;
 /// Only CUDA offloads, so the tests of saving take more there.
 inline constexpr int cuda_saving_programs = 100;

@@ -54,7 +54,7 @@ class BCEWithLogitsLoss : public LossOf<BceWithLogitsOptions, binary_cross_entro
 class CrossEntropyLoss : public LossOf<CrossEntropyOptions, cross_entropy> {
  public:
   explicit CrossEntropyLoss(const CrossEntropyOptions& options = {}) : LossOf(options) {
-    if (options.weight.defined()) register_buffer("weight", options.weight);
+    if (options.weight && options.weight->defined()) register_buffer("weight", *options.weight);
   }
 };
 

@@ -58,7 +58,7 @@ struct CrossEntropyOptions {
   /// The mean is over the targets that count, and is 0 when none does.
   Reduction reduction = Reduction::mean;
   /// [classes]: a factor on each class, which gets no gradient. The mean divides by the targets' weights.
-  Tensor weight = {};
+  std::optional<Tensor> weight = {};
   /// The share of each target that is spread evenly over all the classes.
   double label_smoothing = 0;
 };
