@@ -1,5 +1,5 @@
 // Fine-tunes timm's ResNet-18 on Fashion-MNIST inside a memory budget, and prints its test accuracy.
-// Usage: halftape_resnet [BUDGET [STEPS [FOLDER]]]. The defaults are 256MiB, 300 and where Debian's
+// Usage: halftape_resnet [BUDGET [STEPS [FOLDER]]]. The defaults are 320MiB, 300 and where Debian's
 // dataset-fashion-mnist puts the files. The first run downloads the weights, 47 MB.
 
 #include "resnet.h"
@@ -17,7 +17,7 @@ namespace ht = halftape;
 
 int main(int argc, char** argv) try {
   constexpr std::int64_t batch = 50;
-  const std::size_t budget = ht::parse_bytes(argc > 1 ? argv[1] : "256MiB");
+  const std::size_t budget = ht::parse_bytes(argc > 1 ? argv[1] : "320MiB");
   const std::int64_t steps = argc > 2 ? std::stoll(argv[2]) : 300;
   const std::string folder = argc > 3 ? argv[3] : fashion_mnist::default_folder;
   const auto train = fashion_mnist::Split::train(folder);

@@ -93,7 +93,7 @@ int main(int argc, char** argv) try {
     optimizer.zero_grad();
   };
 
-  const std::string budget = argc > 1 ? argv[1] : ht::default_device().is_cuda() ? "64MiB" : "14MiB";
+  const std::string budget = argc > 1 ? argv[1] : ht::default_device().is_cuda() ? "64MiB" : "18MiB";
   const ht::Plan plan = ht::plan_memory(model, step, ht::parse_bytes(budget));
   std::cout << "With no plan a step needs " << ht::format_bytes(ht::dry_run(step).peak_bytes) << ".\n"
             << plan << std::endl;

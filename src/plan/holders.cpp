@@ -25,7 +25,7 @@ class HolderWatcher final : public Observer {
   void on_enter(const Region& region) override {
     const bool named = open_.size() <= named_depth && !region.step();
     open_.push_back(named ? names_.size() : open_.back());
-    if (named) names_.push_back(region.label().path);
+    if (named) holder_named_[names_.emplace_back(region.label().path)] = open_.back();
     holder_from_node_[Node::next_sequence()] = open_.back();
   }
 
@@ -40,9 +40,7 @@ class HolderWatcher final : public Observer {
   void on_backward_end(const Engine&) override { in_backward_ = 0; }
 
   void on_memory(const Device& device, const Allocation& allocation, std::int64_t change) override {
-    if (device == device_)
-      events_.push_back(
-          {allocation.serial, allocation.category, change, open_.size() > 1 ? open_.back() : in_backward_});
+    if (device == device_) events_.push_back({allocation.serial, allocation.category, change, holder_now()});
   }
 
   void on_adjustable(std::string_view setting) override {
@@ -92,6 +90,18 @@ class HolderWatcher final : public Observer {
     std::size_t holder;
   };
 
+  std::size_t holder_now() const {
+    if (open_.size() > 1) return open_.back();
+    if (!execution_state().replay || Region::innermost() == nullptr) return in_backward_;
+    // A replay announces no regions, so its holder is the innermost named one that its path goes through.
+    std::string_view path = Region::innermost()->label().path;
+    for (std::size_t end = path.size(); end != path.npos; end = path.rfind('.')) {
+      path = path.substr(0, end);
+      if (const auto named = holder_named_.find(path); named != holder_named_.end()) return named->second;
+    }
+    return in_backward_;
+  }
+
   /// The peak of live bytes, and how many events lead to it.
   std::pair<std::int64_t, std::size_t> highest(bool without_adjustable) const {
     auto live = static_cast<std::int64_t>(start_.live_bytes);
@@ -106,6 +116,7 @@ class HolderWatcher final : public Observer {
   Device device_;
   MemoryStats start_;
   std::vector<std::string> names_{"outside any region"};
+  std::map<std::string, std::size_t, std::less<>> holder_named_;
   std::vector<std::size_t> open_{0};
   std::map<std::uint64_t, std::size_t> holder_from_node_{{0, 0}};
   std::size_t in_backward_ = 0;

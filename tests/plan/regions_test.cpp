@@ -58,6 +58,23 @@ TEST_P(PlannerOnAScan, ASimulationWithNoModules) {
   check_least_plan(bench::Oscillators(512, device().is_cpu() ? 60 : 12), device(), 1);
 }
 
+TEST(AnyModel, WhatAReplayMakesIsPutDownToItsOwnRegion) {
+  const FreshPlan fresh(host);
+  const Tensor weight = zeros({MiB}, {.requires_grad = true});
+  const auto large = [](const Tensor& x) { return sum(tanh(tanh(tanh(x)))); };
+  const auto both = [large](const Tensor& x) {
+    return region(
+        "small", [](const Tensor& y) { return tanh(y); }, region("large", large, x));
+  };
+  const Planner planner([&] {
+    region("outer", both, weight).backward();
+    weight.set_grad({});
+  });
+  const Plan replays_all{.regions = {{.path = "outer", .option = {.checkpoint = true}}}};
+  EXPECT_THAT(planner.describe_peak(replays_all),
+              ::testing::AllOf(HasSubstr("MiB in outer.large"), ::testing::Not(HasSubstr("outer.small"))));
+}
+
 TEST(AnyModel, ALongScanRunsInTheRoomOfFewStates) {
   constexpr std::int64_t steps = 3000;
   const FreshPlan fresh(host);
