@@ -107,7 +107,10 @@ ModuleState& Module::state_to_change() {
 }
 
 Tensor Module::forward(const Tensor&) {
-  fail("Module: this module does not override forward(const Tensor&)");
+  fail(
+      "Module: this module does not override forward(const Tensor&). If it takes other inputs, call it "
+      "through "
+      "its own type, which a ModuleListOf keeps");
 }
 
 Tensor Module::register_parameter(const std::string& name, const Tensor& tensor,

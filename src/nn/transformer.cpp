@@ -101,6 +101,11 @@ Tensor MultiheadAttention::attend(const Tensor& query, const Tensor& key, const 
     check(x.dim() == 3 && x.size(2) == width_, "MultiheadAttention: expected [batch, length, ", width_,
           "], got ", x.shape());
   }
+  for (const Tensor& x : {key, value}) {
+    check(x.size(0) == query.size(0) || x.size(0) == 1,
+          "MultiheadAttention: expected keys and values for the batch of ", query.size(0), " queries, got ",
+          x.shape());
+  }
   warn_of_ambiguous_mask(masks.attn_mask, query.size(0), heads_);
   const std::int64_t cached = masks.cache != nullptr ? masks.cache->size() : 0;
   const AttentionOptions options{.attn_mask = merge_masks(masks, key.size(0), cached + key.size(1)),

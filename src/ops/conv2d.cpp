@@ -107,6 +107,10 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   check(x.dim() == 3 && weight.dim() == 3 && feeds_groups(x, weight, options.groups),
         "conv1d: expected x [batch, in, length] and weight [out, in / ", options.groups, ", length], got ",
         x.shape(), " and ", weight.shape());
+  const double span = static_cast<double>(weight.size(2) - 1) * static_cast<double>(options.dilation) + 1;
+  check(span <= static_cast<double>(x.size(2)) + 2 * static_cast<double>(options.padding),
+        "conv1d: a kernel of ", weight.size(2), " does not fit a length of ", x.size(2), " with padding ",
+        options.padding, " and dilation ", options.dilation);
   // As a column, since the workspace is bounded by taking a few rows at a time.
   const Window window =
       checked_window("conv1d", concat_shapes(x.shape(), {1}),

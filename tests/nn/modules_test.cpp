@@ -55,6 +55,11 @@ TEST_P(Modules, TheDecoderLayerMatchesPyTorch) {
   }
 }
 
+TEST(DecoderLayers, RefuseAMemoryOfAnotherBatch) {
+  nn::TransformerDecoderLayer layer(4, 2);
+  EXPECT_ERROR(layer(zeros({1, 3, 4}), zeros({3, 5, 4})), "for the batch of 1 queries, got [3, 5, 4]");
+}
+
 TEST(ModuleLists, NameAndKeepTheTypeOfTheirModules) {
   nn::ModuleListOf<nn::Linear> list{nn::Linear(2, 3),
                                     std::make_shared<nn::Linear>(3, 4, nn::LinearOptions{false})};
@@ -65,8 +70,7 @@ TEST(ModuleLists, NameAndKeepTheTypeOfTheirModules) {
   EXPECT_EQ(x.shape(), Shape{4});
   EXPECT_ERROR(list[2], "index 2 is out of range for 2 modules");
 
-  nn::ModuleList mixed;
-  mixed.push_back(nn::ReLU());
+  nn::ModuleList mixed{nn::ReLU()};
   mixed.push_back(std::move(list));
   EXPECT_EQ(mixed.named_parameters()[0].first, "1.0.weight");
 }

@@ -218,6 +218,7 @@ TEST(ConvolutionLimits, RefusesWhatDoesNotFit) {
   const Tensor x = zeros({1, 2, 4, 4});
   EXPECT_ERROR(conv2d(x, zeros({1, 3, 2, 2})), "got [1, 2, 4, 4] and [1, 3, 2, 2]");
   EXPECT_ERROR(conv2d(x, zeros({1, 2, 5, 2})), "does not fit");
+  EXPECT_ERROR(conv1d(zeros({1, 1, 2}), zeros({1, 1, 3})), "a kernel of 3 does not fit a length of 2");
   EXPECT_ERROR(conv2d(x, zeros({1, 2, 2, 2}), zeros({2})), "bias");
   EXPECT_ERROR(conv2d(x, zeros({1, 2, 2, 2}), {}, {.stride = 0}), "positive kernel and stride");
   EXPECT_ERROR(conv2d(x, zeros({1, 2, 2, 2}), {}, {.padding = 1 << 20}), "2^30 pixels");

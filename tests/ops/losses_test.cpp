@@ -87,10 +87,12 @@ TEST_P(Losses, ModulesHoldTheirOptionsAndMoveTheirWeights) {
   const Tensor x = reshape(data({-2, 0.5, 3, 1}), {2, 2});
   const Tensor target = sigmoid(x * x);
   const Tensor weight = from_vector(Floats{1, 3}, {2});
-  nn::CrossEntropyLoss entropy({.weight = weight.clone(), .label_smoothing = 0.1});
-  nn::BCEWithLogitsLoss binary({.pos_weight = weight.clone()});
-  entropy.to(device());
+  nn::CrossEntropyLoss entropy({.weight = weight, .label_smoothing = 0.1});
+  nn::BCEWithLogitsLoss binary({.pos_weight = weight});
+  entropy.to(device()).to(DType::bf16);
   binary.to(device());
+  EXPECT_EQ(weight.dtype(), DType::f32);
+  EXPECT_EQ(weight.device(), Device::cpu());
   EXPECT_TRUE(binary.state_dict().contains("pos_weight"));
   EXPECT_TRUE(
       same_bits({entropy(x, indices({0, 1})), binary(x, target), nn::MSELoss()(x, target),

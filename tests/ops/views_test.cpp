@@ -94,6 +94,19 @@ TEST(Pieces, HaveTheSizesOfPyTorchs) {
   EXPECT_TRUE(unbind(zeros({0, 2})).empty());
 }
 
+template <class... Arguments>
+concept VarTakes = requires(Tensor x, Arguments... arguments) {
+  var(x, arguments...);
+};
+static_assert(VarTakes<int> && !VarTakes<bool> && !VarTakes<int, bool>);
+
+TEST(Calls, TakeTheirShortForms) {
+  EXPECT_THAT(values_of(flip(arange(3), 0)), ElementsAre(2, 1, 0));
+  const Tensor image = zeros({1, 1, 2, 2});
+  EXPECT_EQ(interpolate(image, {.size = {3, 5}}).shape(), (Shape{1, 1, 3, 5}));
+  EXPECT_EQ(interpolate(image, {.scale_factor = {2, 1.5}}).shape(), (Shape{1, 1, 4, 3}));
+}
+
 TEST(Pieces, RefuseWhatDoesNotFit) {
   EXPECT_ERROR(split(zeros({3}), 0), "split: expected a positive size, got 0");
   EXPECT_ERROR(split(zeros({3}), {1, 1}), "add up to 3, got 2 in all");

@@ -19,6 +19,13 @@ class LossOf : public Loss {
   using Loss::forward;
   Tensor forward(const Tensor& input, const Tensor& target) override { return Op(input, target, options_); }
 
+ protected:
+  /// Registers a handle of this module's own, so that `to` leaves the caller's tensor alone.
+  void hold_as_buffer(const std::string& name, Tensor& weight) {
+    if (weight.defined()) weight = register_buffer(name, weight.detach());
+  }
+  Options& held_options() { return options_; }
+
  private:
   Options options_;
 };
@@ -46,15 +53,15 @@ class KLDivLoss : public LossOf<KlDivOptions, kl_div> {
 class BCEWithLogitsLoss : public LossOf<BceWithLogitsOptions, binary_cross_entropy_with_logits> {
  public:
   explicit BCEWithLogitsLoss(const BceWithLogitsOptions& options = {}) : LossOf(options) {
-    if (options.weight.defined()) register_buffer("weight", options.weight);
-    if (options.pos_weight.defined()) register_buffer("pos_weight", options.pos_weight);
+    hold_as_buffer("weight", held_options().weight);
+    hold_as_buffer("pos_weight", held_options().pos_weight);
   }
 };
 
 class CrossEntropyLoss : public LossOf<CrossEntropyOptions, cross_entropy> {
  public:
   explicit CrossEntropyLoss(const CrossEntropyOptions& options = {}) : LossOf(options) {
-    if (options.weight && options.weight->defined()) register_buffer("weight", *options.weight);
+    if (auto& weight = held_options().weight) hold_as_buffer("weight", *weight);
   }
 };
 

@@ -19,8 +19,12 @@ class ModuleListOf : public Module {
  public:
   ModuleListOf() = default;
 
-  template <class... Layers>
-  requires(sizeof...(Layers) > 1) ModuleListOf(Layers... layers) { (push_back(std::move(layers)), ...); }
+  template <class First, class... Rest>
+  requires(sizeof...(Rest) > 0 || !std::same_as<First, ModuleListOf>)
+      ModuleListOf(First first, Rest... rest) {
+    push_back(std::move(first));
+    (push_back(std::move(rest)), ...);
+  }
 
   /// Takes a module to move in, or a `shared_ptr` to one.
   template <class Layer>

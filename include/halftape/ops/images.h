@@ -88,12 +88,21 @@ struct Scale2d {
   double width;
 };
 
+/// An optional that also takes `{height, width}`.
+template <class Pair>
+struct OptionalPair : std::optional<Pair> {
+  using std::optional<Pair>::optional;
+  OptionalPair() = default;
+  OptionalPair(decltype(Pair::height) height, decltype(Pair::width) width)
+      : std::optional<Pair>(Pair(height, width)) {}
+};
+
 enum class InterpolateMode { nearest, bilinear };
 
 struct InterpolateOptions {
   /// Give one of these two. A scaled size is rounded down.
-  std::optional<Size2d> size = {};
-  std::optional<Scale2d> scale_factor = {};
+  OptionalPair<Size2d> size = {};
+  OptionalPair<Scale2d> scale_factor = {};
   InterpolateMode mode = InterpolateMode::nearest;
   /// For bilinear: lines up the centres of the corner pixels, rather than their outer edges.
   bool align_corners = false;

@@ -50,6 +50,10 @@ Tensor cumsum(const Tensor& x, int dim, std::optional<DType> dtype = {});
 Tensor roll(const Tensor& x, std::int64_t shift, std::optional<int> dim = {});
 Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims);
 Tensor flip(const Tensor& x, const Dims& dims);
+template <std::integral T>
+Tensor flip(const Tensor& x, T dim) {
+  return flip(x, Dims{static_cast<std::int64_t>(dim)});
+}
 
 /// Each matrix in the last two dimensions, with zeros above that diagonal. A positive one is above the main.
 Tensor tril(const Tensor& x, std::int64_t diagonal = 0);

@@ -63,6 +63,11 @@ struct VarOptions {
 Tensor var(const Tensor& x, const VarOptions& options = {});
 Tensor var(const Tensor& x, int dim, const VarOptions& options = {});
 Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options = {});
+/// PyTorch's `unbiased` would be taken for a dimension. You want `{.correction = 0}`.
+template <std::same_as<bool> T>
+void var(const Tensor& x, T unbiased) = delete;
+template <std::same_as<bool> T>
+void var(const Tensor& x, int dim, T unbiased) = delete;
 
 /// Where every element is -infinity, so is the result, and the gradient is 0. It keeps its input and result.
 Tensor logsumexp(const Tensor& x, int dim, bool keepdim = false);
