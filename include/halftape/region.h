@@ -15,7 +15,8 @@ namespace detail {
 
 class Region;
 
-/// An open region. Its choice is the option that its code gives, together with the plan's.
+/// An open region. It is a checkpoint if the caller or the plan asks for one. Its save policy joins the
+/// enclosing one, the caller's and the plan's.
 class RegionScope {
  public:
   explicit RegionScope(std::string_view name, SavePolicy policy = {}, bool checkpoint = false);

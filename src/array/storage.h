@@ -90,7 +90,7 @@ class Storage {
   }
   void record_stream(const Stream& stream);
 
-  /// Rises with age and, unlike an address, is never reused.
+  /// A newer storage has a larger id. Unlike an address, an id is never reused.
   std::uint64_t id() const { return id_; }
   static std::uint64_t next_id();
 

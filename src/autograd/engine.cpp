@@ -42,11 +42,11 @@ void add_to_leaf(Leaf& leaf, Array gradient) {
 Engine::Engine(const Tensors& outputs, std::optional<std::vector<Edge>> targets, bool retain_graph)
     : targets_(std::move(targets)), retain_graph_(retain_graph) {
   std::vector<std::shared_ptr<Node>> nodes = nodes_behind(outputs);
-  visits_.reserve(nodes.size());
+  tasks_.reserve(nodes.size());
   sequences_.reserve(nodes.size());
   for (std::shared_ptr<Node>& node : nodes) {
     sequences_.push_back(node->sequence);
-    visits_.push_back({std::move(node)});
+    tasks_.push_back({std::move(node)});
   }
   mark_paths_to_targets();
   check_can_run();
@@ -62,18 +62,18 @@ std::size_t Engine::position_of(const Node& node) const {
 
 void Engine::mark_paths_to_targets() {
   for (const Edge& target : targets_.value_or(std::vector<Edge>())) {
-    if (const std::size_t found = position_of(*target.node); found < visits_.size())
-      visits_[found].is_target = true;
+    if (const std::size_t found = position_of(*target.node); found < tasks_.size())
+      tasks_[found].is_target = true;
   }
-  for (std::size_t i = visits_.size(); i-- > 0;) {
+  for (std::size_t i = tasks_.size(); i-- > 0;) {
     current_ = i;  // Where `position_of` looks first.
-    Visit& visit = visits_[i];
-    const Node& node = *visit.node;
-    if (fills_leaves() && node.leaf) visit.is_target = node.leaf->requires_grad;
+    Task& task = tasks_[i];
+    const Node& node = *task.node;
+    if (fills_leaves() && node.leaf) task.is_target = node.leaf->requires_grad;
     for (const Edge& input : node.inputs) {
       if (!wants(input)) continue;
-      visit.leads_to_target = true;
-      ++visits_[position_of(*input.node)].readers;
+      task.leads_to_target = true;
+      ++tasks_[position_of(*input.node)].readers;
     }
   }
 }
@@ -81,26 +81,26 @@ void Engine::mark_paths_to_targets() {
 /// Refuses before any gradient has changed.
 void Engine::check_can_run() const {
   bool scaled = false;
-  for (const Visit& visit : visits_) {
-    const Node& node = *visit.node;
-    check(!visit.leads_to_target || node.gradient, "backward: an earlier pass freed what ", node.name,
+  for (const Task& task : tasks_) {
+    const Node& node = *task.node;
+    check(!task.leads_to_target || node.gradient, "backward: an earlier pass freed what ", node.name,
           " saved; give that pass {.retain_graph = true} to walk the graph again");
-    check(!visit.is_target || !node.leaf || !node.leaf->moved,
+    check(!task.is_target || !node.leaf || !node.leaf->moved,
           "backward: Module::to has moved a parameter since the forward");
     scaled |= node.site && node.site->scales_loss;
   }
-  const auto unscaled = [](const Visit& visit) {
-    return visit.node->leaf && !visit.node->leaf->unscaled.expired();
+  const auto unscaled = [](const Task& task) {
+    return task.node->leaf && !task.node->leaf->unscaled.expired();
   };
-  check(!scaled || !fills_leaves() || std::ranges::none_of(visits_, unscaled),
+  check(!scaled || !fills_leaves() || std::ranges::none_of(tasks_, unscaled),
         "backward: this would add scaled gradients to ones that LossScaler::unscale has unscaled; "
         "unscale after the last backward, and call step or update before the next");
 }
 
 bool Engine::wants(const Edge& edge) const {
   if (!edge.node) return false;
-  const Visit& visit = visits_[position_of(*edge.node)];
-  return visit.leads_to_target || visit.is_target;
+  const Task& task = tasks_[position_of(*edge.node)];
+  return task.leads_to_target || task.is_target;
 }
 
 bool Engine::fills_directly(const Node& node) const {
@@ -109,26 +109,26 @@ bool Engine::fills_directly(const Node& node) const {
 
 void Engine::deliver(const Edge& edge, Array gradient, Array rounded) {
   if (fills_directly(*edge.node)) return add_to_leaf(leaf_to_change(edge.node), std::move(gradient));
-  Visit& visit = visits_[position_of(*edge.node)];
-  visit.grads.resize(edge.node->outputs.size());
-  Array& total = visit.grads[edge.output];
-  visit.rounded =
+  Task& task = tasks_[position_of(*edge.node)];
+  task.grads.resize(edge.node->outputs.size());
+  Array& total = task.grads[edge.output];
+  task.rounded =
       total.defined() || !rounded.defined() ? nullptr : std::make_unique<Array>(std::move(rounded));
   total = total.defined() ? add_gradients(total, gradient) : std::move(gradient);
 }
 
 Array Engine::take_pending(const Edge& edge) {
-  Visit& visit = visits_[position_of(*edge.node)];
-  visit.rounded.reset();
+  Task& task = tasks_[position_of(*edge.node)];
+  task.rounded.reset();
   // Gradients go straight into a leaf. That a pass is collecting them instead must not change their bits.
-  return visit.grads.empty() || edge.node->leaf ? Array() : std::exchange(visit.grads[edge.output], {});
+  return task.grads.empty() || edge.node->leaf ? Array() : std::exchange(task.grads[edge.output], {});
 }
 
 Array Engine::gradient_so_far(const Edge& edge) const {
   if (!wants(edge)) return {};
   if (fills_directly(*edge.node)) return edge.node->leaf->grad;
-  const Visit& visit = visits_[position_of(*edge.node)];
-  return visit.grads.empty() ? Array() : visit.grads[edge.output];
+  const Task& task = tasks_[position_of(*edge.node)];
+  return task.grads.empty() ? Array() : task.grads[edge.output];
 }
 
 Array Engine::gradient_to_change(const Edge& edge) {
@@ -138,16 +138,16 @@ Array Engine::gradient_to_change(const Edge& edge) {
     total.storage().mark_written();
     return total;
   }
-  Visit& visit = visits_[position_of(*edge.node)];
-  visit.rounded.reset();
-  Array& total = visit.grads[edge.output];
+  Task& task = tasks_[position_of(*edge.node)];
+  task.rounded.reset();
+  Array& total = task.grads[edge.output];
   if (!total.try_reuse()) total = arrays::clone(total, total.dtype());
   return total;
 }
 
 bool Engine::may_bypass(const Node& node) const {
-  const Visit& visit = visits_[position_of(node)];
-  return visit.readers == 1 && visit.grads.empty() && !visit.is_target && !has_hooks(node) &&
+  const Task& task = tasks_[position_of(node)];
+  return task.readers == 1 && task.grads.empty() && !task.is_target && !has_hooks(node) &&
          !Observer::any_needs(&ObserverNeeds::values);
 }
 
@@ -160,10 +160,10 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
   Observer::tell(&Observer::on_backward_start, *this);
   StreamRelay streams;
   std::size_t prefetched = 0;
-  for (Visit& pending : visits_) {
-    current_ = &pending - visits_.data();
-    const std::size_t horizon = std::min(current_ + prefetch_nodes + 1, visits_.size());
-    for (; prefetched < horizon; ++prefetched) prefetch(visits_[prefetched]);
+  for (Task& pending : tasks_) {
+    current_ = &pending - tasks_.data();
+    const std::size_t horizon = std::min(current_ + prefetch_nodes + 1, tasks_.size());
+    for (; prefetched < horizon; ++prefetched) prefetch(tasks_[prefetched]);
     complete(pending);
     const std::shared_ptr<Node> node = std::move(pending.node);
     std::vector<Array> grads = std::move(pending.grads);
@@ -183,35 +183,36 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
 }
 
 /// For a node that has had all of its gradient.
-void Engine::complete(Visit& visit) const {
-  if (visit.grads.empty()) return;
-  if (has_hooks(*visit.node)) {
-    visit.rounded.reset();
-    run_hooks(*visit.node, visit.grads);
+void Engine::complete(Task& task) const {
+  if (task.grads.empty()) return;
+  if (has_hooks(*task.node)) {
+    task.rounded.reset();
+    run_hooks(*task.node, task.grads);
   }
-  if (fills_leaves() && visit.node->leaf)
-    add_to_leaf(leaf_to_change(visit.node), std::move(std::exchange(visit.grads, {})[0]));
+  if (fills_leaves() && task.node->leaf)
+    add_to_leaf(leaf_to_change(task.node), std::move(std::exchange(task.grads, {})[0]));
 }
 
 void Engine::release_inputs(const Node& node) {
   for (const Edge& input : node.inputs) {
     if (!wants(input) || !input.node->leaf) continue;
-    Visit& leaf = visits_[position_of(*input.node)];
+    Task& leaf = tasks_[position_of(*input.node)];
     if (--leaf.readers > 0) continue;
     complete(leaf);
     Observer::tell(&Observer::on_leaf_finished, *this, *input.node);
   }
 }
 
-void Engine::prefetch(const Visit& visit) {
-  if (!visit.leads_to_target || visit.node->stream.device().is_cpu()) return;
-  for (const auto& slot : visit.node->saved) {
+void Engine::prefetch(const Task& task) {
+  if (!task.leads_to_target || task.node->stream.device().is_cpu()) return;
+  for (const auto& slot : task.node->saved) {
     if (slot) slot->prefetch();
   }
 }
 
 void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
-  // One that saved nothing, such as a view, can run again. The others count as freed even if they fail.
+  // A node that saved nothing, such as a view, can run again. Any other gives up its gradient function first,
+  // since a throw may leave its slots half freed.
   const bool frees =
       !retain_graph_ && std::ranges::any_of(node.saved, [](const auto& slot) { return slot != nullptr; });
   const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;
@@ -222,7 +223,7 @@ void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
   if (reached) {
     Observer::tell(&Observer::before_gradient, pass);
     const ScopedValue making(execution_state().making_gradients, true);
-    const Visits visits;
+    const Visits visits;  // What the gradient function brings to the device goes home when it ends.
     gradient(pass);
   }
   if (frees) node.saved.clear();

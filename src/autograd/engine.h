@@ -36,7 +36,7 @@ class Engine {
   bool may_bypass(const Node& node) const;
 
  private:
-  struct Visit {
+  struct Task {
     std::shared_ptr<Node> node;
     std::vector<Array> grads = {};
     /// A copy of the only gradient, in the type of `TensorMeta::rounds_to`.
@@ -53,14 +53,14 @@ class Engine {
   std::size_t position_of(const Node& node) const;
   void mark_paths_to_targets();
   void check_can_run() const;
-  static void prefetch(const Visit& visit);
-  void complete(Visit& visit) const;
+  static void prefetch(const Task& task);
+  void complete(Task& task) const;
   void release_inputs(const Node& node);
   void run_node(Node& node, std::vector<Array> grads, Array rounded);
 
   std::optional<std::vector<Edge>> targets_;
   bool retain_graph_;
-  std::vector<Visit> visits_;  // Newest first.
+  std::vector<Task> tasks_;  // Newest first.
   /// Their nodes' sequence numbers, close together for searching.
   std::vector<std::uint64_t> sequences_;
   std::size_t current_ = 0;

@@ -11,8 +11,8 @@
 namespace halftape {
 namespace {
 
-/// What a unary op keeps. Its gradient functor takes the incoming gradient and that. The third is the output,
-/// unless the input has a recipe: so a norm and the ReLU after it keep only the norm's input.
+/// What a unary op saves for its gradient functor. `output_or_recipe` is the output, or a recipe for it if
+/// the input has one: so a norm and the ReLU after it keep only the norm's input.
 enum class Keep { input, output, output_or_recipe };
 
 /// Both functors take the `settings` last.

@@ -18,9 +18,10 @@
 #include "saving/snapshots.h"
 
 // A checkpoint's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches
-// one of them, the checkpoint runs its function again and fills each slot with the tensor that has the same
-// lineage. So backward walks the same nodes in the same order as without it, and gives the same bits; and a
-// replay that computes anything else leaves a slot empty, which is an error.
+// one of them, the checkpoint runs its function again and fills each slot from the save with the same key: a
+// hash of the saving op, the array's lineage and a count of repeats. So backward walks the same nodes in the
+// same order as without it, and gives the same bits; and a replay that computes anything else leaves a slot
+// empty, which is an error.
 
 namespace halftape {
 namespace {
@@ -36,8 +37,8 @@ std::atomic<std::uint64_t> frames_made = 0;
 
 /// A checkpoint that this thread is running, forward or again.
 struct Frame {
-  /// Tells apart saves whose lineage is the same, by their order.
-  std::uint64_t key_for(std::uint64_t lineage) { return hash_combine(lineage, occurrences[lineage]++); }
+  /// Tells apart saves that have the same hash, by their order.
+  std::uint64_t key_for(std::uint64_t save_hash) { return hash_combine(save_hash, occurrences[save_hash]++); }
 
   std::shared_ptr<Checkpoint> checkpoint;
   /// Null for a replay, which is cut off from whatever else is open.
@@ -114,7 +115,8 @@ class Checkpoint final : public Restorer, public std::enable_shared_from_this<Ch
       const Snapshots::Rollback rollback(snapshots_);
       replay(inputs, true);
     }
-    // A function that guards its writes with is_recomputing() expects to find them already made.
+    // The usual replay. It also serves a function that skips its writes under is_recomputing(), and so
+    // expects to find them already made.
     if (first_waiting() != nullptr) replay(inputs, false);
     if (const Slot* missing = first_waiting()) {
       const Array layout = missing->saved.lock()->layout();
@@ -168,7 +170,8 @@ class Checkpoint final : public Restorer, public std::enable_shared_from_this<Ch
     return tensors;
   }
 
-  /// The replay's own graph is thrown away. This only makes its ops take the paths that they took before.
+  /// An edge makes the input require a gradient, so that the replay's ops save what they saved in the
+  /// forward. Backward never walks it.
   static Edge stand_in_edge(const Array& array) {
     Edge edge{std::make_shared<Node>("checkpoint input")};
     edge.node->outputs.push_back(TensorMeta::of(array));
@@ -231,7 +234,7 @@ std::uint64_t show_to_checkpoint(const Array& array, std::uint64_t cause) {
   const std::uint64_t key = frame.key_for(hash_combine(cause, array.lineage()));
   if (frame.replaying) {
     if (frame.checkpoint->refill(key, array)) --frame.slots_waiting;
-    if (frame.slots_waiting == 0) throw ReplayComplete();
+    if (frame.slots_waiting == 0) throw ReplayComplete();  // `Checkpoint::replay` catches it.
   }
   return key;
 }
