@@ -24,7 +24,7 @@ cmake_dependent_option(HALFTAPE_INSTALL "Make install rules" ${PROJECT_IS_TOP_LE
 option(HALFTAPE_WERROR "Treat warnings as errors" OFF)
 option(HALFTAPE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 set(HALFTAPE_CPU_ARCH native CACHE STRING "The -march of the CPU back end, or portable")
-set(HALFTAPE_CUDA_ARCHITECTURES "75-virtual;80;90-real" CACHE STRING "The GPUs to build for")
+set(HALFTAPE_CUDA_ARCHITECTURES "" CACHE STRING "The GPUs to build for: a list in CMake's notation, local or all")
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -58,6 +58,7 @@ def check_training_matches_the_cpu() -> None:
         ("", NO_POOL),
         ("--arch 75", {}),
         ("--arch 80 --seed 7", {}),
+        ("--arch 89 --refuse-matmul 1", {}),
         ("", {"GPUSIM_LT_NO_EPILOGUES": "1"}),
         ("", {"GPUSIM_LT_NO_EPILOGUES": "2"}),
     ]:
@@ -165,19 +166,29 @@ def check_two_ranks() -> None:
         print("No NCCL in this build")
         return
     launcher = "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --mca pml ob1 -n 2"
-    simulator = [*launcher.split(), sys.argv[1], "--racecheck", "--sms", "2", "--devices", "2"]
     environment = {**os.environ, "LD_LIBRARY_PATH": str(stand_in), "OMP_NUM_THREADS": "1"}
 
-    def on_both(command: str) -> str:
-        return subprocess.check_output([*simulator, *command.split()], env=environment, text=True, timeout=600)
+    def on_both(command: str, devices: int, **variables: str) -> tuple[str, str]:
+        simulator = [*launcher.split(), sys.argv[1], "--racecheck", "--sms", "2", "--devices", str(devices)]
+        result = subprocess.run(
+            [*simulator, *command.split()], env=environment | variables, capture_output=True, text=True, timeout=600
+        )
+        if result.returncode != 0:
+            sys.exit(f"{command} exited {result.returncode}\n{result.stdout}{result.stderr}")
+        return result.stdout, result.stderr
 
-    output = on_both("build/bin/halftape_rank_tests --gtest_brief=1 --gtest_filter=*/cuda")
-    require("SKIPPED" not in output, f"two ranks on two GPUs {output.splitlines()[-1]}")
+    tests = "build/bin/halftape_rank_tests --gtest_brief=1 --gtest_filter="
     flags = "--steps 3 --precision fp32 --dropout 0 --sample 0"
-    both = json.loads(on_both(f"{PROGRAM} train --json {SHORT_RUN} {flags}"))
     alone = train(f"{flags} --batch 6")[0]["losses"]
-    same = all(abs(a - b) < 1e-5 for a, b in zip(both["losses"], alone, strict=True))
-    require(same and both["device"] == "cuda:0", "they match one rank with twice the batch")
+    for devices in (2, 1):
+        output = on_both(f"{tests}*/cuda", devices)[0]
+        require("SKIPPED" not in output, f"two ranks on {devices} GPUs {output.splitlines()[-1]}")
+        output, errors = on_both(f"{PROGRAM} train --json {SHORT_RUN} {flags}", devices)
+        both = json.loads(output)
+        same = all(abs(a - b) < 1e-5 for a, b in zip(both["losses"], alone, strict=True))
+        require(same and both["device"] == "cuda:0", "they match one rank with twice the batch")
+        require(("through host memory" in errors) == (devices == 1), "only ranks that share a GPU go without NCCL")
+    require("SKIPPED" not in on_both(f"{tests}*StandIn*", 2, NCCL_STAND_IN_STALLS="1")[0], "a stalled GPU times out")
 
 
 def check_running_out_of_memory() -> None:

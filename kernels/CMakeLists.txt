@@ -1,10 +1,12 @@
+include(${PROJECT_SOURCE_DIR}/cmake/architectures.cmake)
+
 add_library(halftape_kernels OBJECT
   attention.cu band.cu cell.cu channel_norm.cu counting.cu cumsum.cu depthwise.cu embedding.cu flash_attention.cu
   flash_attention_grad.cu gather.cu layer_norm.cu layer_norm_walked.cu map.cu nf4.cu optimizer.cu pad.cu random.cu
   reduce.cu resample.cu rotary.cu scatter.cu softmax.cu sort.cu statistics.cu window.cu)
 halftape_use_internals(halftape_kernels)
 set_target_properties(halftape_kernels PROPERTIES
-  CUDA_ARCHITECTURES "${HALFTAPE_CUDA_ARCHITECTURES}"
+  CUDA_ARCHITECTURES "${architectures}"
   CUDA_RUNTIME_LIBRARY Shared
   POSITION_INDEPENDENT_CODE ON
   UNITY_BUILD OFF

@@ -48,7 +48,7 @@ DeviceProperties device_properties(Device device);
 int cuda_device_count();
 /// Why `cuda_device_count()` is 0; empty when it is not.
 std::string cuda_unavailable_reason();
-/// The first CUDA device when there is one, else the CPU.
+/// The first CUDA device of compute capability 7.5 or later, else the CPU. If all are older, it warns once.
 Device default_device();
 
 /// A queue of work on one device. On the CPU all work is done at once, and these calls do nothing.

@@ -27,7 +27,7 @@ void copy_at_once(const Array& out, const Array& source) {
   if (source.device().is_cpu()) return gpu::copy(to, from, bytes, writer);
   if (out.device().is_cpu()) return gpu::read(to, from, bytes, reader);
   reader.wait(writer);
-  gpu::copy(to, from, bytes, reader);
+  gpu::copy_pinned(to, from, bytes, reader);
   writer.wait(reader);
 }
 

@@ -1,12 +1,14 @@
 #include <halftape/device.h>
 #include <omp.h>
 
+#include <atomic>
 #include <ostream>
 
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/dry.h"
 #include "core/gpu.h"
+#include "core/log.h"
 #include "core/state.h"
 #include "core/text.h"
 
@@ -46,7 +48,15 @@ DeviceProperties device_properties(Device device) {
 
 int cuda_device_count() { return gpu::availability().device_count; }
 std::string cuda_unavailable_reason() { return gpu::availability().reason; }
-Device default_device() { return cuda_device_count() > 0 ? Device::cuda() : Device::cpu(); }
+
+Device default_device() {
+  const gpu::Availability& gpus = gpu::availability();
+  static std::atomic<bool> warned = false;
+  if (gpus.device_count > 0 && !gpus.preferred && !warned.exchange(true))
+    write_log(LogLevel::warning,
+              "no GPU here has compute capability 7.5 or later, so the default device is the CPU");
+  return gpus.preferred.value_or(Device::cpu());
+}
 
 Stream Stream::create(Device device) {
   Stream stream(device);

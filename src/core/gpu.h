@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +20,8 @@ namespace halftape::gpu {
 struct Availability {
   int device_count = 0;
   std::string reason;  ///< Why there is none.
+  /// The first that is new enough.
+  std::optional<Device> preferred = {};
 };
 
 const Availability& availability();
@@ -35,9 +38,9 @@ void deallocate(Device device, void* pointer) noexcept;
 void* allocate_pinned(Device device, std::size_t bytes);
 void deallocate_pinned(void* pointer) noexcept;
 std::pair<std::size_t, std::size_t> free_and_total_bytes(Device device);
-/// To a device, in stream order. A source on the host may be reused as soon as this returns.
+/// From the host to a device, in stream order. The source may be reused as soon as this returns.
 void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream);
-/// To or from pinned memory, in stream order. The host does not wait.
+/// Between devices, or to or from pinned memory, in stream order. The host does not wait.
 void copy_pinned(void* destination, const void* source, std::size_t bytes, const Stream& stream);
 /// To the host, waiting for the stream.
 void read(void* destination, const void* source, std::size_t bytes, const Stream& stream);

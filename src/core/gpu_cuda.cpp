@@ -21,19 +21,36 @@ constexpr int oldest_capability = 75;
 /// Touching any other would create a context on it.
 PerDevice<std::atomic<bool>> used_devices{};
 
+/// 0 if CUDA cannot say.
+int attribute_of(int index, cudaDeviceAttr attribute) {
+  int value = 0;
+  if (cudaDeviceGetAttribute(&value, attribute, index) != cudaSuccess) cudaGetLastError();
+  return value;
+}
+
+std::optional<Device> first_new_enough(int count) {
+  for (int index = 0; index < count; ++index) {
+    const int capability = 10 * attribute_of(index, cudaDevAttrComputeCapabilityMajor) +
+                           attribute_of(index, cudaDevAttrComputeCapabilityMinor);
+    if (capability >= oldest_capability) return Device::cuda(index);
+  }
+  return std::nullopt;
+}
+
 Availability probe() {
   int driver = 0;
   int count = 0;
   cudaDriverGetVersion(&driver);
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return {std::min(count, max_cuda_devices), ""};
+  count = std::min(count, max_cuda_devices);
+  if (status == cudaSuccess && count > 0) return {count, "", first_new_enough(count)};
   cudaGetLastError();
   if (driver == 0) return {0, "no NVIDIA driver is installed"};
   return {0, cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status)};
 }
 
 void require_present(Device device) {
-  const auto& [count, reason] = availability();
+  const auto& [count, reason, preferred] = availability();
   check(count > 0, device, " is not available: ", reason);
   check(device.index() < count, device, " is not available: the last CUDA device here is cuda:", count - 1);
 }
@@ -158,10 +175,14 @@ void copy_pinned(void* destination, const void* source, std::size_t bytes, const
 void copy(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
   const CurrentDevice current(stream.device());
   copy_pinned(destination, source, bytes, stream);
-  // Pageable memory has been staged by now, but pinned memory is read only when the copy runs.
+  // Pageable memory has been staged by now, unless the device can read it in place, as a Grace Hopper can.
+  // Any other source is read only when the copy runs.
   cudaPointerAttributes attributes{};
   check_cuda(cudaPointerGetAttributes(&attributes, source), "a copy");
-  if (attributes.type == cudaMemoryTypeHost) synchronize(stream);
+  const bool staged =
+      attributes.type == cudaMemoryTypeUnregistered &&
+      attribute_of(stream.device().index(), cudaDevAttrPageableMemoryAccessUsesHostPageTables) == 0;
+  if (!staged) synchronize(stream);
 }
 
 void read(void* destination, const void* source, std::size_t bytes, const Stream& stream) {
@@ -172,7 +193,7 @@ void read(void* destination, const void* source, std::size_t bytes, const Stream
   thread_local const std::shared_ptr<void> staging(require_pinned(stream.device(), staging_bytes),
                                                    deallocate_pinned);
   void* landing = bytes <= staging_bytes ? staging.get() : destination;
-  copy(landing, source, bytes, stream);
+  copy_pinned(landing, source, bytes, stream);
   stream.synchronize();
   if (landing != destination) std::memcpy(destination, landing, bytes);
 }

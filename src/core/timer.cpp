@@ -41,7 +41,7 @@ TimerSettings current_settings() {
 std::atomic<bool> detail::timers_enabled = settings_in_force.enabled;
 
 int process_rank() {
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK"}) {
+  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "LOCAL_RANK"}) {
     if (const auto rank = parse_number<int>(environment(name)); rank >= 0) return *rank;
   }
   return 0;

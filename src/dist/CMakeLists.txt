@@ -4,7 +4,7 @@ halftape_library(halftape_dist dist)
 target_link_libraries(halftape_dist PUBLIC halftape)
 
 if(HALFTAPE_MPI)
-  target_sources(halftape_dist PRIVATE mpi.cpp mpi_operation.cpp)
+  target_sources(halftape_dist PRIVATE gpus.cpp mpi.cpp mpi_operation.cpp)
   target_link_libraries(halftape_dist PRIVATE MPI::MPI_CXX)
 endif()
 if(HALFTAPE_NCCL)

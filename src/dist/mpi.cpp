@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "core/log.h"
+#include "dist/gpus.h"
 #include "dist/mpi_check.h"
 #include "dist/mpi_operation.h"
-#include "dist/nccl.h"
 #include "dist/roll_call.h"
 
 namespace halftape::dist {
@@ -108,8 +108,9 @@ class MpiGroup final : public Group {
             " seconds for the others: one has stopped, or is not taking the same steps");
       std::this_thread::yield();
     }
-    timed_out_ = false;
+    timed_out_ = true;  // If the GPUs' wait throws, the other ranks cannot be counted on.
     if (gpus_) gpus_->wait();
+    timed_out_ = false;
   }
 
   bool always_takes_cpu_tensors() const override { return true; }
@@ -121,11 +122,7 @@ class MpiGroup final : public Group {
     check(tensor.is_contiguous(), "Group: expected a contiguous tensor, got strides ", tensor.strides(),
           " for ", tensor.shape());
     if (tensor.device().is_cpu()) return nullptr;
-    if constexpr (HALFTAPE_NCCL != 0) {
-      if (!gpus_) gpus_ = join_nccl(*this, tensor.device());
-    }
-    check(gpus_ != nullptr, "Group: halftape was built without NCCL, so it cannot exchange a tensor on ",
-          tensor.device());
+    if (!gpus_) gpus_ = join_gpus(*this, tensor.device(), timeout_);
     return gpus_.get();
   }
 

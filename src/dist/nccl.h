@@ -2,11 +2,20 @@
 
 #include <halftape/dist/group.h>
 
+#include <chrono>
 #include <memory>
 
 namespace halftape::dist {
 
-/// The same ranks as `hosts`, each with one GPU. Every rank calls it at the same point.
-std::unique_ptr<Group> join_nccl(Group& hosts, Device device);
+/// Ranks with one GPU each.
+class NcclEngine : public Group {
+ public:
+  using Group::Group;
+  /// Every rank calls it, once all have loaded NCCL.
+  virtual void connect(Group& hosts) = 0;
+};
+
+std::unique_ptr<NcclEngine> load_nccl(const Place& place, Device device,
+                                      std::chrono::duration<double> timeout);
 
 }  // namespace halftape::dist

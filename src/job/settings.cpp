@@ -41,7 +41,7 @@ Device device_at(const Config& part, const dist::Place& place) {
   }
   // A scheduler may show each rank only its own GPU.
   if (device.is_cuda() && name.find(':') == std::string::npos && cuda_device_count() > 0)
-    device = Device::cuda(place.local_rank % cuda_device_count());
+    device = Device::cuda(device.index() + place.local_rank % (cuda_device_count() - device.index()));
   device_properties(device);  // A missing GPU is refused before any slow work.
   return device;
 }

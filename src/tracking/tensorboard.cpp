@@ -52,9 +52,11 @@ class TensorBoard final : public Sink {
     const std::string name = concat("events.out.tfevents.", std::fixed, wall_time(), ".halftape.", getpid());
     file_.emplace(io::File::append_to(folder_ / name));
     add_event(0, field(event_file_version, std::string("brain.Event:2")));
-    // On meeting this, TensorBoard forgets what earlier files hold from that step on.
-    if (options.resume_after)
-      add_event(*options.resume_after + 1, field(event_session_log, field(session_status, session_started)));
+    // At each start but the first that it meets, TensorBoard forgets what it has from that step on. A resumed
+    // run has two, since the earlier files may have none.
+    const std::string started = field(event_session_log, field(session_status, session_started));
+    add_event(options.resume_after ? *options.resume_after + 1 : 0, started);
+    if (options.resume_after) add_event(*options.resume_after + 1, started);
   }
 
   void write(std::int64_t step, const Metrics& metrics) override {

@@ -112,6 +112,28 @@ TEST_P(Sizes, MatmulOfSeveralUnevenTiles) {
   }
 }
 
+// A convolution's filter gradient has such shapes, for which cuBLASLt splits the sum. Whole numbers keep it
+// exact, so one missing term shows.
+TEST_P(Sizes, MatmulOfLongOddSums) {
+  const char* asked = std::getenv("HALFTAPE_LONG_SUMS");
+  const int count = asked != nullptr ? std::stoi(asked) : 2;
+  const auto below = [](std::int64_t limit) {
+    return (rand({}) * limit).to(DType::i64).item<std::int64_t>();
+  };
+  for (int turn = 0; turn < count; ++turn) {
+    const std::int64_t rows = 8 + 8 * below(std::min(turn + 1, 8));
+    const std::int64_t columns = 8 + 8 * below(std::min(turn + 1, 8));
+    const std::int64_t depth =
+        64 * (32 + below(std::min(32 * turn + 1, 1024))) + 8 + 8 * below(7) + turn % 4 / 3;
+    const Tensor a = (rand({rows, depth}) < 0.9).to(DType::f32);
+    const Tensor b = (rand({columns, depth}) < 0.9).to(DType::f32);
+    const Tensor expected = linear(a, b);
+    const Autocast autocast(turn % 2 == 0 ? DType::f16 : DType::bf16);
+    const Tensor sums = add_linear(zeros({rows, columns}, on()), a.to(device()), b.to(device()));
+    ASSERT_TRUE(same_bits({sums}, {expected})) << Shape{rows, depth, columns};
+  }
+}
+
 TEST_P(Sizes, AddLinear) {
   const Formula fused = [](const Tensors& x) { return add_linear(transpose(x[0], 0, 1), x[1], x[2], x[3]); };
   const Formula dense = [](const Tensors& x) { return add_linear(x[0], x[1], x[2], x[3]); };

@@ -96,6 +96,18 @@ TEST(TwoRanks, OfAnotherMpiAreRefused) {
   EXPECT_THAT(run.err, HasSubstr("the launcher started 2 ranks, but MPI sees 1"));
 }
 
+TEST(TwoRanks, AreFoundByTheirPmixRankAlone) {
+  const ProgramRun run(shared_job + "--steps 1",
+                       two_ranks + " env -u OMPI_COMM_WORLD_SIZE -u OMPI_COMM_WORLD_RANK");
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_EQ(run.json().at("ranks"), 2);
+  const std::string alone = "ASAN_OPTIONS=detect_leaks=0 OMPI_MCA_ess_singleton_isolated=1 ";
+  EXPECT_THAT(ProgramRun(shared_job + "--steps 1", alone + "PMIX_RANK=1").err,
+              HasSubstr("the launcher started rank 1, but MPI sees rank 0 of 1"));
+  EXPECT_THAT(ProgramRun(shared_job + "--steps 1", alone + "PMIX_RANK=0 SLURM_STEP_NUM_TASKS=4").err,
+              HasSubstr("the launcher started 4 ranks, but MPI sees 1"));
+}
+
 TEST(TwoRanks, F9_NeedTokensForBothTheirBatches) {
   const ScratchFolder folder;
   const std::string flags = shared_job + "--steps 2 --batch 2 --no-shuffle --data ";

@@ -15,6 +15,16 @@ TEST(Device, ParsesNamesAndRefusesOthers) {
   EXPECT_ERROR(zeros({1}, {.device = Device::cuda(15)}), "cuda:15 is not available");
 }
 
+TEST(OldGpu, IsPassedOverWithOneWarning) {
+  const CapturedLog log;
+  if (cuda_device_count() == 0 ||
+      error_of([] { device_properties(Device::cuda()); }).find("7.5") == std::string::npos)
+    GTEST_SKIP() << "it needs a GPU that is too old";
+  EXPECT_EQ(Device::parse("auto"), Device::cpu());
+  EXPECT_EQ(default_device(), Device::cpu());
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("the default device is the CPU")));
+}
+
 HT_CUDA_SUITE(Streams);
 
 TEST_P(Streams, GuardsNestAndWrap) {

@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <nccl.h>
 
+#include <cstdlib>
 #include <cstring>
 
 // The calls of NCCL that halftape makes, over MPI, for a simulated GPU. It refuses what NCCL's documentation
@@ -70,7 +71,12 @@ ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclD
   });
 }
 
-ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) { return *error = ncclSuccess; }
+ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* error) {
+  *error = std::getenv("NCCL_STAND_IN_STALLS") != nullptr ? ncclInProgress : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) { return ncclCommDestroy(comm); }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   delete comm;

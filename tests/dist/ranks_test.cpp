@@ -33,12 +33,14 @@ std::shared_ptr<WatchedGroup> world;
 class Ranks : public ::testing::TestWithParam<Device> {
  protected:
   void SetUp() override {
-    if (GetParam().is_cuda() && cuda_device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
+    if (GetParam().is_cuda() && cuda_device_count() == 0) GTEST_SKIP() << cuda_unavailable_reason();
     manual_seed(rank());
   }
 
   static int rank() { return world->place().rank; }
-  static Device device() { return GetParam().is_cpu() ? Device::cpu() : Device::cuda(rank()); }
+  static Device device() {
+    return GetParam().is_cpu() ? Device::cpu() : Device::cuda(rank() % cuda_device_count());
+  }
   static Tensor parameter(std::int64_t length, double value) {
     return full({length}, value, {.device = device(), .requires_grad = true});
   }
@@ -171,6 +173,15 @@ TEST(RanksOnTheCpu, WaitingForOneThatNeverComesIsAnError) {
     EXPECT_ERROR(impatient->wait(), "has waited 0.05 seconds for the others");
   }
   all_sum(*world, value.clone());
+}
+
+TEST(RanksOnTheStandIn, AStalledExchangeBetweenGpusIsAnError) {
+  if (std::getenv("NCCL_STAND_IN_STALLS") == nullptr) GTEST_SKIP() << "it needs an NCCL that stalls";
+  const std::shared_ptr<dist::Group> group = dist::join_mpi({.timeout_seconds = 3});
+  const Tensor value = ones({1}, {.device = Device::cuda(group->place().rank)});
+  group->start_sum(value);
+  EXPECT_ERROR(group->wait(), "has waited 3 seconds for the other GPUs");
+  EXPECT_ERROR(group->start_sum(value), "an earlier exchange between the GPUs failed");
 }
 
 TEST(RanksOnTheCpu, OperationsThatDoNotMatchAreAnErrorOnBoth) {

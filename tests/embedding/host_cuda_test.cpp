@@ -152,6 +152,15 @@ TEST_F(TwoGpusOfAHost, OneTapeSpansBoth) {
   EXPECT_ERROR(x + y, "one device");
 }
 
+TEST_F(TwoGpusOfAHost, ACopysSourceMayChangeAtOnce) {
+  for (const int index : {0, 1}) {
+    const Tensor source = ones({1000});
+    const Tensor copy = source.to(Device::cuda(index));
+    source.zero_();
+    EXPECT_THAT(values_of(copy), Each(1));
+  }
+}
+
 TEST_F(TwoGpusOfAHost, AnAsyncResourceServesOnlyItsOwn) {
   const auto resource = make_cuda_async_resource(Device::cuda(0));
   EXPECT_ERROR(resource->allocate(256, Stream(Device::cuda(1))), "for cuda:0, got one for cuda:1");

@@ -115,7 +115,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes,
     const GuardedMemory* from = memory_at(source);
     require((to == nullptr || holds(*to, target, bytes)) && (from == nullptr || holds(*from, source, bytes)));
     std::vector<char> staged;
-    if (from == nullptr)
+    if (from == nullptr && current_device != reads_pageable_memory)
       staged.assign(static_cast<const char*>(source), static_cast<const char*>(source) + bytes);
     const std::array devices{to != nullptr ? to->device() : no_device,
                              from != nullptr ? from->device() : no_device};

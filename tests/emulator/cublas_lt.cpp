@@ -10,7 +10,8 @@
 #include "emulator/runtime.h"
 
 // The matmuls that halftape asks of cuBLASLt: D = alpha op(A) op(B) + beta C, in column-major order, with a
-// bias or with the sums of op(B)'s columns. There is one algorithm, and it meets every preference.
+// bias or with the sums of op(B)'s columns. Of the three algorithms that it suggests, the first two have
+// faults that the real library is reported to have.
 
 using namespace halftape::emulator;
 using Description = cublasLtMatmulDesc_t;
@@ -20,6 +21,8 @@ using Preference = cublasLtMatmulPreference_t;
 namespace {
 
 constexpr cublasStatus_t success = CUBLAS_STATUS_SUCCESS;
+
+enum Algorithm : std::uint8_t { refused = 1, drops_terms = 66, sound = 2 };
 
 struct Operation {
   cublasComputeType_t compute;
@@ -79,11 +82,12 @@ struct Product {
     const std::vector<float> rows = rows_of(a, batch, tf32);
     const std::vector<float> columns = rows_of(b_transposed, batch, tf32);
     const std::int64_t depth = a.columns;
+    const std::int64_t terms = algorithm == drops_terms ? depth / 64 * 64 : depth;
     for (std::int64_t x = 0; x < d.columns; ++x) {
       const float* column = &columns[x * depth];
       if (operation.epilogue == CUBLASLT_EPILOGUE_BGRADB) bias.write(x, std::reduce(column, column + depth));
       for (std::int64_t y = 0; y < d.rows; ++y) {
-        float value = alpha * std::transform_reduce(column, column + depth, &rows[y * depth], 0.0f);
+        float value = alpha * std::transform_reduce(column, column + terms, &rows[y * depth], 0.0f);
         if (beta != 0) value += beta * c.read(c.index(batch, y, x));
         if (operation.epilogue == CUBLASLT_EPILOGUE_BIAS) value += bias.read(y);
         d.write(d.index(batch, y, x), value);
@@ -92,12 +96,13 @@ struct Product {
   }
 
   Operation operation;
+  std::uint64_t algorithm;
   float alpha, beta;
   Matrices a, b_transposed, c, d, bias = {};
 };
 
 void submit_product(Product product, cudaStream_t stream) {
-  auto& [operation, alpha, beta, a, b, c, d, bias] = product;
+  auto& [operation, algorithm, alpha, beta, a, b, c, d, bias] = product;
   require(a.rows == d.rows && b.rows == d.columns && a.columns == b.columns);
   require(a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F));
   require(a.batches == d.batches && b.batches == d.batches && d.batches <= 65535);
@@ -170,20 +175,35 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(Preference, cublasLtMatmulPr
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, Description, Layout, Layout, Layout, Layout,
-                                              Preference, int, cublasLtMatmulHeuristicResult_t* results,
+                                              Preference, int most, cublasLtMatmulHeuristicResult_t* results,
                                               int* count) {
-  return *results = {}, *count = 1, success;
+  *count = 0;
+  for (const Algorithm algorithm : {refused, drops_terms, sound}) {
+    if (*count < most) (results[(*count)++] = {}).algo.data[0] = algorithm;
+  }
+  return success;
+}
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t* algorithm,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void* value, std::size_t bytes,
+                                                    std::size_t* /*written*/) {
+  const auto id = static_cast<std::int32_t>(algorithm->data[0]);
+  const std::int32_t splits = id == drops_terms ? 2 : 1;
+  return assign(*static_cast<std::int32_t*>(value), attribute == CUBLASLT_ALGO_CONFIG_ID ? &id : &splits,
+                bytes);
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Description description, const void* alpha, const void* a,
                               Layout of_a, const void* b, Layout of_b, const void* beta, const void* c,
-                              Layout of_c, void* d, Layout of_d, const cublasLtMatmulAlgo_t*, void* workspace,
-                              std::size_t workspace_bytes, cudaStream_t stream) {
+                              Layout of_c, void* d, Layout of_d, const cublasLtMatmulAlgo_t* algorithm,
+                              void* workspace, std::size_t workspace_bytes, cudaStream_t stream) {
+  if (algorithm->data[0] == refused) return CUBLAS_STATUS_NOT_SUPPORTED;
   const cudaError_t status = runtime_call([&] {
     require(is_device_memory(workspace, workspace_bytes));
     const Operation& operation = behind(description);
-    submit_product({operation, *static_cast<const float*>(alpha), *static_cast<const float*>(beta),
-                    operand(behind(of_a), a, operation.on_a != CUBLAS_OP_N),
+    submit_product({operation, algorithm->data[0], *static_cast<const float*>(alpha),
+                    *static_cast<const float*>(beta), operand(behind(of_a), a, operation.on_a != CUBLAS_OP_N),
                     operand(behind(of_b), b, operation.on_b == CUBLAS_OP_N), operand(behind(of_c), c),
                     operand(behind(of_d), d)},
                    stream);

@@ -1,11 +1,13 @@
 #include <map>
+#include <string>
 
 #include "emulator/builtins.h"
 #include "emulator/guarded_memory.h"
 #include "emulator/runtime.h"
 
-// The runtime's calls about devices and kernels. A device has compute capability 8.0, and so few
-// multiprocessors that the kernels' loops over their work go round more than once.
+// The runtime's calls about devices and kernels. A device has compute capability 8.0, or that of
+// EMULATED_CAPABILITY, and so few multiprocessors that the kernels' loops over their work go round more than
+// once.
 
 using namespace halftape::emulator;
 
@@ -13,7 +15,13 @@ namespace {
 
 constexpr int multiprocessors = 2;
 constexpr std::size_t default_shared_bytes = 48 << 10;
-constexpr int most_shared_bytes = 163 << 10;
+
+int capability() {
+  const char* asked = std::getenv("EMULATED_CAPABILITY");
+  return asked != nullptr ? std::stoi(asked) : 80;
+}
+
+int most_shared_bytes() { return (capability() >= 80 ? 163 : 64) << 10; }
 
 /// By device and kernel.
 std::map<std::pair<int, const void*>, std::size_t> shared_limits;
@@ -63,7 +71,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     require_device(device);
     *properties = {};
     std::strcpy(properties->name, "Emulated GPU");
-    properties->major = 8;
+    properties->major = capability() / 10;
+    properties->minor = capability() % 10;
     properties->multiProcessorCount = multiprocessors;
   });
 }
@@ -71,9 +80,14 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
   return runtime_call([&] {
     require_device(device);
-    const bool of_pools = attribute == cudaDevAttrMemoryPoolsSupported;
-    require(of_pools || attribute == cudaDevAttrMaxSharedMemoryPerBlockOptin, cudaErrorNotSupported);
-    *value = of_pools ? 1 : most_shared_bytes;
+    const std::map<cudaDeviceAttr, int> known{
+        {cudaDevAttrMemoryPoolsSupported, 1},
+        {cudaDevAttrMaxSharedMemoryPerBlockOptin, most_shared_bytes()},
+        {cudaDevAttrComputeCapabilityMajor, capability() / 10},
+        {cudaDevAttrComputeCapabilityMinor, capability() % 10},
+        {cudaDevAttrPageableMemoryAccessUsesHostPageTables, device == reads_pageable_memory}};
+    require(known.contains(attribute), cudaErrorNotSupported);
+    *value = known.at(attribute);
   });
 }
 
@@ -84,7 +98,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*
 cudaError_t cudaFuncSetAttribute(const void* entry, cudaFuncAttribute attribute, int value) {
   return runtime_call([&] {
     require(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported);
-    require(value >= 0 && value <= most_shared_bytes);
+    require(value >= 0 && value <= most_shared_bytes());
     shared_limits[{current_device, entry}] = value;
   });
 }

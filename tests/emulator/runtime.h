@@ -13,6 +13,8 @@ namespace halftape::emulator {
 inline std::mutex runtime_mutex;
 inline thread_local cudaError_t last_error = cudaSuccess;
 inline thread_local int current_device = 0;
+/// This device copies from pageable memory in place and late, where the other stages it at once.
+inline constexpr int reads_pageable_memory = 1;
 
 /// Ends the call with `error` unless the condition holds.
 inline void require(bool condition, cudaError_t error = cudaErrorInvalidValue) {

@@ -97,6 +97,22 @@ TEST(Tracking, AnEventHasTheBytesThatTensorBoardWrites) {
   }
 }
 
+TEST(Tracking, EveryEventFileHasItsStartRecord) {
+  const auto starts_at = [](std::optional<std::int64_t> resume_after, char step) {
+    const ScratchFolder folder;
+    const tracking::Run run({tensorboard(folder.path())}, {.resume_after = resume_after});
+    const std::string bytes = contents_of(*std::filesystem::directory_iterator(folder.path()));
+    // The fields step = `step` and session_log { status: START } of TensorBoard's event.proto.
+    const std::string record = std::string{'\x10', step} + "\x3a\x02\x08\x01";
+    int count = 0;
+    for (std::size_t at = bytes.find(record); at != std::string::npos; at = bytes.find(record, at + 1))
+      ++count;
+    return count;
+  };
+  EXPECT_EQ(starts_at(std::nullopt, 0), 1);
+  EXPECT_EQ(starts_at(7, 8), 2);
+}
+
 HT_DEVICE_SUITE(TrackingOn);
 
 TEST_P(TrackingOn, ATrainerLogsEachStep) {

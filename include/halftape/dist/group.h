@@ -51,7 +51,7 @@ class Group {
   virtual void start_broadcast(const Tensor& tensor) = 0;
   /// Called often while operations are under way, for an engine that moves data only when it is called.
   virtual void progress() {}
-  /// Ends all that has been started. On a GPU the current stream waits, and the host does not.
+  /// Ends all that has been started. On a GPU it is enough that the current stream waits.
   virtual void wait() = 0;
   /// Whether a rank that works on a GPU can also exchange tensors on the CPU. The ranks then check that they
   /// are in the same collective without waiting for their GPUs.

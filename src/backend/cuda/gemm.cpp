@@ -16,7 +16,6 @@ namespace halftape::cuda {
 namespace {
 
 constexpr std::int64_t max_lt_batch = 65535;
-constexpr int candidates_to_time = 8;
 constexpr int timed_runs = 3;
 
 using Choice = std::optional<cublasLtMatmulAlgo_t>;
@@ -47,8 +46,8 @@ Choice fastest(const LtProduct& product, void* workspace, const Stream& stream) 
   gpu::Event stop(cudaEventDefault);
   Choice best;
   float best_ms = std::numeric_limits<float>::infinity();
-  for (const cublasLtMatmulAlgo_t& algorithm : product.candidates(candidates_to_time)) {
-    product.submit(algorithm, workspace, stream);  // The first run loads the kernel.
+  for (const cublasLtMatmulAlgo_t& algorithm : product.candidates()) {
+    if (!product.submit(algorithm, workspace, stream)) continue;  // The first run loads the kernel.
     start.record(stream);
     for (int i = 0; i < timed_runs; ++i) product.submit(algorithm, workspace, stream);
     stop.record(stream);
@@ -60,25 +59,32 @@ Choice fastest(const LtProduct& product, void* workspace, const Stream& stream) 
   return best;
 }
 
-Choice choose(const LtProduct& product, void* workspace, const Stream& stream) {
-  static ChoiceCache timed;
-  static ChoiceCache guessed;
-  if (matmul_autotune()) {
-    if (const auto known = timed.find(product.key())) return *known;
-    if (product.can_repeat()) return timed.remember(product.key(), fastest(product, workspace, stream));
+/// Runs the first candidate that cuBLASLt accepts.
+Choice submit_any(const LtProduct& product, void* workspace, const Stream& stream) {
+  for (const cublasLtMatmulAlgo_t& algorithm : product.candidates()) {
+    if (product.submit(algorithm, workspace, stream)) return algorithm;
   }
-  if (const auto known = guessed.find(product.key())) return *known;
-  const auto first = product.candidates(1);
-  return guessed.remember(product.key(), first.empty() ? Choice() : first[0]);
+  return std::nullopt;
 }
 
 /// Whether cuBLASLt had an algorithm for it.
 bool try_multiply(Device device, const GemmSpec& spec, void* workspace) {
+  static ChoiceCache timed;
+  static ChoiceCache guessed;
   const Stream stream = current_stream(device);
   const LtProduct product(device, spec, allow_tf32() && spec.a.buffer.dtype == DType::f32);
-  const Choice algorithm = choose(product, workspace, stream);
-  if (algorithm) product.submit(*algorithm, workspace, stream);
-  return algorithm.has_value();
+  std::optional<Choice> known;
+  if (matmul_autotune()) {
+    known = timed.find(product.key());
+    if (!known && product.can_repeat())
+      known = timed.remember(product.key(), fastest(product, workspace, stream));
+  }
+  if (!known) known = guessed.find(product.key());
+  if (known && !known->has_value()) return false;
+  if (known && product.submit(**known, workspace, stream)) return true;
+  const Choice worked = submit_any(product, workspace, stream);
+  guessed.remember(product.key(), worked);
+  return worked.has_value();
 }
 
 /// With no epilogue the bias goes into the output first, and the product adds to it.
@@ -102,8 +108,7 @@ void multiply(Device device, GemmSpec spec, void* workspace) {
   if (spec.bias) spread_bias(device, spec);
   if (spec.row_sums) run(device, spec.summing_rows(), workspace);
   spec.row_sums = {};
-  check(try_multiply(device, spec, workspace), "matmul: cuBLASLt has no algorithm for ",
-        Shape{spec.m, spec.k}, " times ", Shape{spec.k, spec.n}, " in ", spec.a.buffer.dtype);
+  if (!try_multiply(device, spec, workspace)) fail("matmul: cuBLASLt has no algorithm for ", name_of(spec));
 }
 
 }  // namespace

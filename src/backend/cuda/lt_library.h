@@ -25,6 +25,7 @@ struct LtLibrary {
   HT_LT_FUNCTION(set_preference, cublasLtMatmulPreferenceSetAttribute);
   HT_LT_FUNCTION(destroy_preference, cublasLtMatmulPreferenceDestroy);
   HT_LT_FUNCTION(suggest_algorithms, cublasLtMatmulAlgoGetHeuristic);
+  HT_LT_FUNCTION(get_algorithm, cublasLtMatmulAlgoConfigGetAttribute);
   HT_LT_FUNCTION(matmul, cublasLtMatmul);
 #undef HT_LT_FUNCTION
   // NOLINTEND(bugprone-macro-parentheses)

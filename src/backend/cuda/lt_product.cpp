@@ -13,7 +13,7 @@ namespace {
 
 const LtLibrary& lt() { return LtLibrary::get(); }
 
-void check_cublas(cublasStatus_t status, const char* what) {
+void check_cublas(cublasStatus_t status, std::string_view what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   cudaGetLastError();
   fail("cuBLASLt failed in ", what, ": ", lt().status_text(status));
@@ -56,7 +56,27 @@ LtProduct::Key::value_type key_of(const Matrix& matrix) {
           matrix.batch_stride, alignment(matrix)};
 }
 
+std::int32_t setting_of(const cublasLtMatmulAlgo_t& algorithm, cublasLtMatmulAlgoConfigAttributes_t setting) {
+  std::int32_t value = 0;
+  std::size_t written = 0;
+  check_cublas(lt().get_algorithm(&algorithm, setting, &value, sizeof(value), &written),
+               "reading an algorithm");
+  return value;
+}
+
+/// Where algorithm 66 splits k, it is reported to leave out the last k % 64 terms: in cuBLAS 12.8 and 13.1,
+/// on the H100 and later (facebookexperimental/triton, pull request 2767).
+bool drops_terms(const cublasLtMatmulAlgo_t& algorithm, std::int64_t k) {
+  return k % 64 != 0 && setting_of(algorithm, CUBLASLT_ALGO_CONFIG_ID) == 66 &&
+         setting_of(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM) > 1;
+}
+
 }  // namespace
+
+std::string name_of(const GemmSpec& spec) {
+  return concat(spec.batch > 1 ? concat(spec.batch, " products of ") : "", Shape{spec.m, spec.k}, " times ",
+                Shape{spec.k, spec.n}, " in ", spec.a.buffer.dtype);
+}
 
 LtProduct::LtProduct(Device device, const GemmSpec& spec, bool tf32)
     : spec_(spec),
@@ -103,7 +123,14 @@ LtProduct::Owned<cublasLtMatrixLayout_t> LtProduct::describe(const Matrix& matri
   return owned;
 }
 
-std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
+std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates() const {
+  // Other schemes round the partial sums of a split k to the output's type.
+  const std::vector<cublasLtMatmulAlgo_t> any = suggestions(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+  return any.empty() ? suggestions(CUBLASLT_REDUCTION_SCHEME_NONE) : any;
+}
+
+std::vector<cublasLtMatmulAlgo_t> LtProduct::suggestions(std::uint32_t reduction_schemes) const {
+  constexpr int most = 8;
   cublasLtMatmulPreference_t preference = nullptr;
   check_cublas(lt().create_preference(&preference), "creating a preference");
   const Owned<cublasLtMatmulPreference_t> owned(preference, lt().destroy_preference);
@@ -111,8 +138,7 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
     set(lt().set_preference, preference, attribute, value);
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{lt_workspace_bytes});
-  // Other schemes round the partial sums of a split k to the output's type.
-  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, reduction_schemes);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(spec_.b));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(spec_.a));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend_alignment(spec_));
@@ -125,20 +151,26 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::candidates(int most) const {
                               preference, most, results.data(), &count);
   std::vector<cublasLtMatmulAlgo_t> algorithms;
   for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
-    if (results[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(results[i].algo);
+    if (results[i].state == CUBLAS_STATUS_SUCCESS && !drops_terms(results[i].algo, spec_.k))
+      algorithms.push_back(results[i].algo);
   }
   return algorithms;
 }
 
-void LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const {
+bool LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const {
   const float alpha = 1;
   const float beta = spec_.addend.buffer ? 1 : 0;
   void* out = spec_.out.buffer.data;
   const void* addend = spec_.addend.buffer ? spec_.addend.buffer.data : out;
-  check_cublas(lt().matmul(handle_, operation_.get(), &alpha, spec_.b.buffer.data, left_.get(),
-                           spec_.a.buffer.data, right_.get(), &beta, addend, out_.get(), out, out_.get(),
-                           &algorithm, workspace, lt_workspace_bytes, gpu::native(stream)),
-               "a matmul");
+  const cublasStatus_t status =
+      lt().matmul(handle_, operation_.get(), &alpha, spec_.b.buffer.data, left_.get(), spec_.a.buffer.data,
+                  right_.get(), &beta, addend, out_.get(), out, out_.get(), &algorithm, workspace,
+                  lt_workspace_bytes, gpu::native(stream));
+  // After any other failure the output may be half written.
+  const bool refused = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+                       status == CUBLAS_STATUS_ARCH_MISMATCH;
+  if (status != CUBLAS_STATUS_SUCCESS && !refused) check_cublas(status, name_of(spec_));
+  return !refused;
 }
 
 }  // namespace halftape::cuda

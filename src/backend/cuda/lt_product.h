@@ -7,11 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "backend/cuda/workspace.h"
 
 namespace halftape::cuda {
+
+/// Its sizes and type, for an error.
+std::string name_of(const GemmSpec& spec);
 
 /// One `GemmSpec` in cuBLASLt's terms. Those are column-major, so it is posed as out^T = b^T a^T, which also
 /// lays the bias along the side where the epilogue wants it.
@@ -27,13 +31,15 @@ class LtProduct {
   /// Whether running it twice gives what running it once does.
   bool can_repeat() const { return spec_.addend.buffer.data != spec_.out.buffer.data; }
   /// The best guesses first; none if cuBLASLt cannot do it.
-  std::vector<cublasLtMatmulAlgo_t> candidates(int most) const;
-  void submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const;
+  std::vector<cublasLtMatmulAlgo_t> candidates() const;
+  /// False, with nothing queued, if cuBLASLt refuses the algorithm. It may, even though it suggested it.
+  bool submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const;
 
  private:
   template <class Handle>
   using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
 
+  std::vector<cublasLtMatmulAlgo_t> suggestions(std::uint32_t reduction_schemes) const;
   Owned<cublasLtMatrixLayout_t> describe(const Matrix& matrix, std::int64_t rows, std::int64_t columns) const;
 
   GemmSpec spec_;
