@@ -159,6 +159,16 @@ def check_kernels_waste_nothing() -> None:
     require(len(flash) == 3 and replays < 0.05, f"attention is on tensor cores, with {replays:.1%} of replays")
 
 
+def check_geforce_cards_are_kept_busy() -> None:
+    for heads in (12, 6):
+        job = f"train --model gpt2 --layers 1 --heads {heads} --steps 1 --sample 0"
+        kernels = simulate([PROGRAM, *job.split()], "--no-exec --arch 89 --sms 128")[1]["kernels"]
+        warps = [counters["resident_warps"] for name, counters in kernels.items() if "flash_" in name]
+        require(len(warps) == 3 and min(warps) >= 8, f"with heads of {768 // heads}, attention fits {warps} warps")
+    blocks = next(counters["blocks"] for name, counters in kernels.items() if "parameter_gradients" in name)
+    require(blocks >= 128, f"a norm's parameter gradients take {blocks} blocks")
+
+
 def check_two_ranks() -> None:
     """Over the stand-in for NCCL."""
     stand_in = Path("build/tests/stand-in").resolve()
@@ -273,6 +283,7 @@ def main() -> None:
     check_homes()
     check_graphs()
     check_kernels_waste_nothing()
+    check_geforce_cards_are_kept_busy()
     check_two_ranks()
     check_running_out_of_memory()
     check_switches_take_effect()

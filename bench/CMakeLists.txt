@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_executable(halftape_bench casts.cpp kernels.cpp matmul.cpp overhead.cpp step.cpp)
+add_executable(halftape_bench budget.cpp casts.cpp kernels.cpp matmul.cpp overhead.cpp step.cpp)
 halftape_set_options(halftape_bench)
 target_link_libraries(halftape_bench PRIVATE halftape::train benchmark::benchmark_main OpenMP::OpenMP_CXX)
 

@@ -10,7 +10,7 @@ constexpr std::int64_t width = 768;
 
 std::int64_t row_count() { return default_device().is_cuda() ? 65536 : 8192; }
 
-Tensor input(const Shape& shape, DType dtype = DType::bf16) {
+Tensor input(const Shape& shape, DType dtype = default_dtype()) {
   return randn(shape, {dtype, default_device(), true});
 }
 
@@ -38,7 +38,7 @@ void kernel_add_layer_norm(benchmark::State& state, bool backward) {
   const Tensors in{input({row_count(), width}, DType::f32), input({row_count(), width}),
                    input({width}, DType::f32), input({width}, DType::f32)};
   time_op(state, backward, in, [&] {
-    return add_layer_norm(in[0], in[1], {width}, in[2], in[3], {.dtype = DType::bf16}).normalized;
+    return add_layer_norm(in[0], in[1], {width}, in[2], in[3], {.dtype = default_dtype()}).normalized;
   });
   count_bytes(state, in[0].numel(), 12);
 }

@@ -1,9 +1,8 @@
-"""halftape's GPT and training step, as a user of PyTorch would write them. Run alone, it prints JSON."""
+"""halftape's GPT and training step, as a user of PyTorch would write them."""
 
-import argparse
-import json
 import statistics
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 WARMUP_STEPS = 2
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Preset(NamedTuple):
@@ -61,37 +61,38 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def step_ms(preset: Preset, precision: str, steps: int, device: str = "cpu", compiled: bool = False) -> float:
-    model = Gpt(preset).to(device)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    loss_of = torch.compile(model) if compiled else model
+def median_ms(work: Callable[[], object], runs: int, device: str) -> float:
     times = []
-    for _ in range(steps):
+    for _ in range(runs):
         start = time.perf_counter()
-        inputs, targets = torch.randint(preset.vocab, (2, preset.batch, preset.length)).to(device)
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
-            loss = loss_of(inputs, targets)
-        loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        optimizer.zero_grad()
-        loss.item()
+        work()
+        if device == "cuda":
+            torch.cuda.synchronize()
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times[WARMUP_STEPS:])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", choices=PRESETS, default="gpt2")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--compile", action="store_true")
-    arguments = parser.parse_args()
-    preset = PRESETS[arguments.model]
-    took = step_ms(preset, "bf16", arguments.steps, arguments.device, arguments.compile)
-    peak = torch.cuda.max_memory_allocated() if arguments.device == "cuda" else 0
-    print(json.dumps({"step_ms": took, "tokens_per_s": 1000 * preset.batch * preset.length / took, "peak_bytes": peak}))
+def training_ms(loss_of: Callable[[], Tensor], model: nn.Module, precision: str, steps: int, device: str) -> float:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
+    scaler = torch.amp.GradScaler(device, enabled=precision == "fp16")
+
+    def step() -> None:
+        with torch.autocast(device, HALVES.get(precision), enabled=precision in HALVES):
+            loss = loss_of()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(trained, 1)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+        loss.item()
+
+    return median_ms(step, steps, device)
 
 
-if __name__ == "__main__":
-    main()
+def step_ms(preset: Preset, precision: str, steps: int, device: str = "cpu", compiled: bool = False) -> float:
+    model = Gpt(preset).to(device)
+    call = torch.compile(model) if compiled else model
+    shape = (2, preset.batch, preset.length)
+    return training_ms(lambda: call(*torch.randint(preset.vocab, shape).to(device)), model, precision, steps, device)

@@ -7,12 +7,10 @@ namespace {
 
 using namespace flash;
 
-constexpr int key_rows = 64;
-
 template <class V>
 struct ForwardShared {
   typename V::Owned query;
-  std::array<typename V::template KeysAndValues<key_rows>, 2> stages;
+  std::array<typename V::template KeysAndValues<V::forward_keys>, 2> stages;
 };
 
 template <class V>
@@ -24,8 +22,8 @@ __device__ __forceinline__ void attend(const AttentionSpec& spec, int head, int 
   Pack<rows> peaks = make_pack<rows>([](int) { return -math::infinity<float>; });
   Pack<rows> lane_totals{};
 
-  shared.query.fill(spec.matrix(spec.query, head), first, queries);
-  stream_keys<V, key_rows>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+  shared.query.fill(spec.matrix(spec.query, head), first, queries, spec.key_size);
+  stream_keys<V>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
     const std::uint64_t kept = patch.draw();
     auto weights = dots(shared.query, stage.key);
     patch.score(weights);
@@ -59,18 +57,19 @@ __device__ __forceinline__ void attend(const AttentionSpec& spec, int head, int 
     return inverse_total * static_cast<float>(spec.dropout.keep_scale);
   });
   out.each([&](float& sum, int i) { sum *= factors[out.lane_row(i)]; });
-  shared.query.write(out, spec.matrix(spec.out, head), first, queries);
+  shared.query.write(out, spec.matrix(spec.out, head), first, queries, spec.key_size);
 }
 
 template <class V>
 __global__ void __launch_bounds__(threads) flash_attention(const __grid_constant__ AttentionSpec spec) {
-  if constexpr (ptx::has_ampere)
+  if constexpr (V::is_built)
     for_each_task<V::owned_rows>(spec, [&](int head, int first) { attend<V>(spec, head, first); });
 }
 
 }  // namespace
 
-bool has_flash_attention() {
+bool has_flash_attention(DType dtype) {
+  if (dtype == DType::f16) return true;
   cudaFuncAttributes attributes{};
   const auto* any = reinterpret_cast<const void*>(flash_attention<Variant<__half, 64>>);
   gpu::check_cuda(cudaFuncGetAttributes(&attributes, any), "attention");

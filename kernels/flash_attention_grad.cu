@@ -9,13 +9,11 @@ namespace {
 
 using namespace flash;
 
-constexpr int streamed_rows = 32;
-
 template <class V>
 struct QueryGradientShared {
   typename V::Owned query;
   typename V::Owned grad_out;
-  std::array<typename V::template KeysAndValues<streamed_rows>, 2> stages;
+  std::array<typename V::template KeysAndValues<V::backward_keys>, 2> stages;
 };
 
 /// A quad's share each of one query's `expected`.
@@ -27,6 +25,7 @@ __device__ __forceinline__ float lane_expected(const AttentionGradSpec& spec, in
   float sum = 0;
 #pragma unroll
   for (int first = 0; first < V::size / chunk; first += 4) {
+    if (first + lane() % 4 >= static_cast<int>(spec.key_size) / chunk) break;
     const Chunk a = out[first + lane() % 4];
     const Chunk b = grad[first + lane() % 4];
 #pragma unroll
@@ -42,8 +41,8 @@ __device__ __forceinline__ void query_gradient(const AttentionGradSpec& spec, fl
   constexpr int rows = V::Sums::lane_rows;
   const auto queries = static_cast<int>(spec.queries);
   const auto keep_scale = static_cast<float>(spec.dropout.keep_scale);
-  shared.query.fill(spec.matrix(spec.query, head), first, queries);
-  shared.grad_out.fill(spec.matrix(spec.out, head), first, queries);
+  shared.query.fill(spec.matrix(spec.query, head), first, queries, spec.key_size);
+  shared.grad_out.fill(spec.matrix(spec.out, head), first, queries, spec.key_size);
 
   Pack<rows, float2> statistics{};
   const auto expected = make_pack<rows>([&](int r) {
@@ -56,7 +55,7 @@ __device__ __forceinline__ void query_gradient(const AttentionGradSpec& spec, fl
   });
 
   typename V::Sums sums;
-  stream_keys<V, streamed_rows>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
+  stream_keys<V>(spec, head, first, shared.stages, [&](const auto& stage, const auto& patch) {
     const std::uint64_t kept = patch.draw();
     auto scores = dots(shared.query, stage.key);
     patch.score(scores);
@@ -70,16 +69,16 @@ __device__ __forceinline__ void query_gradient(const AttentionGradSpec& spec, fl
     add_weighted(sums, grads, stage.key);
   });
   sums.each([&](float& sum, int) { sum *= static_cast<float>(spec.scale); });
-  shared.query.write(sums, spec.matrix(spec.grad_query, head), first, queries);
+  shared.query.write(sums, spec.matrix(spec.grad_query, head), first, queries, spec.key_size);
 }
 
 template <class V>
 struct KeyGradientShared {
   struct Stage {
-    Tile<typename V::Half, streamed_rows, V::size> query;
-    Tile<typename V::Half, streamed_rows, V::size> grad_out;
-    std::array<float2, streamed_rows> statistics;
-    std::array<float, streamed_rows> expected;
+    Tile<typename V::Half, V::backward_queries, V::size> query;
+    Tile<typename V::Half, V::backward_queries, V::size> grad_out;
+    std::array<float2, V::backward_queries> statistics;
+    std::array<float, V::backward_queries> expected;
   };
 
   typename V::Owned key;
@@ -104,9 +103,9 @@ __device__ __forceinline__ void add_from_queries(const AttentionGradSpec& spec, 
   const Matrix query = spec.matrix(spec.query, head());
   const Matrix grad_out = spec.matrix(spec.out, head());
   const auto fill = [&](auto& stage, int from) {
-    stage.query.fill(query, from, queries);
-    stage.grad_out.fill(grad_out, from, queries);
-    if (warp_in_block() != 0) return;
+    stage.query.fill(query, from, queries, spec.key_size);
+    stage.grad_out.fill(grad_out, from, queries, spec.key_size);
+    if (thread_in_block() >= V::backward_queries) return;
     const bool inside = from + lane() < queries;
     const int at = inside ? head() * queries + from + lane() : 0;
     ptx::copy_async<8>(&stage.statistics[lane()], spec.statistics.as<float2>() + at, inside);
@@ -114,8 +113,8 @@ __device__ __forceinline__ void add_from_queries(const AttentionGradSpec& spec, 
   };
 
   const auto use = [&](const auto& stage, int from) {
-    const Patch<V::warp_rows, streamed_rows, true> patch{spec, head(), from,
-                                                         first + warp_in_block() * V::warp_rows};
+    const Patch<V::warp_rows, V::backward_queries, true> patch{spec, head(), from,
+                                                               first + warp_in_block() * V::warp_rows};
     if (patch.is_hidden()) return;
     const std::uint64_t kept = patch.draw();
     auto weights = dots(shared.key, stage.query);
@@ -133,8 +132,8 @@ __device__ __forceinline__ void add_from_queries(const AttentionGradSpec& spec, 
     add_weighted(grad_key, grads, stage.query);
     add_weighted(grad_value, weights, stage.grad_out);
   };
-  stream<streamed_rows>(shared.stages, static_cast<int>(shared.queries.begin),
-                        static_cast<int>(shared.queries.end), fill, use);
+  stream<V::backward_queries>(shared.stages, static_cast<int>(shared.queries.begin),
+                              static_cast<int>(shared.queries.end), fill, use);
 }
 
 template <class V>
@@ -142,8 +141,8 @@ __device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, cons
                                              int first_head, int first) {
   auto& shared = *static_cast<KeyGradientShared<V>*>(ptx::dynamic_shared());
   const auto keys = static_cast<int>(spec.keys);
-  shared.key.fill(spec.key_matrix(spec.key, first_head), first, keys);
-  shared.value.fill(spec.key_matrix(spec.value, first_head), first, keys);
+  shared.key.fill(spec.key_matrix(spec.key, first_head), first, keys, spec.key_size);
+  shared.value.fill(spec.key_matrix(spec.value, first_head), first, keys, spec.key_size);
 
   const Span queries = queries_that_see(spec, sequence_of(spec, first_head), first, V::owned_rows);
   if (thread_in_block() == 0) {
@@ -160,14 +159,15 @@ __device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, cons
   } while (++member < static_cast<int>(spec.group));
   grad_key.each([&](float& sum, int) { sum *= static_cast<float>(spec.scale); });
   grad_value.each([&](float& sum, int) { sum *= static_cast<float>(spec.dropout.keep_scale); });
-  shared.key.write(grad_key, spec.key_matrix(spec.grad_key, shared.first_head), first, keys);
-  shared.value.write(grad_value, spec.key_matrix(spec.grad_value, shared.first_head), first, keys);
+  shared.key.write(grad_key, spec.key_matrix(spec.grad_key, shared.first_head), first, keys, spec.key_size);
+  shared.value.write(grad_value, spec.key_matrix(spec.grad_value, shared.first_head), first, keys,
+                     spec.key_size);
 }
 
 template <class V>
 __global__ void __launch_bounds__(threads)
     flash_query_gradient(const __grid_constant__ AttentionGradSpec spec, float* expected) {
-  if constexpr (ptx::has_ampere)
+  if constexpr (V::is_built)
     for_each_task<V::owned_rows>(
         spec, [&](int head, int first) { query_gradient<V>(spec, expected, head, first); });
 }
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(threads)
 template <class V>
 __global__ void __launch_bounds__(threads)
     flash_key_gradient(const __grid_constant__ AttentionGradSpec spec, const float* expected) {
-  if constexpr (ptx::has_ampere)
+  if constexpr (V::is_built)
     for_each_task<V::owned_rows, true>(
         spec, [&](int head, int first) { key_gradient<V>(spec, expected, head, first); });
 }

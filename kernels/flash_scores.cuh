@@ -124,18 +124,26 @@ __device__ __forceinline__ void for_each_task(const AttentionSpec& spec, const B
   }
 }
 
-/// The shape of the work for one type and head size: as many rows to a warp as its registers can sum.
+/// The shape of the work for one type and the heads up to a size. A warp owns as many rows as its registers
+/// can sum. The tiles take at most 48 KiB, so that two blocks fit in a GeForce card's 100 KiB.
 template <class HalfType, int HeadSize>
 struct Variant {
   using Half = HalfType;
   static constexpr int size = HeadSize;
   static constexpr int warp_rows = size <= 64 ? 32 : 16;
   static constexpr int owned_rows = warps * warp_rows;
+  /// The rows in a stage: of keys forward and backward, and of queries for the keys' gradient. More would
+  /// spill or not fit.
+  static constexpr int forward_keys = size <= 32 ? 64 : 32;
+  static constexpr int backward_keys = size <= 64 ? 32 : 16;
+  static constexpr int backward_queries = size <= 32 ? 32 : 16;
+  static constexpr bool is_built = ptx::has_ampere || std::is_same_v<Half, __half>;
   using Owned = Tile<Half, owned_rows, size>;
   using Sums = Fragment<warp_rows, size>;
 
   template <int Rows>
   struct KeysAndValues {
+    static constexpr int rows = Rows;
     Tile<Half, Rows, size> key;
     Tile<Half, Rows, size> value;
   };
@@ -146,20 +154,19 @@ struct Variant {
 };
 
 /// Streams the keys and values that the block's queries can see past `use(stage, patch)`.
-template <class V, int Rows, class Use>
+template <class V, class Stage, class Use>
 __device__ __forceinline__ void stream_keys(const AttentionSpec& spec, int head, int first,
-                                            std::array<typename V::template KeysAndValues<Rows>, 2>& stages,
-                                            const Use& use) {
+                                            std::array<Stage, 2>& stages, const Use& use) {
   const Matrix key = spec.key_matrix(spec.key, head);
   const Matrix value = spec.key_matrix(spec.value, head);
-  const Span span = keys_seen_by(spec, sequence_of(spec, head), first, V::owned_rows, Rows);
+  const Span span = keys_seen_by(spec, sequence_of(spec, head), first, V::owned_rows, Stage::rows);
   const auto end = static_cast<int>(span.end);
   const auto fill = [&](auto& stage, int keys) {
-    stage.key.fill(key, keys, end);
-    stage.value.fill(value, keys, end);
+    stage.key.fill(key, keys, end, spec.key_size);
+    stage.value.fill(value, keys, end, spec.key_size);
   };
-  stream<Rows>(stages, static_cast<int>(span.begin), end, fill, [&](const auto& stage, int keys) {
-    const Patch<V::warp_rows, Rows> patch{spec, head, first + warp_in_block() * V::warp_rows, keys};
+  stream<Stage::rows>(stages, static_cast<int>(span.begin), end, fill, [&](const auto& stage, int keys) {
+    const Patch<V::warp_rows, Stage::rows> patch{spec, head, first + warp_in_block() * V::warp_rows, keys};
     if (!patch.is_hidden()) use(stage, patch);
   });
 }
@@ -167,8 +174,8 @@ __device__ __forceinline__ void stream_keys(const AttentionSpec& spec, int head,
 template <class Body>
 void with_variant(const AttentionSpec& spec, const Body& body) {
   const auto with_size = [&]<class Half>(Half) {
-    if (spec.key_size == 32) return body(Variant<Half, 32>{});
-    if (spec.key_size == 64) return body(Variant<Half, 64>{});
+    if (spec.key_size <= 32) return body(Variant<Half, 32>{});
+    if (spec.key_size <= 64) return body(Variant<Half, 64>{});
     body(Variant<Half, 128>{});
   };
   if (spec.query.buffer.dtype == DType::f16) return with_size(__half{});

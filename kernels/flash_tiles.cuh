@@ -48,55 +48,59 @@ __device__ __forceinline__ float quad_reduce(float value, Combine combine) {
   return combine(value, __shfl_xor_sync(all_lanes, value, 2));
 }
 
-/// Rows in shared memory. The padding sends any eight rows in a row to different banks.
+/// Rows in shared memory, with zeros after a head that is shorter than `Size`. Each row has its chunks in an
+/// order of its own, so that the same chunk of eight rows lies in different banks with no padding.
 template <class Half, int Rows, int Size>
 struct alignas(16) Tile {
   static constexpr int chunks = Size / chunk;
-  std::array<std::array<Half, Size + chunk>, Rows> rows;
+  std::array<std::array<Half, Size>, Rows> rows;
 
   /// Starts copying from `first`. Rows from `end` on become zeros.
-  __device__ __forceinline__ void fill(const Matrix& source, int first, int end) {
+  __device__ __forceinline__ void fill(const Matrix& source, int first, int end, std::int64_t head_size) {
     const int column = thread_in_block() % chunks * chunk;
-    const int top = spread(thread_in_block() / chunks);
+    const int top = thread_in_block() / chunks;
+    const int rows_left = column < static_cast<int>(head_size) ? end - first - top : 0;
     const Half* from = source.buffer.as<Half>() + (first + top) * source.row_stride + column;
 #pragma unroll
     for (int row = 0; row < Rows; row += threads / chunks, from += threads / chunks * source.row_stride) {
-      const bool inside = first + top + row < end;
-      ptx::copy_async<16>(&rows[top + row][column], inside ? from : source.buffer.data, inside);
+      const bool inside = row < rows_left;
+      ptx::copy_async<16>(&rows[top + row][column ^ shuffle(top)], inside ? from : source.buffer.data,
+                          inside);
     }
   }
 
   /// Writes this warp's rows of `out`, by way of its rows here, so that stores are 16 bytes wide.
   __device__ __forceinline__ void write(const Fragment<Rows / warps, Size>& sums, const Matrix& out,
-                                        int first, int end) {
+                                        int first, int end, std::int64_t head_size) {
     const int top = warp_in_block() * Rows / warps;
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < sums.size; i += 2) {
-      *reinterpret_cast<ptx::Pair*>(&rows[top + sums.row(i)][sums.column(i)]) =
+      *reinterpret_cast<ptx::Pair*>(&rows[top + sums.row(i)][sums.column(i) ^ shuffle(sums.row(0))]) =
           ptx::make_pair<Half>(sums.values[i], sums.values[i + 1]);
     }
     __syncwarp();
     const int column = lane() % chunks * chunk;
 #pragma unroll
     for (int step = 0; step < Rows / warps; step += warp_size / chunks) {
-      const int row = top + step + spread(lane() / chunks);
-      if (first + row >= end) continue;
+      const int row = top + step + lane() / chunks;
+      if (first + row >= end || column >= static_cast<int>(head_size)) continue;
       __stwb(reinterpret_cast<uint4*>(out.buffer.as<Half>() + (first + row) * out.row_stride + column),
-             *reinterpret_cast<const uint4*>(&rows[row][column]));
+             *reinterpret_cast<const uint4*>(&rows[row][column ^ shuffle(step + lane() / chunks)]));
     }
   }
 
   /// A 16 x 16 square as four 8 x 8 matrices: down the left side, then down the right.
   template <bool Transposed>
   __device__ __forceinline__ std::array<ptx::Pair, 4> square(int row, int column) const {
-    return ptx::load_matrices<Transposed>(&rows[row + lane() % 16][column + lane() / 16 * chunk]);
+    const int lane_column = lane() / 16 * chunk ^ shuffle(lane());
+    return ptx::load_matrices<Transposed>(
+        &rows[row + lane() % 16][column / 64 * 64 + (column % 64 ^ lane_column)]);
   }
 
-  /// Eight lanes move 128 bytes at once. Where that is two rows, those four apart share no bank.
-  __device__ static int spread(int row) {
-    return chunks == 4 ? row / 8 * 8 + row % 8 / 2 + row % 2 * 4 : row;
-  }
+  /// What a row's columns are XORed with. It repeats every 8 rows. The banks span 8 chunks, so two short
+  /// rows.
+  __device__ static int shuffle(int row) { return (chunks == 4 ? row % 8 / 2 : row % 8) * chunk; }
 };
 
 /// This warp's owned rows, each dotted with every streamed row.

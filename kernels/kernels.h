@@ -29,8 +29,8 @@ void launch_walked(const Queue& queue, const LayerNormSpec& spec);
 void launch_walked(const Queue& queue, const LayerNormGradSpec& spec);
 /// `expected` is workspace for one float per query.
 void launch(const Queue& queue, const AttentionGradSpec& spec, float* expected);
-/// Attention on tensor cores. A build with no code for compute capability 8.0 or later lacks them.
-bool has_flash_attention();
+/// Attention on tensor cores. A build with no code for compute capability 8.0 or later has only FP16.
+bool has_flash_attention(DType dtype);
 void launch_flash(const Queue& queue, const AttentionSpec& spec);
 void launch_flash(const Queue& queue, const AttentionGradSpec& spec, float* expected);
 

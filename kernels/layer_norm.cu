@@ -12,6 +12,8 @@ namespace {
 
 constexpr int most_threads = 512;
 constexpr int forward_group_rows = 16;
+/// One sector of memory, so that even a narrow model has a strip for each multiprocessor.
+constexpr int strip_columns = 8;
 
 /// This thread's pack of each of the rows that a block has in hand.
 template <int Width>
@@ -177,32 +179,33 @@ __global__ void __launch_bounds__(most_threads)
   }
 }
 
-/// A block takes a strip of 32 columns of the weight's or the bias's partial sums, and its threads share the
-/// groups.
+/// A block takes a strip of the weight's or the bias's partial sums, and its threads share the groups.
 __global__ void layer_norm_parameter_gradients(const LayerNormGradSpec spec, std::int64_t strips) {
-  constexpr int across = warp_size / 4;
-  __shared__ std::array<Vector<float, 4>, default_block> of_thread;
+  constexpr int across = strip_columns / 4;
+  constexpr int warps = default_block / warp_size;
+  __shared__ std::array<Vector<float, 4>, std::size_t{warps} * across> of_warp;
   const auto add = [](const Pack<4>& a, const Pack<4>& b) {
     return make_pack<4>([&](int i) { return a[i] + b[i]; });
   };
   for (std::int64_t task = block_index(); task < 2 * strips; task += block_count()) {
     const Buffer out = task < strips ? spec.grad_weight : spec.grad_bias;
     if (!out) continue;
-    const std::int64_t column = task % strips * warp_size + thread_in_block() % across * 4;
+    const std::int64_t column = task % strips * strip_columns + thread_in_block() % across * 4;
     const Buffer partials{spec.partials.as<float>() + task / strips * spec.width};
     Pack<4> total{};
 #pragma unroll 4
     for (std::int64_t group = thread_in_block() / across; group < spec.groups;
          group += default_block / across)
       total = add(total, load<4>(partials, 2 * group * spec.width + column, spec.width - column));
-    of_thread[thread_in_block()] = {total};
+    for (int distance = warp_size / 2; distance >= across; distance /= 2)
+      total = add(total, make_pack<4>([&](int i) { return __shfl_xor_sync(all_lanes, total[i], distance); }));
+    if (lane() < across) of_warp[warp_in_block() * across + lane()] = {total};
     __syncthreads();
     if (thread_in_block() < across) {
-      for (int other = thread_in_block() + across; other < default_block; other += across)
-        total = add(total, of_thread[other].elements);
+      for (int warp = 1; warp < warps; ++warp) total = add(total, of_warp[warp * across + lane()].elements);
       store(total, out, column, spec.width - column);
     }
-    __syncthreads();  // The next task overwrites of_thread.
+    __syncthreads();  // The next task overwrites of_warp.
   }
 }
 
@@ -237,7 +240,7 @@ void launch(const Queue& queue, const LayerNormGradSpec& spec) {
   } else {
     launch_walked(queue, spec);
   }
-  const std::int64_t strips = spec.partials ? ceil_div(spec.width, warp_size) : 0;
+  const std::int64_t strips = spec.partials ? ceil_div(spec.width, strip_columns) : 0;
   start("layer_norm's gradient", layer_norm_parameter_gradients, queue, {2 * strips}, spec, strips);
 }
 

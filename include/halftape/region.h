@@ -15,8 +15,7 @@ namespace detail {
 
 class Region;
 
-/// An open region. It is a checkpoint if the caller or the plan asks for one. Its save policy joins the
-/// enclosing one, the caller's and the plan's.
+/// An open region. It is a checkpoint, and has a save option, if the caller or the plan asks for that.
 class RegionScope {
  public:
   explicit RegionScope(std::string_view name, SavePolicy policy = {}, bool checkpoint = false);

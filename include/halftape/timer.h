@@ -11,8 +11,7 @@
 #pragma GCC visibility push(default)
 namespace halftape {
 
-/// This process's place in its job: the first of `RANK`, `OMPI_COMM_WORLD_RANK`, `PMIX_RANK`, `PMI_RANK` and
-/// `LOCAL_RANK`, else 0.
+/// From the first of `RANK`, `OMPI_COMM_WORLD_RANK`, `PMIX_RANK`, `PMI_RANK` and `LOCAL_RANK`; else 0.
 int process_rank();
 
 struct TimerSettings {

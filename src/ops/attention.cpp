@@ -40,10 +40,9 @@ bool suits_tensor_cores(const Qkv& in) {
   const auto& [query, key, value] = in;
   const std::int64_t size = key.size(3);
   constexpr std::int64_t most_rows = 1 << 30;  // The kernels count them in 32 bits.
-  return query.device().is_cuda() && is_half(query.dtype()) && value.size(3) == size &&
-         (size == 32 || size == 64 || size == 128) &&
-         std::max(query.numel(), key.numel()) / size < most_rows &&
-         gpu::properties_or_stand_in(query.device()).compute_capability >= 80;
+  return query.device().is_cuda() && is_half(query.dtype()) && value.size(3) == size && size > 0 &&
+         size <= 128 && size % 8 == 0 && std::max(query.numel(), key.numel()) / size < most_rows &&
+         (query.dtype() == DType::f16 || gpu::properties_or_stand_in(query.device()).supports_bf16);
 }
 
 /// The array, or a copy if its rows are not contiguous or, for tensor cores, not on 16-byte boundaries.

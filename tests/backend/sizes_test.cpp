@@ -377,6 +377,9 @@ TEST_P(Sizes, AttentionInTheSizesOfTensorCores) {
                             {2, 131, 45, 32},
                             {1, 128, 128, 32},
                             {1, 71, 99, 128},
+                            {2, 35, 70, 8},
+                            {1, 70, 37, 40},
+                            {2, 19, 45, 80},
                             {67, 3, 5, 32}}) {
     const std::vector<Shape> shapes{
         {size[0], size[1], size[3]}, {size[0], size[2], size[3]}, {size[0], size[2], size[3]}};
@@ -430,7 +433,7 @@ TEST_P(Sizes, AttentionOfADecoder) {
   // A few queries see far back, most see little, and some see nothing.
   const Tensor wild = (pow(rand({1, 150}), 60) * 2e9 - 2 + rand({1, 150}) * 9).to(DType::i32);
   const Tensor extremes = from_vector(std::vector{INT32_MIN, INT32_MAX, -1, 0, INT32_MIN}, {1, 5});
-  // In half precision, sizes of 32, 64 and 128 take the tensor cores.
+  // In half precision, sizes that are multiples of 8 take the tensor cores.
   const std::vector<Case> cases{
       {{2, 19, 6, 32}, 2, {}},
       {{1, 203, 2, 32}, 1, {.window = 37}},

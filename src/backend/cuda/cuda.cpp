@@ -56,7 +56,8 @@ void run(Device device, RandomSpec spec, void*) {
 void run(Device device, AttentionSpec spec, void*) {
   with_queue(device, [&](const auto& queue) {
     spec.dropout = for_replays(spec.dropout);
-    if (spec.tensor_cores && kernels::has_flash_attention()) return kernels::launch_flash(queue, spec);
+    if (spec.tensor_cores && kernels::has_flash_attention(spec.query.buffer.dtype))
+      return kernels::launch_flash(queue, spec);
     kernels::launch(queue, spec);
   });
 }
@@ -65,7 +66,7 @@ void run(Device device, AttentionGradSpec spec, void* workspace) {
   with_queue(device, [&](const auto& queue) {
     spec.dropout = for_replays(spec.dropout);
     auto* expected = static_cast<float*>(workspace);
-    if (spec.tensor_cores && kernels::has_flash_attention())
+    if (spec.tensor_cores && kernels::has_flash_attention(spec.query.buffer.dtype))
       return kernels::launch_flash(queue, spec, expected);
     kernels::launch(queue, spec, expected);
   });
