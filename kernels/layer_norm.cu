@@ -13,7 +13,7 @@ namespace {
 constexpr int most_threads = 512;
 constexpr int forward_group_rows = 16;
 /// One sector of memory, so that even a narrow model has a strip for each multiprocessor.
-constexpr int strip_columns = 8;
+constexpr int gradient_strip = 8;
 
 /// This thread's pack of each of the rows that a block has in hand.
 template <int Width>
@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(most_threads)
 
 /// A block takes a strip of the weight's or the bias's partial sums, and its threads share the groups.
 __global__ void layer_norm_parameter_gradients(const LayerNormGradSpec spec, std::int64_t strips) {
-  constexpr int across = strip_columns / 4;
+  constexpr int across = gradient_strip / 4;
   constexpr int warps = default_block / warp_size;
   __shared__ std::array<Vector<float, 4>, std::size_t{warps} * across> of_warp;
   const auto add = [](const Pack<4>& a, const Pack<4>& b) {
@@ -190,7 +190,7 @@ __global__ void layer_norm_parameter_gradients(const LayerNormGradSpec spec, std
   for (std::int64_t task = block_index(); task < 2 * strips; task += block_count()) {
     const Buffer out = task < strips ? spec.grad_weight : spec.grad_bias;
     if (!out) continue;
-    const std::int64_t column = task % strips * strip_columns + thread_in_block() % across * 4;
+    const std::int64_t column = task % strips * gradient_strip + thread_in_block() % across * 4;
     const Buffer partials{spec.partials.as<float>() + task / strips * spec.width};
     Pack<4> total{};
 #pragma unroll 4
@@ -240,7 +240,7 @@ void launch(const Queue& queue, const LayerNormGradSpec& spec) {
   } else {
     launch_walked(queue, spec);
   }
-  const std::int64_t strips = spec.partials ? ceil_div(spec.width, strip_columns) : 0;
+  const std::int64_t strips = spec.partials ? ceil_div(spec.width, gradient_strip) : 0;
   start("layer_norm's gradient", layer_norm_parameter_gradients, queue, {2 * strips}, spec, strips);
 }
 
