@@ -78,7 +78,7 @@ std::vector<float> rows_of(const Matrices& m, int batch, bool tf32) {
 
 struct Product {
   void run(int batch) const {
-    const bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+    const bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && capability() >= 80;
     const std::vector<float> rows = rows_of(a, batch, tf32);
     const std::vector<float> columns = rows_of(b_transposed, batch, tf32);
     const std::int64_t depth = a.columns;

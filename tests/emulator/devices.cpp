@@ -1,5 +1,4 @@
 #include <map>
-#include <string>
 
 #include "emulator/builtins.h"
 #include "emulator/guarded_memory.h"
@@ -15,11 +14,6 @@ namespace {
 
 constexpr int multiprocessors = 2;
 constexpr std::size_t default_shared_bytes = 48 << 10;
-
-int capability() {
-  const char* asked = std::getenv("EMULATED_CAPABILITY");
-  return asked != nullptr ? std::stoi(asked) : 80;
-}
 
 int most_shared_bytes() { return (capability() >= 80 ? 163 : 64) << 10; }
 

@@ -3,8 +3,10 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <cstdlib>
 #include <functional>
 #include <mutex>
+#include <string>
 
 // What the stand-ins for the CUDA runtime and cuBLASLt share. Each of their calls holds one lock.
 
@@ -15,6 +17,11 @@ inline thread_local cudaError_t last_error = cudaSuccess;
 inline thread_local int current_device = 0;
 /// This device copies from pageable memory in place and late, where the other stages it at once.
 inline constexpr int reads_pageable_memory = 1;
+
+inline int capability() {
+  const char* asked = std::getenv("EMULATED_CAPABILITY");
+  return asked != nullptr ? std::stoi(asked) : 80;
+}
 
 /// Ends the call with `error` unless the condition holds.
 inline void require(bool condition, cudaError_t error = cudaErrorInvalidValue) {

@@ -7,7 +7,8 @@
 namespace halftape {
 namespace {
 
-// Released programs may have these options as a constant. Clang 14 takes no optional<Tensor> for a literal type.
+// Released programs may have these options as a constant. Clang 14 takes no optional<Tensor> for a literal
+// type.
 #ifndef __clang__
 static_assert(CrossEntropyOptions{.ignore_index = 0}.label_smoothing == 0);
 #endif
