@@ -140,12 +140,12 @@ def check_kernels_waste_nothing() -> None:
     job = f"train --json --model gpt2 --layers 1 --batch 1 --seq {rows}  --steps 1 --sample 0"
     output, report = simulate([PROGRAM, *job.split()], racecheck=False)
     stream = rows * width
-    casts = report["kernels"][next(name for name in report["kernels"] if "Identity, float, 4" in name)]
+    casts = report["kernels"][next(name for name in report["kernels"] if "Identity>, float, 4" in name)]
     for part, least_bytes in {
-        "Identity, float, 4": casts["distinct_read_bytes"] + casts["distinct_written_bytes"],
+        "Identity>, float, 4": casts["distinct_read_bytes"] + casts["distinct_written_bytes"],
         "update<": 28 * json.loads(output)["parameters"],
-        "GeluTanh,": 4 * 4 * stream,
-        "GeluTanhGrad,": 6 * 4 * stream,
+        "GeluTanh>": 4 * 4 * stream,
+        "GeluTanhGrad>": 6 * 4 * stream,
         "layer_norm<": (6 + 12 + 6) * stream,
         "layer_norm_gradient<": (12 + 16 + 14) * stream,
         "cross_entropy<": 4 * rows * vocab,
@@ -289,6 +289,7 @@ def main() -> None:
     check_switches_take_effect()
     # Each case runs once. Those that try kernels at many sizes go without the pool, which would hide their bounds.
     suites = ["Ops", "Sizes", "Casts", "Maths", "Numerics", "Convolution", "Optimizers", "HalfMoments", "Formats"]
+    suites += ["ChannelNorms", "DecoderOps", "Elementwise", "Indexing", "Losses", "Resizing", "Statistics"]
     of_kernels = ":".join(f"{suite}.*/cuda" for suite in suites)
     with ThreadPoolExecutor(2) as pool:
         runs = [

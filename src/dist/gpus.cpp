@@ -23,7 +23,9 @@ class ThroughTheHost final : public Group {
   void start_broadcast(const Tensor& tensor) override { hosts_.start_broadcast(fetch(tensor)); }
 
   void wait() override {
-    for (const auto& [tensor, copy] : std::exchange(in_flight_, {})) tensor.copy_(copy);
+    // By address, as NCCL writes: a new version would tell `DataParallel` that backward had added to it.
+    for (const auto& [tensor, copy] : std::exchange(in_flight_, {}))
+      from_blob(tensor.data_ptr(), tensor.shape(), {tensor.dtype(), tensor.device()}).copy_(copy);
   }
 
  private:
