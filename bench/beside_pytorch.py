@@ -58,10 +58,10 @@ def pytorch_matmul_rate() -> float:
 def steps(turns: int) -> None:
     for model, count in STEPS.items():
         flags = f"--model {model} --steps {count} --precision"
-        fp32, bf16, fp16, peer_fp32, peer_bf16, our_rate, peer_rate = in_turns(
+        fp32, peer_fp32, our_rate, peer_rate = in_turns(
             turns,
-            *(partial(our_step_ms, f"{flags} {precision}") for precision in ("fp32", "bf16", "fp16")),
-            *(partial(step_ms, PRESETS[model], precision, count) for precision in ("fp32", "bf16")),
+            partial(our_step_ms, f"{flags} fp32"),
+            partial(step_ms, PRESETS[model], "fp32", count),
             partial(benchmark, "linear_layer/f32", "FLOP/s"),
             pytorch_matmul_rate,
         )
@@ -69,6 +69,18 @@ def steps(turns: int) -> None:
         share = halftape("plan", f"{flags} fp32")["matmul_flops"] / limit / (fp32 / 1000)
         print(f"{model} FP32: {fp32:.0f} ms, PyTorch {peer_fp32:.0f} ms: {peer_fp32 / fp32:.2f} times its speed")
         print(f"{model} FP32: {share:.0%} of the matmul limit, {limit / 1e9:.0f} GFLOP/s")
+        print(f"a large product: {our_rate / 1e9:.0f} GFLOP/s, PyTorch {peer_rate / 1e9:.0f}")
+
+
+def halves(turns: int) -> None:
+    """Without AVX512-BF16, PyTorch takes many minutes over this."""
+    for model, count in STEPS.items():
+        flags = f"--model {model} --steps {count} --precision"
+        fp32, bf16, fp16, peer_bf16 = in_turns(
+            turns,
+            *(partial(our_step_ms, f"{flags} {precision}") for precision in ("fp32", "bf16", "fp16")),
+            partial(step_ms, PRESETS[model], "bf16", count),
+        )
         print(f"{model} BF16: {bf16:.0f} ms, {bf16 / fp32:.2f} of our FP32 time; PyTorch {peer_bf16:.0f} ms")
         print(f"{model} FP16: {fp16:.0f} ms, {fp16 / fp32:.2f} of our FP32 time")
 
@@ -136,7 +148,7 @@ def scaling(turns: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, lstm, casts, overhead, scaling)}
+    parts = {part.__name__: part for part in (steps, halves, lstm, casts, overhead, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
