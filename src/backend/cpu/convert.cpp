@@ -71,36 +71,37 @@ void convert_run(const From* from, std::int64_t from_stride, To* to, std::int64_
 }
 
 template <class Body>
-void with_elements(Buffer buffer, const Body& body) {
-  switch (buffer.dtype) {
-    case DType::boolean: return body(buffer.as<Flag>());
-    case DType::u8: return body(buffer.as<std::uint8_t>());
-    case DType::i32: return body(buffer.as<std::int32_t>());
-    case DType::i64: return body(buffer.as<std::int64_t>());
-    case DType::f16: return body(buffer.as<Half>());
-    case DType::bf16: return body(buffer.as<BFloat16>());
-    case DType::f32: return body(buffer.as<float>());
-    case DType::f64: return body(buffer.as<double>());
+[[gnu::always_inline]] inline void with_elements(void* data, DType dtype, const Body& body) {
+  switch (dtype) {
+    case DType::boolean: return body(static_cast<Flag*>(data));
+    case DType::u8: return body(static_cast<std::uint8_t*>(data));
+    case DType::i32: return body(static_cast<std::int32_t*>(data));
+    case DType::i64: return body(static_cast<std::int64_t*>(data));
+    case DType::f16: return body(static_cast<Half*>(data));
+    case DType::bf16: return body(static_cast<BFloat16*>(data));
+    case DType::f32: return body(static_cast<float*>(data));
+    case DType::f64: return body(static_cast<double*>(data));
   }
 }
 
 }  // namespace
 
 template <class T>
-void load(Buffer source, std::int64_t count, T* values, std::int64_t stride) {
-  with_elements(source, [&](const auto* elements) { convert_run(elements, stride, values, 1, count); });
+void load_from(void* source, DType dtype, std::int64_t count, T* values, std::int64_t stride) {
+  with_elements(source, dtype,
+                [&](const auto* elements) { convert_run(elements, stride, values, 1, count); });
 }
 
 template <class T>
-void store(const T* values, std::int64_t count, Buffer destination, std::int64_t stride) {
-  with_elements(destination, [&](auto* elements) { convert_run(values, 1, elements, stride, count); });
+void store_to(const T* values, std::int64_t count, void* destination, DType dtype, std::int64_t stride) {
+  with_elements(destination, dtype, [&](auto* elements) { convert_run(values, 1, elements, stride, count); });
 }
 
-template void load(Buffer, std::int64_t, float*, std::int64_t);
-template void load(Buffer, std::int64_t, double*, std::int64_t);
-template void load(Buffer, std::int64_t, std::int64_t*, std::int64_t);
-template void store(const float*, std::int64_t, Buffer, std::int64_t);
-template void store(const double*, std::int64_t, Buffer, std::int64_t);
-template void store(const std::int64_t*, std::int64_t, Buffer, std::int64_t);
+template void load_from(void*, DType, std::int64_t, float*, std::int64_t);
+template void load_from(void*, DType, std::int64_t, double*, std::int64_t);
+template void load_from(void*, DType, std::int64_t, std::int64_t*, std::int64_t);
+template void store_to(const float*, std::int64_t, void*, DType, std::int64_t);
+template void store_to(const double*, std::int64_t, void*, DType, std::int64_t);
+template void store_to(const std::int64_t*, std::int64_t, void*, DType, std::int64_t);
 
 }  // namespace halftape::cpu

@@ -9,12 +9,23 @@
 
 namespace halftape::cpu {
 
+// These two take a buffer's fields apart. GCC passes a whole `Buffer` by storing one byte and loading eight,
+// which stalls until every earlier store has reached the cache.
 template <class T>
-void load(Buffer source, std::int64_t count, T* values, std::int64_t stride = 1);
+void load_from(void* source, DType dtype, std::int64_t count, T* values, std::int64_t stride);
+template <class T>
+void store_to(const T* values, std::int64_t count, void* destination, DType dtype, std::int64_t stride);
+
+template <class T>
+void load(Buffer source, std::int64_t count, T* values, std::int64_t stride = 1) {
+  load_from(source.data, source.dtype, count, values, stride);
+}
 
 /// Rounds to nearest even.
 template <class T>
-void store(const T* values, std::int64_t count, Buffer destination, std::int64_t stride = 1);
+void store(const T* values, std::int64_t count, Buffer destination, std::int64_t stride = 1) {
+  store_to(values, count, destination.data, destination.dtype, stride);
+}
 
 /// The elements where they lie, if they are already contiguous `T`s; otherwise loaded into `scratch`.
 template <class T>
