@@ -61,7 +61,8 @@ __device__ __forceinline__ void attend(const AttentionSpec& spec, int head, int 
 }
 
 template <class V>
-__global__ void __launch_bounds__(threads) flash_attention(const __grid_constant__ AttentionSpec spec) {
+__global__ void __launch_bounds__(threads, resident_blocks)
+    flash_attention(const __grid_constant__ AttentionSpec spec) {
   if constexpr (V::is_built)
     for_each_task<V::owned_rows>(spec, [&](int head, int first) { attend<V>(spec, head, first); });
 }

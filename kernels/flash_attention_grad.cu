@@ -165,7 +165,7 @@ __device__ __forceinline__ void key_gradient(const AttentionGradSpec& spec, cons
 }
 
 template <class V>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, resident_blocks)
     flash_query_gradient(const __grid_constant__ AttentionGradSpec spec, float* expected) {
   if constexpr (V::is_built)
     for_each_task<V::owned_rows>(
@@ -173,7 +173,7 @@ __global__ void __launch_bounds__(threads)
 }
 
 template <class V>
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, resident_blocks)
     flash_key_gradient(const __grid_constant__ AttentionGradSpec spec, const float* expected) {
   if constexpr (V::is_built)
     for_each_task<V::owned_rows, true>(

@@ -11,6 +11,8 @@ namespace halftape::kernels::flash {
 
 inline constexpr int warps = 4;
 inline constexpr int threads = warps * warp_size;
+/// For each multiprocessor. Unless told, ptxas may spill to fit a third.
+inline constexpr int resident_blocks = 2;
 /// The half-precision values in 16 bytes.
 inline constexpr int chunk = 8;
 

@@ -57,7 +57,7 @@ class array {
 #undef __shared__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __noinline__
 #define __shared__ static ::halftape::emulator::in_shared::
 #define cudaLaunchKernelEx ::halftape::emulator::launch_kernel

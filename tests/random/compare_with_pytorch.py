@@ -31,6 +31,8 @@ def differences(what: str, ours: Json, theirs: dict[str, Tensor]) -> Iterator[st
         expected_form = (list(other.shape), other.dtype, other.requires_grad)
         if form != expected_form:
             yield f"{what}{name} is {form}, and in PyTorch {expected_form}"
+        elif mine["tolerance"] is None:
+            raise LeftOut("noise the size of a rounding takes an operand out of its domain")
         elif other.numel() > 0:
             expected = other.detach().double().flatten()
             error = (torch.tensor(mine["elements"], dtype=torch.float64) - expected).abs().max().item()

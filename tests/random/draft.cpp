@@ -131,6 +131,12 @@ void Draft::evaluate(Step& step, const CatalogOp& op) {
     step.precision = coarser(step.precision, autocast_dtype(Device::cpu()).value_or(DType::f64));
   const bool is_pole = op.kink == Kink::pole_of_first || op.kink == Kink::pole_of_second;
   abandon_unless((exact && !is_pole) || is_clear_of_kinks(step, op.kink));
+  if (step.name == "pow" && std::holds_alternative<Value>(step.arguments[0])) {
+    // Only a whole exponent takes a base that rounding could make negative.
+    const Scalar* exponent = std::get_if<Scalar>(&step.arguments[1]);
+    abandon_unless((exponent != nullptr && exponent->real() >= 0 && std::fmod(exponent->real(), 1) == 0) ||
+                   is_clear_of_kinks(step, Kink::pole_of_first));
+  }
   step.rounds = op.arithmetic != Arithmetic::none || !(exact || (one_type && op.kink == Kink::none));
 
   run_on(wide_, in_fp64);
