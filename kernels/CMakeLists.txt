@@ -18,6 +18,10 @@ set_source_files_properties(embedding.cu flash_attention.cu flash_attention_grad
   nf4.cu reduce.cu rotary.cu softmax.cu PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 # The machine code is most of the library, and nvcc compresses only the PTX unless asked.
 target_compile_options(halftape_kernels PRIVATE -Xfatbin=-compress-all)
+# This mode is slower to build, and only the drivers of CUDA 13 are all sure to read it.
+if(HALFTAPE_CUDA_ARCHITECTURES STREQUAL "all" AND CUDAToolkit_VERSION_MAJOR GREATER_EQUAL 13)
+  target_compile_options(halftape_kernels PRIVATE --compress-mode=size)
+endif()
 set_target_properties(halftape_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
 
 if(HALFTAPE_EMULATE)
