@@ -46,9 +46,10 @@ void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOp
 
 void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& options) {
   const bool empty = out.numel() == 0 || a.size(-1) == 0;
-  const bool widens = out.device().is_cuda() &&
-                      (a.dtype() != b.dtype() || (a.dtype() == DType::bf16 &&
-                                                  !gpu::properties_or_stand_in(out.device()).supports_bf16));
+  const bool mixed = a.dtype() != b.dtype() || (is_half(out.dtype()) && out.dtype() != a.dtype());
+  const bool widens =
+      out.device().is_cuda() &&
+      (mixed || (a.dtype() == DType::bf16 && !gpu::properties_or_stand_in(out.device()).supports_bf16));
   const bool sums_rows = options.row_sums.defined() && !empty && !widens && a.transposed().is_contiguous();
   if (options.row_sums.defined() && !sums_rows)
     copy(options.row_sums, sum_to(a.transposed(), {a.size(0)}, out.dtype()));

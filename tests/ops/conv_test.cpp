@@ -236,5 +236,18 @@ TEST(ConvolutionLimits, RefusesWhatDoesNotFit) {
   EXPECT_ERROR(avg_pool2d(zeros({4, 4}), 2), "expected images");
 }
 
+TEST_P(Convolution, AnInputOfTheOtherHalfTypeGetsItsGradient) {
+  for (const auto& [own, cast] : {std::pair(DType::f16, DType::bf16), std::pair(DType::bf16, DType::f16)}) {
+    const Autocast autocast(cast);
+    const Tensor weight = full({3, 3, 2, 2}, 0.5, on());
+    const Tensor spread = ones({1, 3, 2, 2}, trainable(own));
+    const Tensor gathered = ones({1, 3, 2, 2}, trainable(own));
+    sum(conv_transpose2d(spread, weight)).backward();
+    sum(conv2d(gathered, weight)).backward();
+    EXPECT_THAT(values_of(spread.grad()), Each(3 * 4 * 0.5));
+    EXPECT_THAT(values_of(gathered.grad()), Each(3 * 0.5));
+  }
+}
+
 }  // namespace
 }  // namespace halftape
