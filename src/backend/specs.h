@@ -365,7 +365,7 @@ struct AttentionSpec {
   double scale = 1;
   bool causal = false;
   math::DropoutDraw dropout;
-  /// For FP16 or BF16, one head size of 32, 64 or 128, and rows on 16-byte boundaries.
+  /// For FP16 or BF16, one head size of 8, 16, ... 128, and rows on 16-byte boundaries.
   bool tensor_cores = false;
   /// How many neighbouring query heads share each head of the keys and values.
   std::int64_t group = 1;
