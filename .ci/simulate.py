@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -168,6 +169,21 @@ def check_geforce_cards_are_kept_busy() -> None:
     blocks = next(counters["blocks"] for name, counters in kernels.items() if "parameter_gradients" in name)
     require(blocks >= 128, f"a norm's parameter gradients take {blocks} blocks")
 
+    job = "train --model gpt2 --layers 1 --width 200 --heads 2 --steps 1 --sample 0"
+    kernels = simulate([PROGRAM, *job.split()], "--no-exec --arch 89 --sms 128")[1]["kernels"]
+    require(sum("flash_" in name for name in kernels) == 3, "heads of 100 take the tensor cores too")
+
+
+def check_shards(train_on_both: Callable[[str], Json]) -> None:
+    job = "--layers 2 --width 48 --heads 2 --seq 8 --steps 3 --accumulate 2 --precision fp32 --sample 1"
+    alone = json.loads(simulate([PROGRAM, "train", "--json", *job.split(), "--batch=2", "--device=cpu"])[0])
+    job += " --batch 1 --device cuda --shard"
+    job += f" --budget {plan(f'{job} --ranks 2')['min_budget_bytes']}"
+    real, predicted = train_on_both(job), plan(f"{job} --ranks 2")
+    same = all(abs(a - b) < 1e-5 for a, b in zip(real["losses"], alone["losses"], strict=True))
+    exact = all(predicted[key] == real[key] for key in ("peak_bytes", "peak_reserved_bytes"))
+    require(same and exact, "in shards they match it too, and their plan is exact")
+
 
 def check_two_ranks() -> None:
     """Over the stand-in for NCCL."""
@@ -198,6 +214,7 @@ def check_two_ranks() -> None:
         same = all(abs(a - b) < 1e-5 for a, b in zip(both["losses"], alone, strict=True))
         require(same and both["device"] == "cuda:0", "they match one rank with twice the batch")
         require(("through host memory" in errors) == (devices == 1), "only ranks that share a GPU go without NCCL")
+    check_shards(lambda job: json.loads(on_both(f"{PROGRAM} train --json {job}", 2)[0]))
     require("SKIPPED" not in on_both(f"{tests}*StandIn*", 2, NCCL_STAND_IN_STALLS="1")[0], "a stalled GPU times out")
 
 
@@ -255,13 +272,13 @@ def check_fine_tuning() -> None:
         job = f"--model tests/fixtures/models/qwen3 --lora 2 --data {folder}/tokens.bin --val-split 0.2 --seq 16"
         job += " --batch 2 --steps 3 --lr 0.01 --precision bf16 --device"
         budgeted = f"{job} cuda --budget {plan(f'{job} cuda')['min_budget_bytes']}"
-        on_cpu, plain, real = (
-            json.loads(simulate([PROGRAM, "train", "--json", *flags.split()])[0])
-            for flags in (f"{job} cpu", f"{job} cuda", budgeted)
-        )
+        runs = [simulate([PROGRAM, "train", "--json", *flags.split()]) for flags in (f"{job} cpu", f"{job} cuda", budgeted)]
+        (on_cpu, plain, real), counters = (json.loads(output) for output, _ in runs), runs[-1][1]
+        homes_in_use = plan(budgeted)["bus_bytes"] > 0
         exact = all(plan(budgeted)[key] == real[key] for key in ("peak_bytes", "peak_reserved_bytes"))
     require(math.isclose(on_cpu["val_loss"], plain["val_loss"], rel_tol=1e-2), "LoRA on Qwen3 matches the CPU")
     require(exact and real["losses"] == plain["losses"], "its plan is exact, and changes no loss")
+    require(homes_in_use and counters["graph_launches"] == 2, "with pinned homes its step is one graph")
 
 
 def check_switches_take_effect() -> None:

@@ -2,7 +2,7 @@
 
 install(DIRECTORY include/halftape TYPE INCLUDE)
 install(FILES README.md TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
+install(DIRECTORY docs examples TYPE DOC REGEX examples/CMakeLists.txt EXCLUDE)
 
 if(TARGET halftape_program)
   halftape_set_install_rpath(halftape_program ${CMAKE_INSTALL_FULL_BINDIR})

@@ -90,16 +90,16 @@ ht::Tensor swiglu(const ht::Tensor& gate, const ht::Tensor& up) {
   return fused_swiglu({gate.to(dtype).contiguous(), up.to(dtype).contiguous()})[0];
 }
 
-/// The gradient of a weight that three gated layers share.
+/// The gradient of a weight that some gated layers share.
 template <class Gate>
-ht::Tensor gradient(Gate gate, ht::Device device, ht::DType dtype, bool checkpointed) {
+ht::Tensor gradient(Gate gate, ht::Device device, ht::DType dtype, bool checkpointed, int layers = 3) {
   ht::manual_seed(1);
   const ht::Tensor weight = (ht::randn({16, 16}, {.device = device}) / 8).set_requires_grad();
   const auto layer = [=](const ht::Tensor& x) { return x + gate(ht::linear(x, weight), x); };
   ht::Tensor x = ht::randn({67, 16}, {.device = device});
   {
     const ht::Autocast amp({.dtype = dtype, .enabled = ht::is_half(dtype)});
-    for (int i = 0; i < 3; ++i) x = checkpointed ? ht::checkpoint(layer, x) : layer(x);
+    for (int i = 0; i < layers; ++i) x = checkpointed ? ht::checkpoint(layer, x) : layer(x);
   }
   ht::sum(x).backward();
   return weight.grad();
@@ -114,9 +114,9 @@ void confirm(bool holds, const std::string& claim) {
 
 int main() try {
   const ht::Device gpu = ht::Device::cuda();
-  const auto step = [&] { gradient(swiglu, gpu, ht::DType::f16, true); };
+  const auto step = [&] { gradient(swiglu, gpu, ht::DType::f16, true, 8); };
   const std::size_t peak = ht::dry_run(step, {.device = gpu}).peak_bytes;
-  const auto plain_step = [&] { gradient(swiglu, gpu, ht::DType::f16, false); };
+  const auto plain_step = [&] { gradient(swiglu, gpu, ht::DType::f16, false, 8); };
   confirm(peak < ht::dry_run(plain_step, {.device = gpu}).peak_bytes, "checkpoints lower the dry run's peak");
   if (ht::cuda_device_count() == 0) {
     std::cout << "The kernels did not run: " << ht::cuda_unavailable_reason() << '\n';

@@ -19,6 +19,26 @@ if(HALFTAPE_ONEDNN)
   target_include_directories(halftape_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 endif()
 
+# These layers do their bookkeeping once for a module or a step, not for each op, so a release builds them for size.
+add_library(halftape_upper OBJECT
+  nn/adaptable.cpp nn/checkpointing.cpp nn/conv.cpp nn/homes.cpp nn/key_value_cache.cpp nn/layers.cpp nn/lazy.cpp
+  nn/module.cpp nn/module_call.cpp nn/norms.cpp nn/recurrent.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
+  optim/gradient_norm.cpp optim/in_backward.cpp optim/lion.cpp optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp
+  optim/state.cpp optim/update_by_rule.cpp optim/update_fused.cpp optim/weight_average.cpp
+  inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
+  inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
+  graph/assumptions.cpp graph/graph_memory.cpp graph/step_graph.cpp
+  plan/block_times.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/holders.cpp plan/homes_search.cpp
+  plan/links.cpp plan/outline.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp plan/recorder.cpp plan/refine.cpp
+  plan/subject.cpp plan/units.cpp
+  dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp dist/shards.cpp)
+halftape_set_options(halftape_upper)
+halftape_use_internals(halftape_upper)
+halftape_set_visibility(halftape_upper)
+target_link_libraries(halftape_upper PRIVATE OpenMP::OpenMP_CXX)
+set(plain_release $<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>,$<NOT:$<BOOL:${HALFTAPE_SANITIZE}>>>)
+target_compile_options(halftape_upper PRIVATE $<${plain_release}:-Os>)
+
 add_library(halftape
   core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/observer.cpp core/shape.cpp core/state.cpp
   core/timer.cpp core/tuning.cpp
@@ -38,29 +58,22 @@ add_library(halftape
   ops/print.cpp ops/rearrange.cpp ops/recurrence.cpp ops/reductions.cpp ops/resample.cpp ops/rotary.cpp
   ops/sliced_head.cpp ops/softmax.cpp ops/statistics.cpp ops/swiglu.cpp ops/tables.cpp ops/unary.cpp
   ops/view_gradient.cpp ops/views.cpp ops/window.cpp
-  nn/adaptable.cpp nn/checkpointing.cpp nn/conv.cpp nn/homes.cpp nn/key_value_cache.cpp nn/layers.cpp nn/lazy.cpp
-  nn/module.cpp nn/module_call.cpp nn/norms.cpp nn/recurrent.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
-  optim/gradient_norm.cpp optim/in_backward.cpp optim/lion.cpp optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp
-  optim/state.cpp optim/update_by_rule.cpp optim/update_fused.cpp optim/weight_average.cpp
-  inspect/anomaly.cpp inspect/backward_hook.cpp inspect/call_stack.cpp inspect/flaws.cpp inspect/gradcheck.cpp
-  inspect/gradient_histogram.cpp inspect/graphviz.cpp inspect/histogram.cpp inspect/table.cpp inspect/tape.cpp
-  graph/assumptions.cpp graph/graph_memory.cpp graph/step_graph.cpp
-  plan/block_times.cpp plan/describe.cpp plan/device.cpp plan/dry_run.cpp plan/holders.cpp plan/homes_search.cpp
-  plan/links.cpp plan/outline.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp plan/recorder.cpp plan/refine.cpp
-  plan/routes.cpp plan/solver.cpp plan/stretches.cpp plan/subject.cpp plan/units.cpp
-  dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp
+  plan/routes.cpp plan/solver.cpp plan/stretches.cpp
   interop/async_resource.cpp interop/dlpack.cpp)
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
+target_sources(halftape PRIVATE $<TARGET_OBJECTS:halftape_upper>)
 # Or no public function could be inlined into another, and a tiny op is mostly such calls.
 target_compile_options(halftape PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
+# The loops are all in the back ends. Here -O3 would only make the library larger and its build slower.
+target_compile_options(halftape PRIVATE $<${plain_release}:-O2>)
 target_link_libraries(halftape PRIVATE OpenMP::OpenMP_CXX)
 if(HALFTAPE_ONEDNN)
   target_link_libraries(halftape PRIVATE ${ONEDNN_LIBRARY})
 endif()
 if(HALFTAPE_BACKTRACE)
   # By its path, since the folder is the compiler's own and other tools must not search it.
-  target_compile_definitions(halftape PRIVATE HALFTAPE_BACKTRACE_H="${BACKTRACE_HEADER}")
+  target_compile_definitions(halftape_upper PRIVATE HALFTAPE_BACKTRACE_H="${BACKTRACE_HEADER}")
   target_link_libraries(halftape PRIVATE backtrace)
 endif()
 
@@ -126,18 +139,10 @@ target_link_libraries(halftape_train PRIVATE CURL::libcurl OpenSSL::Crypto ${PCR
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 
-file(GLOB manual CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-add_custom_command(OUTPUT default_text.cpp
-  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${manual}" -DOUTPUT=default_text.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake
-  DEPENDS ${manual} ${PROJECT_SOURCE_DIR}/cmake/embed_text.cmake
-  VERBATIM)
-
-set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/default_text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 add_executable(halftape_program
-  cli/cards.cpp cli/eval.cpp cli/flags.cpp cli/generate.cpp cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp
-  cli/merge.cpp cli/model_flags.cpp cli/plan.cpp cli/progress_bar.cpp cli/ranks.cpp
-  cli/summary.cpp cli/sweep.cpp cli/tokenize.cpp cli/train.cpp default_text.cpp)
+  cli/cards.cpp cli/completion.cpp cli/default_text.cpp cli/eval.cpp cli/examples.cpp cli/flags.cpp cli/generate.cpp
+  cli/info.cpp cli/interrupts.cpp cli/job_flags.cpp cli/main.cpp cli/merge.cpp cli/model_flags.cpp cli/plan.cpp
+  cli/progress_bar.cpp cli/ranks.cpp cli/summary.cpp cli/sweep.cpp cli/tokenize.cpp cli/train.cpp)
 set_target_properties(halftape_program PROPERTIES OUTPUT_NAME halftape)
 halftape_set_options(halftape_program)
 halftape_use_internals(halftape_program)

@@ -58,9 +58,9 @@ inline constexpr std::array memory_categories{MemoryCategory::weights, MemoryCat
 
 std::string_view to_string(MemoryCategory category);
 
-/// Where an array waits between its uses: on its device, in pinned host memory, or in a file. That is the
-/// safetensors file that it is loaded from, or if it has none or is written to, a temporary one.
-enum class Home : std::uint8_t { device, host, file };
+/// Where an array waits between its uses: on its device, in pinned host memory, in a file, or in shards over
+/// the ranks. The file is the safetensors file that the array is loaded from, or else a temporary one.
+enum class Home : std::uint8_t { device, host, file, shard };
 
 class MemoryBreakdown {
  public:

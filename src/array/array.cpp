@@ -18,7 +18,24 @@ Array Array::empty(const Shape& shape, DType dtype, Device device, MemoryCategor
   std::int64_t bytes = 0;
   check(!__builtin_mul_overflow(shape.numel(), size_of(dtype), &bytes), "shape: ", shape, " of ", dtype,
         " has more bytes than fit in 64 bits");
-  return {std::make_shared<Storage>(bytes, device, category), shape, row_major_strides(shape), dtype};
+  const BornAway* away = BornAway::scope_for(category, device);
+  return {std::make_shared<Storage>(bytes, device, category,
+                                    away != nullptr ? away->bytes_for(shape, dtype) : nullptr),
+          shape, row_major_strides(shape), dtype};
+}
+
+Array Array::zeros_in_shards(const Sharding& sharding, const Shape& shape, DType dtype, Device device,
+                             MemoryCategory category, std::int64_t block) {
+  return {std::make_shared<Storage>(0, device, category,
+                                    sharding.zeros(shape.numel(), block, dtype, device, category)),
+          shape, row_major_strides(shape), dtype};
+}
+
+Array Array::own_part() const {
+  if (!is_in_shards()) return *this;
+  std::shared_ptr<Storage> part = storage_->away().own_part();
+  const auto count = static_cast<std::int64_t>(part->size() / size_of(dtype_));
+  return {std::move(part), {count}, {1}, dtype_};
 }
 
 ByteRange Array::span() const {

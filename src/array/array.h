@@ -23,6 +23,8 @@ class Array {
   /// Row-major and uninitialised.
   static Array empty(const Shape& shape, DType dtype, Device device,
                      MemoryCategory category = MemoryCategory::activations);
+  static Array zeros_in_shards(const Sharding& sharding, const Shape& shape, DType dtype, Device device,
+                               MemoryCategory category, std::int64_t block = Sharding::block_elements);
 
   bool defined() const { return storage_ != nullptr; }
   const Shape& shape() const { return shape_; }
@@ -53,6 +55,11 @@ class Array {
   bool is_away() const { return defined() && storage_->is_away(); }
   /// Moves the whole storage, unless it is fixed.
   void move_to(Home home) const;
+  /// Moves nothing unless this view is the whole of a storage that is not fixed.
+  void move_to_shards(const Sharding& sharding, std::int64_t block = Sharding::block_elements) const;
+  bool is_in_shards() const { return defined() && storage_->home() == Home::shard; }
+  /// This rank's part of an array in shards, flat and with its padding. Any other array is returned as it is.
+  Array own_part() const;
 
   bool is_contiguous() const;
   /// The only way to overwrite an array unasked. If it is a pool allocation that nothing else can see, up to
@@ -84,6 +91,7 @@ class Array {
 
  private:
   Buffer buffer_for(Access access) const;
+  void trade_places_with(const std::shared_ptr<Storage>& twin) const;
   /// Of the storage.
   ByteRange span() const;
 

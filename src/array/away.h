@@ -10,6 +10,8 @@
 
 namespace halftape {
 
+class Storage;
+
 /// This thread's side stream for copies to the host. It is the one stream of the pinned pool, so a pinned
 /// buffer can be reused as soon as it is freed.
 Stream copy_stream(Device device);
@@ -39,42 +41,36 @@ struct ByteRange {
   bool meets(ByteRange other) const { return begin < other.end && other.begin < end; }
 };
 
-/// A storage's bytes while they wait in host memory or a file. It takes no room until it is first written.
+/// A storage's bytes while they wait away from the device.
 class AwayBytes {
  public:
-  AwayBytes(Home home, std::size_t bytes, Device device);
-  ~AwayBytes();
+  /// For `Home::host` or `Home::file`. They take no room until they are first written.
+  static std::unique_ptr<AwayBytes> at(Home home, std::size_t bytes, Device device);
+
+  AwayBytes(Home home, std::size_t bytes) : home_(home), bytes_(bytes) {}
+  virtual ~AwayBytes() = default;
   AwayBytes(const AwayBytes&) = delete;
   AwayBytes& operator=(const AwayBytes&) = delete;
 
   Home home() const { return home_; }
   std::size_t size() const { return bytes_; }
-  bool is_blank() const { return is_blank_; }
-  const FilePlace& file_place() const { return place_; }
-  /// For `Home::file`: the bytes are those at that place.
-  void point_to(FilePlace place);
+  /// Whether nothing has been stored yet.
+  virtual bool is_blank() const = 0;
 
   /// Takes the room that `store` needs.
-  void prepare_to_store(MemoryCategory category);
-  /// Each is queued on the stream, after any earlier store of those bytes.
-  void load(std::byte* on_device, ByteRange range, const Stream& stream) const;
-  void store(const std::byte* on_device, ByteRange range, const Stream& stream);
+  virtual void prepare_to_store(MemoryCategory) {}
+  /// Each is queued on the stream, after any earlier store of those bytes. `on_device` lies in whole words.
+  virtual void load(std::byte* on_device, ByteRange range, const Stream& stream) const = 0;
+  virtual void store(std::byte* on_device, ByteRange range, const Stream& stream) = 0;
+
+  /// For `Home::file`: the bytes are those at that place.
+  virtual void point_to(const FilePlace&) {}
+  /// For `Home::shard`: this rank's part, ready for work on the current stream.
+  virtual std::shared_ptr<Storage> own_part() const { return nullptr; }
 
  private:
-  struct Store {
-    ByteRange range;
-    StreamPoint done;
-  };
-
   Home home_;
   std::size_t bytes_;
-  Device device_;
-  bool is_blank_ = true;
-  /// The pinned pool where it was made, which in a dry run is that one's copy.
-  std::shared_ptr<Pool> pool_;
-  Allocation pinned_;
-  std::vector<Store> stores_;
-  FilePlace place_;
 };
 
 }  // namespace halftape

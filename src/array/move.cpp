@@ -38,13 +38,29 @@ void Array::move_to(Home home) const {
   Storage& own = storage();
   check(home != Home::host || device().is_cuda(),
         "set_home: a tensor on the CPU is in host memory already; its other home is a file");
+  check(home != Home::shard, "set_home: shards need ranks; give DataParallel the option `shard`");
   if (own.is_fixed() || own.size() == 0) return;
   if (home == own.home()) return home == Home::host ? own.away().prepare_to_store(own.category()) : void();
   interrupt_capture("moves a tensor to another home");
 
-  const auto twin = std::make_shared<Storage>(own.size(), device(), own.category(), home);
+  const auto twin =
+      std::make_shared<Storage>(own.size(), device(), own.category(),
+                                home == Home::device ? nullptr : AwayBytes::at(home, own.size(), device()));
   const bool has_values = !own.is_away() || !own.away().is_blank();
   if (home == Home::host || (home == Home::file && has_values)) twin->away().prepare_to_store(own.category());
+  trade_places_with(twin);
+}
+
+void Array::move_to_shards(const Sharding& sharding, std::int64_t block) const {
+  const bool is_whole = is_contiguous() && numel() * size_of(dtype_) == storage().size();
+  if (!is_whole || storage().is_fixed() || is_in_shards()) return;
+  interrupt_capture("moves a tensor to another home");
+  trade_places_with(
+      zeros_in_shards(sharding, shape_, dtype_, device(), storage().category(), block).shared_storage());
+}
+
+void Array::trade_places_with(const std::shared_ptr<Storage>& twin) const {
+  Storage& own = storage();
   copy_between_homes(own, *twin);
   own.swap_places(*twin);
   switches_revision().advance();  // A graph has the old address.

@@ -19,25 +19,32 @@ thread_local const BornAway* innermost_birthplace = nullptr;
 
 }  // namespace
 
-BornAway::BornAway(Home home, MemoryCategory category, Device device)
-    : home_(home), category_(category), device_(device), outer_(std::exchange(innermost_birthplace, this)) {}
+BornAway::BornAway(Home home, MemoryCategory category, Device device, const Sharding* sharding)
+    : home_(home),
+      category_(category),
+      device_(device),
+      sharding_(sharding),
+      outer_(std::exchange(innermost_birthplace, this)) {}
 
 BornAway::~BornAway() { innermost_birthplace = outer_; }
 
-Home BornAway::home_for(std::size_t bytes, MemoryCategory category, Device device) {
+const BornAway* BornAway::scope_for(MemoryCategory category, Device device) {
   const BornAway* scope = innermost_birthplace;
-  const bool applies =
-      scope != nullptr && scope->category_ == category && scope->device_ == device && bytes >= least_bytes;
-  return applies ? scope->home_ : Home::device;
+  return scope != nullptr && scope->category_ == category && scope->device_ == device ? scope : nullptr;
 }
 
-Storage::Storage(std::size_t bytes, Device device, MemoryCategory category, Home home)
-    : device_(device), pool_(Pool::of(device)), id_(storages_made++) {
+std::unique_ptr<AwayBytes> BornAway::bytes_for(const Shape& shape, DType dtype) const {
+  const std::size_t bytes = shape.numel() * size_of(dtype);
+  if (home_ == Home::device || bytes < least_bytes) return nullptr;
+  if (home_ != Home::shard) return AwayBytes::at(home_, bytes, device_);
+  if (!sharding_->is_worthwhile(shape)) return nullptr;
+  return sharding_->zeros(shape.numel(), Sharding::block_elements, dtype, device_, category_);
+}
+
+Storage::Storage(std::size_t bytes, Device device, MemoryCategory category, std::unique_ptr<AwayBytes> away)
+    : device_(device), pool_(Pool::of(device)), away_(std::move(away)), id_(storages_made++) {
   allocation_.category = category;
-  if (home != Home::device)
-    away_ = std::make_unique<AwayBytes>(home, bytes, device);
-  else if (bytes > 0)
-    allocation_ = pool_->allocate(bytes, category, current_stream(device));
+  if (!away_ && bytes > 0) allocation_ = pool_->allocate(bytes, category, current_stream(device));
   data_ = allocation_.data;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "array/away.h"
+#include "array/sharding.h"
 #include "core/hash.h"
 #include "memory/pool.h"
 
@@ -22,36 +23,41 @@ struct StandIn {
   bool stale = false;
 };
 
-/// While it lives, this thread's new storages of one category on one device start away, unless they are tiny.
+/// While it lives, this thread's new arrays of one category on one device start away, unless they are tiny.
 class HT_EXPORT BornAway {
  public:
-  BornAway(Home home, MemoryCategory category, Device device);
+  /// `Home::shard` needs the sharding, which must outlive this.
+  BornAway(Home home, MemoryCategory category, Device device, const Sharding* sharding = nullptr);
   ~BornAway();
   BornAway(const BornAway&) = delete;
   BornAway& operator=(const BornAway&) = delete;
 
   static constexpr std::size_t least_bytes = KiB;
-  static Home home_for(std::size_t bytes, MemoryCategory category, Device device);
+  /// Null unless an array of that kind is to start away.
+  static const BornAway* scope_for(MemoryCategory category, Device device);
+  /// Null if an array of that size should stay on the device after all.
+  std::unique_ptr<AwayBytes> bytes_for(const Shape& shape, DType dtype) const;
+  const Sharding* sharding() const { return sharding_; }
 
  private:
   Home home_;
   MemoryCategory category_;
   Device device_;
+  const Sharding* sharding_;
   const BornAway* outer_;
 };
 
 /// A run of bytes on one device, shared by the arrays that view it.
 ///
-/// The rule of ownership: once the op that made a storage has saved or returned it, its bytes change in two
-/// ways only. A write that the user asked for calls `mark_written`, and whatever saved the old contents never
-/// reads the new. A reuse by the only holder calls `recycle`, and is no different from freeing the storage
-/// and allocating another. So a restorer only reads, and trusts a weak pointer only with the version it saw.
+/// Once the op that made a storage has saved or returned it, its bytes change in two ways only:
+/// - A write that the user asked for calls `mark_written`. Whatever saved the old bytes never reads the new.
+/// - A reuse by the only holder calls `recycle`, which counts as freeing the storage and allocating another.
+/// So a restorer only reads, and trusts a weak pointer only together with the version that it saw.
 class Storage {
  public:
-  /// From the pool, for the current stream.
-  Storage(std::size_t bytes, Device device, MemoryCategory category)
-      : Storage(bytes, device, category, BornAway::home_for(bytes, category, device)) {}
-  Storage(std::size_t bytes, Device device, MemoryCategory category, Home home);
+  /// From the pool, for the current stream, unless its bytes are `away`.
+  Storage(std::size_t bytes, Device device, MemoryCategory category,
+          std::unique_ptr<AwayBytes> away = nullptr);
   /// The caller's memory.
   Storage(void* data, Device device, std::function<void(void*)> deleter);
   ~Storage();
@@ -71,7 +77,7 @@ class Storage {
   MemoryCategory category() const { return allocation_.category; }
   void set_category(MemoryCategory category);
 
-  /// Whether its bytes wait in host memory or a file. It then has no address: see `Visits`.
+  /// Whether its bytes wait in another home. It then has no address: see `Visits`.
   bool is_away() const { return away_ != nullptr; }
   AwayBytes& away() const { return *away_; }
   Home home() const { return away_ ? away_->home() : Home::device; }
@@ -96,8 +102,8 @@ class Storage {
 
   /// Counts writes in place.
   std::uint64_t version() const { return version_; }
-  /// A hash of how the contents came about: like a version, but passed on through ops. With it a replay
-  /// notices that anything it depends on has changed, even a tensor that nothing saved.
+  /// A hash of how the contents came about. An op hashes its inputs' lineages and its settings into its
+  /// result's. So a replay notices a change anywhere upstream, even in a tensor that nothing saved.
   std::uint64_t lineage() const { return lineage_; }
   void extend_lineage(std::uint64_t cause);
   void mark_written(std::uint64_t cause = 0);

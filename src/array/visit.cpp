@@ -179,6 +179,8 @@ void set_visit_ring(Device device, std::size_t bytes) {
   if (bytes > 0) ring->memory = std::make_shared<Storage>(bytes, device, MemoryCategory::workspace);
 }
 
+std::size_t visit_ring_bytes(Device device) { return ring_of(device)->size(); }
+
 std::size_t take_largest_visit() { return std::exchange(largest_visit, 0); }
 
 }  // namespace halftape

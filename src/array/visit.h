@@ -67,6 +67,7 @@ inline std::int64_t visit_piece_bytes(Device device) {
 
 /// Gives this thread a ring of that size.
 void set_visit_ring(Device device, std::size_t bytes);
+std::size_t visit_ring_bytes(Device device);
 /// The most that has visited for one scope on this thread, since the last call.
 HT_EXPORT std::size_t take_largest_visit();
 

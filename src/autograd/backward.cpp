@@ -48,9 +48,11 @@ Array Backward::accumulator(int input, DType dtype) {
 }
 
 void Backward::add_into(int input, DType dtype, const std::function<void(const Array& total)>& add) {
-  if (const Array total = accumulator(input, dtype); total.defined()) return add(total);
   const TensorMeta& meta = this->input(input);
-  const Leaf* leaf = node_.inputs[input].node->leaf.get();
+  const std::shared_ptr<Node>& target = node_.inputs[input].node;
+  const Leaf* leaf = target->leaf.get();
+  if (engine_.fills_directly(*target) && leaf->sharding) sharded_gradient(leaf_to_change(target), meta);
+  if (const Array total = accumulator(input, dtype); total.defined()) return add(total);
   Array total;
   {
     const BornAway at_home(leaf != nullptr ? leaf->gradient_home : Home::device, MemoryCategory::gradients,

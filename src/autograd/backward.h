@@ -15,34 +15,35 @@ class Backward {
   Backward(Engine& engine, Node& node, std::vector<Array> grads, Array rounded)
       : engine_(engine), node_(node), grads_(std::move(grads)), rounded_(std::move(rounded)) {}
 
-  /// In the output's shape and type, with any strides; undefined for one of several that got none.
+  /// An output's gradient, in its shape and type but with any strides. Undefined if that output got none.
   Array& grad(int output = 0) { return grads_[output]; }
-  /// `grad()` in another type: the copy that came with it, or else a cast.
+  /// `grad()` in another type. It is cast, unless a copy in that type came with it.
   Array take_grad_as(DType dtype);
   const Node& node() const { return node_; }
   Engine& engine() const { return engine_; }
 
   bool needs(int input) const;
-  /// These two are for inputs that are needed.
+  /// The input's shape and type. Call this and `category` only if `needs(input)`.
   const TensorMeta& input(int input) const { return node_.inputs[input].meta(); }
   /// The category in which to allocate the input's gradient.
   MemoryCategory category(int input) const;
 
-  /// Ask once for each: unless the graph is retained the tape lets go of it here, so it is freed, or may be
-  /// overwritten, as soon as the caller is done with it.
+  /// Takes a saved array out of its slot, so call it once for each. The caller then holds the only reference,
+  /// and may free or overwrite the array. A retained graph keeps the slot.
   Array saved(int index);
 
   /// Passes a gradient on. It is summed over the dimensions that the input was broadcast along, and
   /// converted. `rounded` is an optional copy of it, in the type of `rounds_to`.
   void give(int input, Array gradient, Array rounded = {});
   std::optional<DType> rounds_to(int input) const { return this->input(input).rounds_to; }
-  /// What newer ops have given this input so far, if anything. The caller adds it to what it gives.
+  /// Takes away what other ops have given this input so far, if anything. The caller must add it to the
+  /// gradient that it gives, which saves a separate pass.
   Array take_pending(int input);
-  /// The same, left in place. For a leaf it may include earlier passes.
+  /// What the input has been given so far, left in place. For a leaf that includes earlier passes.
   Array gradient_so_far(int input) const;
   /// The gradient that a leaf input already has, if it has one in `dtype`. Adding to it replaces `give`.
   Array accumulator(int input, DType dtype);
-  /// Has `add` add to the accumulator, or else to zeros, which it then gives.
+  /// Calls `add` on the accumulator. If there is none, calls it on zeros and gives the result.
   void add_into(int input, DType dtype, const std::function<void(const Array& total)>& add);
 
  private:

@@ -15,7 +15,7 @@
 namespace halftape {
 namespace {
 
-/// Adds into whichever of the two nothing else can see.
+/// Returns a + b. The sum overwrites one of the two if no other array shares its memory.
 Array add_gradients(const Array& a, const Array& b) {
   Array total = a.try_reuse() ? a : arrays::reuse_or_empty(b, b.dtype());
   arrays::map_into(total, fn::Add{}, {a, b});
@@ -23,7 +23,12 @@ Array add_gradients(const Array& a, const Array& b) {
 }
 
 void add_to_leaf(Leaf& leaf, Array gradient) {
-  if (leaf.grad.defined()) {
+  if (leaf.sharding) {
+    // While gradients are being made, a store to one in shards adds up what every rank stores.
+    const ScopedValue adding(execution_state().making_gradients, true);
+    arrays::copy(sharded_gradient(leaf, TensorMeta::of(gradient)), gradient);
+    leaf.grad.storage().mark_written();
+  } else if (leaf.grad.defined()) {
     arrays::map_into(leaf.grad, fn::Add{}, {leaf.grad, gradient});
     leaf.grad.storage().mark_written();
   } else if (gradient.is_away() && gradient.is_contiguous() && gradient.shared_storage().use_count() == 1) {
@@ -78,7 +83,7 @@ void Engine::mark_paths_to_targets() {
   }
 }
 
-/// Refuses before any gradient has changed.
+/// Makes all checks before the pass starts, so that an error leaves every gradient as it was.
 void Engine::check_can_run() const {
   bool scaled = false;
   for (const Task& task : tasks_) {
@@ -120,7 +125,8 @@ void Engine::deliver(const Edge& edge, Array gradient, Array rounded) {
 Array Engine::take_pending(const Edge& edge) {
   Task& task = tasks_[position_of(*edge.node)];
   task.rounded.reset();
-  // Gradients go straight into a leaf. That a pass is collecting them instead must not change their bits.
+  // `backward` adds to a leaf at once, so nothing is pending there. `grad` must sum in the same way, to give
+  // the same bits.
   return task.grads.empty() || edge.node->leaf ? Array() : std::exchange(task.grads[edge.output], {});
 }
 
@@ -176,13 +182,14 @@ std::vector<Array> Engine::run(const Tensors& outputs, std::vector<Array> seeds)
     run_node(*node, std::move(grads), std::move(rounded));
     if (Observer::any_needs(&ObserverNeeds::finished_leaves)) release_inputs(*node);
   }
-  // A plan counts the calls of its outermost regions from here.
+  // A plan numbers the calls of outermost regions from the last backward pass, so micro-batches share
+  // choices.
   if (!execution_state().site) ++execution_state().backward_passes;
   Observer::tell(&Observer::on_backward_end, *this);
   return results;
 }
 
-/// For a node that has had all of its gradient.
+/// Once all of a node's gradient has arrived: runs its hooks, and for a leaf adds the result to `grad()`.
 void Engine::complete(Task& task) const {
   if (task.grads.empty()) return;
   if (has_hooks(*task.node)) {
@@ -211,8 +218,8 @@ void Engine::prefetch(const Task& task) {
 }
 
 void Engine::run_node(Node& node, std::vector<Array> grads, Array rounded) {
-  // A node that saved nothing, such as a view, can run again. Any other gives up its gradient function first,
-  // since a throw may leave its slots half freed.
+  // The gradient function frees the slots as it reads them, so it can run only once. It is taken out of the
+  // node first, in case it throws half way. A node that saved nothing, such as a view, keeps its function.
   const bool frees =
       !retain_graph_ && std::ranges::any_of(node.saved, [](const auto& slot) { return slot != nullptr; });
   const auto gradient = frees ? std::exchange(node.gradient, nullptr) : node.gradient;

@@ -10,8 +10,8 @@
 
 namespace halftape {
 
-/// How many nodes ahead backward starts its copies from the host. About one transformer block hides a copy.
-/// No distance changes a result, which the random programs check.
+/// Backward starts fetching an offloaded tensor this many nodes before it is needed. That is about one
+/// transformer block, whose kernels hide the copy. The distance never changes a result.
 HT_EXPORT inline thread_local std::size_t prefetch_nodes = 8;
 
 /// One backward pass. It walks the nodes that the outputs reach, newest first, and frees each as it passes.
@@ -24,32 +24,37 @@ class Engine {
   std::vector<Array> run(const Tensors& outputs, std::vector<Array> seeds);
 
   bool retains_graph() const { return retain_graph_; }
+  /// Whether this pass needs a gradient for that edge.
   bool wants(const Edge& edge) const;
-  /// Whether each gradient for it is added to its `grad()` as it comes, rather than summed here first.
+  /// True for a leaf whose gradients go straight into its `grad()`. Other nodes' are summed in their `Task`.
   bool fills_directly(const Node& node) const;
+  /// Adds a gradient to what that edge has had so far.
   void deliver(const Edge& edge, Array gradient, Array rounded = {});
+  /// These two are as in `Backward`.
   Array take_pending(const Edge& edge);
   Array gradient_so_far(const Edge& edge) const;
-  /// The same, contiguous and for the caller to add to in place.
+  /// `gradient_so_far`, made contiguous and private so that the caller can add to it in place.
   Array gradient_to_change(const Edge& edge);
   /// Whether a gradient may bypass this node: it has one reader, and nothing looks at its gradient.
   bool may_bypass(const Node& node) const;
 
  private:
+  /// One node, and the gradients that have arrived for its outputs.
   struct Task {
     std::shared_ptr<Node> node;
     std::vector<Array> grads = {};
-    /// A copy of the only gradient, in the type of `TensorMeta::rounds_to`.
+    /// A half copy of the gradient, if just one has arrived and it came with one. See
+    /// `TensorMeta::rounds_to`.
     std::unique_ptr<Array> rounded = nullptr;
     bool is_target = false;
-    /// Only then is its gradient function called.
+    /// Whether any of the node's inputs needs a gradient. If not, its gradient function is never called.
     bool leads_to_target = false;
-    /// How many edges lead to it. For a leaf, those that have yet to be walked.
+    /// How many edges lead to the node. For a leaf, this counts down as the pass walks them.
     int readers = 0;
   };
 
   bool fills_leaves() const { return !targets_; }
-  /// Past the end if the pass does not reach it. The usual answer is the one after the current node.
+  /// The node's index in `tasks_`, or `tasks_.size()` if the pass does not reach it.
   std::size_t position_of(const Node& node) const;
   void mark_paths_to_targets();
   void check_can_run() const;
@@ -61,7 +66,7 @@ class Engine {
   std::optional<std::vector<Edge>> targets_;
   bool retain_graph_;
   std::vector<Task> tasks_;  // Newest first.
-  /// Their nodes' sequence numbers, close together for searching.
+  /// The tasks' sequence numbers again, packed so that a binary search stays in the cache.
   std::vector<std::uint64_t> sequences_;
   std::size_t current_ = 0;
 };

@@ -54,6 +54,13 @@ std::vector<std::shared_ptr<Node>> nodes_behind(const Tensors& outputs) {
   return nodes;
 }
 
+const Array& sharded_gradient(Leaf& leaf, const TensorMeta& meta) {
+  if (!leaf.grad.defined())
+    leaf.grad = Array::zeros_in_shards(*leaf.sharding, meta.shape, meta.dtype, meta.device,
+                                       MemoryCategory::gradients);
+  return leaf.grad;
+}
+
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node) {
   if (Observer::any()) note_change(std::shared_ptr<Leaf>(node, node->leaf.get()));
   Observer::tell(&Observer::before_leaf_change, node);

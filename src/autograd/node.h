@@ -21,14 +21,14 @@ class Backward;
 struct GradientHooks;
 struct Node;
 
-/// One output of a node, and so what its gradient must look like.
+/// The shape, type and device of one of a node's outputs. That output's gradient must have the same.
 struct TensorMeta {
   Shape shape;
   DType dtype = DType::f32;
   Device device;
   bool is_view = false;
-  /// The half type that the gradient function rounds this output's FP32 gradient to. The op that makes that
-  /// gradient may write both at once.
+  /// Set if this node will read the output's FP32 gradient in a half type. The kernel that computes the
+  /// gradient can then write the half copy too, which saves a cast.
   std::optional<DType> rounds_to = {};
 
   static TensorMeta of(const Array& array) { return {array.shape(), array.dtype(), array.device()}; }
@@ -45,20 +45,22 @@ struct Edge {
   const TensorMeta& meta() const;
 };
 
-/// The end of the tape for a tensor that no op made.
+/// What a node holds for a tensor that no op made, such as a parameter. Backward ends here.
 struct Leaf {
   bool requires_grad = true;
-  /// Contiguous.
+  /// Contiguous, and undefined until a backward pass reaches the leaf.
   Array grad;
-  /// Alive from `LossScaler::unscale` to its step, while no scaled gradient may be added.
+  /// Alive between `LossScaler::unscale` and the step. Backward then refuses to add a scaled gradient.
   std::weak_ptr<void> unscaled;
-  /// `Module::to` has given the tensor another leaf.
+  /// Set when `Module::to` gave the tensor a new leaf, so that backward can refuse a graph from before.
   bool moved = false;
-  /// `DataParallel` combines its gradients.
+  /// Set once `DataParallel` sums this leaf's gradient over the ranks.
   bool shared_by_ranks = false;
   Home gradient_home = Home::device;
   Home state_home = Home::device;
-  /// What optimisers keep for it, so that a plan can find that.
+  /// Set if the gradient and the optimiser's state are in shards over the ranks.
+  std::shared_ptr<const Sharding> sharding;
+  /// The optimisers' arrays for this parameter, listed so that a plan can move them to another home.
   std::vector<std::weak_ptr<Storage>> state = {};
 };
 
@@ -73,15 +75,16 @@ struct Node {
   static std::uint64_t next_sequence();
 
   std::string name;
-  /// Larger than that of any node it depends on.
+  /// Counts up as nodes are made, so a node's number is larger than those of its inputs.
   std::uint64_t sequence;
   SmallVector<Edge, 2> inputs;
   SmallVector<TensorMeta, 1> outputs;
-  /// Null where the op turned out not to need the tensor.
+  /// One slot for each `Op::save`. A slot is null if backward will not need that tensor.
   Slots saved;
-  /// Holds no tensors. Empty for a leaf, and once a backward pass has freed what the node saved.
+  /// Computes the inputs' gradients from the outputs'. It captures no tensors: those are all in `saved`.
+  /// Empty for a leaf, and after a backward pass has freed the slots.
   std::function<void(Backward&)> gradient;
-  /// Where the op ran, and so where its gradient function will.
+  /// The stream that the op ran on. Its gradient function runs there too.
   Stream stream;
   std::unique_ptr<Leaf> leaf;
   std::shared_ptr<GradientHooks> hooks;
@@ -98,7 +101,10 @@ struct TensorImpl : std::enable_shared_from_this<TensorImpl> {
   Leaf* leaf() const { return edge.node ? edge.node->leaf.get() : nullptr; }
 };
 
-/// These tell observers of the change that is coming.
+/// For a leaf with a sharding: gives it a gradient of zeros, unless it has one.
+const Array& sharded_gradient(Leaf& leaf, const TensorMeta& meta);
+
+/// Use these two before changing a leaf or a tensor, so that a dry run can undo the change.
 Leaf& leaf_to_change(const std::shared_ptr<Node>& node);
 TensorImpl& tensor_to_change(const Tensor& tensor);
 

@@ -17,7 +17,7 @@ class Restorer {
   virtual ~Restorer() = default;
   /// Gives a value to the slot, and perhaps to others that rely on this restorer.
   virtual void restore(SavedTensor& slot, std::string_view op) = 0;
-  /// Backward will soon ask. Starts any copy from the host.
+  /// Called shortly before `restore`, so that a copy from the host can start early.
   virtual void prefetch() = 0;
   virtual bool is_on_host() const { return false; }
 };
@@ -30,11 +30,11 @@ class SavedTensor {
     std::uint64_t storage;
     std::size_t bytes;
     MemoryCategory category;
-    /// Only for a slot that dropped it.
+    /// Set if the slot dropped the array, to show whether something else still keeps it.
     std::weak_ptr<Storage> elsewhere = {};
   };
 
-  /// With a restorer, it keeps only the value's layout.
+  /// Given a restorer, the slot drops the value's bytes and remembers only its shape and type.
   explicit SavedTensor(const Array& value, std::shared_ptr<Restorer> restorer = nullptr);
 
   bool has_value() const { return value_.defined(); }
@@ -48,7 +48,7 @@ class SavedTensor {
     if (restorer_) value_ = value_.on(nullptr);
   }
 
-  /// Its shape and type hold even while it has no value.
+  /// The array's shape and type, which are known even while the slot is empty.
   const Array& layout() const { return value_; }
   const Origin& origin() const { return origin_; }
   const Restorer* restorer() const { return restorer_.get(); }

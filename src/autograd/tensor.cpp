@@ -71,6 +71,10 @@ void Tensor::set_grad(const Tensor& gradient) const {
     check(gradient.shape() == shape() && gradient.dtype() == dtype() && gradient.device() == device(),
           "set_grad: expected ", dtype(), ' ', shape(), " on ", device(), ", got ", gradient.dtype(), ' ',
           gradient.shape(), " on ", gradient.device());
+    if (leaf->sharding) {
+      leaf->grad = {};
+      return arrays::copy(sharded_gradient(*leaf, TensorMeta::of(impl().array)), array_of(gradient));
+    }
     leaf->grad = arrays::contiguous(array_of(gradient));
     leaf->grad.storage().set_category(MemoryCategory::gradients);
   } else if (leaf != nullptr) {

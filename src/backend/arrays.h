@@ -65,6 +65,9 @@ struct GemmOptions {
   Array addend = {};
   /// Gets the sum of each row of `a`, which is a matrix. It has the type of `out`, and excludes a bias.
   Array row_sums = {};
+  /// These two are as in `GemmSpec`. With a factor, no size may be 0.
+  double scale = 1;
+  Array factor = {};
 };
 
 /// out = a b, for matrices or equal batches of them. See `GemmSpec` for the types; here a half `b` may meet

@@ -38,7 +38,8 @@ void gemm_widened(const Array& out, const Array& a, const Array& b, const GemmOp
     return clone(array, DType::f32, MemoryCategory::workspace);
   };
   const Array sums = widened(out);
-  gemm(sums, widened(a), widened(b), {widened(options.bias), widened(options.addend)});
+  gemm(sums, widened(a), widened(b),
+       {widened(options.bias), widened(options.addend), {}, options.scale, options.factor});
   if (out.dtype() != DType::f32) copy(out, sums);
 }
 
@@ -76,7 +77,9 @@ void gemm(const Array& out, const Array& a, const Array& b, const GemmOptions& o
                              .batch = out.rank() == 3 ? out.size(0) : 1,
                              .bias = bias.buffer(),
                              .addend = added,
-                             .row_sums = sums_rows ? options.row_sums.buffer() : Buffer()});
+                             .row_sums = sums_rows ? options.row_sums.buffer() : Buffer(),
+                             .scale = options.scale,
+                             .factor = options.factor.buffer()});
 }
 
 }  // namespace halftape::arrays

@@ -136,6 +136,11 @@ struct GemmSpec {
   /// Optional: [m], of the type of `out`. Only with no bias or batch, and for an `a` whose transpose is
   /// dense.
   Buffer row_sums = {};
+  /// Of the product, before the bias and the addend.
+  double scale = 1;
+  /// Optional: one number on the device, of the compute type, that multiplies the product and the addend. It
+  /// needs an addend, and excludes a bias and a scale.
+  Buffer factor = {};
 
   /// The product that gives a block of one matrix of `out`.
   constexpr GemmSpec block(std::int64_t row, std::int64_t rows, std::int64_t column, std::int64_t columns,
@@ -148,7 +153,10 @@ struct GemmSpec {
             k,
             1,
             bias ? bias + column : bias,
-            addend.buffer ? addend.at(row, column, matrix) : addend};
+            addend.buffer ? addend.at(row, column, matrix) : addend,
+            {},
+            scale,
+            factor};
   }
 
   /// `row_sums` as a spec of its own.

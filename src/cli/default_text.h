@@ -1,10 +1,11 @@
 #pragma once
 
-#include <string_view>
+#include <string>
 
 namespace halftape::cli {
 
-/// The README and the manual, which the build embeds.
-std::string_view default_text();
+/// A diary of 4,000 days, drawn from a grammar so small that a minute's training learns it. It is the same in
+/// every build.
+std::string default_text();
 
 }  // namespace halftape::cli

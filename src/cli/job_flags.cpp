@@ -100,9 +100,9 @@ void add_adapter_flags(const KeyFlags& keys) {
 
 void add_data_flags(const KeyFlags& keys) {
   keys.group("Data");
-  keys.path("--data", "data", "FILE",
-            "Text, records in a .jsonl or .json file, or tokens in a .npy or .bin file (default: halftape's "
-            "manual)");
+  keys.path(
+      "--data", "data", "FILE",
+      "Text, records in a .jsonl or .json file, or tokens in a .npy or .bin file (default: a built-in text)");
   keys.count("--batch", "batch", "Rows in a micro-batch (default: the preset's, or 1)");
   keys.count("--seq", "seq", "Tokens in a row (default: the preset's, or what suits the data, up to 2048)");
   keys.on("--no-shuffle", "shuffle", false, "Take the batches in order");
@@ -126,12 +126,17 @@ void add_memory_flags(const KeyFlags& keys) {
   keys.plain("--weights", "weights", "NAME",
              "Of what is trained: fp32 (default), or bf16 with stochastic rounding and no FP32 copy",
              one_of({"fp32", "bf16"}));
+  keys.plain("--residual", "residual", "NAME", "The residual stream: fp32 (default), or bf16",
+             one_of({"fp32", "bf16"}));
+  keys.count("--head-rows", "head_rows", "Rows of logits at once. More are faster, and take more memory");
   keys.on("--update-in-backward", "update_in_backward", true,
           "Update each weight once its gradient is complete, and free that. It needs --clip 0");
   keys.on("--no-offload", "offload", false, "Keep every array on the device");
   keys.on("--offload", "offload", true, "Undo --no-offload");
   keys.plain("--host-budget", "host_budget", "SIZE",
              "Cap pinned host memory (default: what this machine can spare)", {check_size, ""});
+  keys.on("--shard", "shard", true, "Divide the weights, gradients and optimiser state among the ranks");
+  keys.on("--no-shard", "shard", false, "Undo --shard");
   keys.on("--no-cuda-graph", "cuda_graph", false,
           "Launch each kernel of each step, instead of one captured graph");
   keys.count("--accumulate", "accumulate", "Micro-batches in a step (default: 1)", 1, 65536);

@@ -67,6 +67,8 @@ int run(int argc, char** argv) {
   halftape::cli::add_tokenize_command(app);
   halftape::cli::add_merge_command(app);
   halftape::cli::add_info_command(app);
+  halftape::cli::add_completion_command(app);
+  halftape::cli::add_examples_to_help(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {

@@ -34,7 +34,7 @@ void run_sweep(const train::JobOptions& job, const SweepFlags& flags) {
   for (const std::string& budget : flags.budgets) options.budgets.push_back(parse_bytes(budget));
   io::make_folders(flags.out);  // Before the slow part.
   train::save_sweep_report(flags.out, train::sweep(job, options, print_row));
-  fmt::print("Wrote {}, with sweep.csv, sweep.svg and timeline.json beside it\n",
+  fmt::print("Wrote {}, with sweep.csv, sweep.svg, timelines.svg and timeline.json beside it\n",
              (flags.out / "sweep.html").string());
 }
 

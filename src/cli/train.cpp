@@ -102,13 +102,17 @@ std::optional<CLI::RuntimeError> train_and_report(const train::JobOptions& optio
   if (place.rank == 0 && options.resume.empty()) say_if_weights_are_random(job.config());
   if (place.rank != 0) {
     job.run([](const train::StepReport&) { return pending_interrupt() == 0; });
+    dist::on_first_rank(*options.group, [] {});  // The first rank's sample may need this one's shards.
     return std::nullopt;
   }
   summary.report = run_with_progress(job, summary);
   summary.epochs = job.epochs();
   summary.skipped_steps = job.trainer().skipped_steps();
   summary.interrupted = job.trainer().steps() < job.config().get<std::int64_t>("steps");
-  if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_if_it_fits(job);
+  const auto take_sample = [&] {
+    if (pending_interrupt() == 0 && !summary.interrupted) summary.sample = sample_if_it_fits(job);
+  };
+  options.group ? dist::on_first_rank(*options.group, take_sample) : take_sample();
   (json ? print_json : print_text)(summary);
   if (!summary.interrupted) return std::nullopt;
   return CLI::RuntimeError(

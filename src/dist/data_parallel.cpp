@@ -14,6 +14,7 @@
 #include "core/check.h"
 #include "core/observer.h"
 #include "dist/roll_call.h"
+#include "dist/shards.h"
 
 namespace halftape::dist {
 namespace {
@@ -56,6 +57,8 @@ class Exchange {
   Exchange(Group& group, const Tensors& parameters, std::size_t bucket_bytes) : group_(group) {
     for (const Tensor& parameter : parameters) {
       if (!parameter.requires_grad()) continue;
+      if (group.place().size > 1 && !is_dry_run()) parameter.impl().leaf()->shared_by_ranks = true;
+      if (parameter.impl().leaf()->sharding) continue;
       const bool fits =
           !buckets_.empty() && buckets_.back().parameters[0].dtype() == parameter.dtype() &&
           (buckets_.back().elements + parameter.numel()) * size_of(parameter.dtype()) <= bucket_bytes;
@@ -66,7 +69,6 @@ class Exchange {
       bucket_of_[parameter.impl().edge.node.get()] = buckets_.size() - 1;
       layout_ = hash_all(layout_, &parameter - parameters.data(), buckets_.size(), parameter.shape(),
                          parameter.dtype());
-      if (group.place().size > 1 && !is_dry_run()) parameter.impl().leaf()->shared_by_ranks = true;
     }
   }
 
@@ -155,6 +157,22 @@ Tensors in_order_of_completion(Group& group, const Tensors& parameters) {
   return sorted;
 }
 
+/// An engine takes the address of what it sends, and a tensor whose address is known can never move to
+/// shards.
+void broadcast_through_copies(Group& group, const Tensors& parameters) {
+  if (is_dry_run()) return;
+  std::uint64_t layout = 0;
+  for (const Tensor& parameter : parameters) layout = hash_all(layout, parameter.shape(), parameter.dtype());
+  roll_call(group, {"broadcast", "DataParallel's shards", layout, parameters[0].device()});
+  for (const Tensor& parameter : parameters) {
+    if (array_of(parameter).is_in_shards()) continue;
+    const Tensor copy = parameter.detach().clone();
+    group.start_broadcast(copy);
+    group.wait();
+    parameter.detach().copy_(copy);
+  }
+}
+
 /// Tells an exchange of the leaves that the next backward pass finishes, but not those of a pass inside it.
 class LeafRelay final : public Observer {
  public:
@@ -204,7 +222,13 @@ void DataParallel::add(Tensors parameters) {
     check(parameter.device() == all[0].device(), "DataParallel: expected all parameters on one device, got ",
           all[0].device(), " and ", parameter.device());
   }
-  broadcast(*group_, parameters, "DataParallel's parameters");
+  const int ranks = group_->place().size;
+  if (options_.shard && ranks > 1) {
+    broadcast_through_copies(*group_, parameters);
+    shard(parameters, sharding_over(group_, options_.average ? 1.0 / ranks : 1));
+  } else {
+    broadcast(*group_, parameters, "DataParallel's parameters");
+  }
   parameters_ = in_order_of_completion(*group_, all);
 }
 
@@ -221,7 +245,8 @@ void DataParallel::backward(const Tensor& loss) {
       const LeafRelay relay(exchange);
       loss.backward();
     } catch (...) {
-      exchange.send_the_rest();  // The others hear of the failure only after their last bucket.
+      // The others hear of the failure only after their last bucket.
+      if (!options_.shard) exchange.send_the_rest();
       throw;
     }
     exchange.send_the_rest();

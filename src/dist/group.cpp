@@ -1,10 +1,12 @@
 #include <halftape/dist/group.h>
 #include <halftape/dry_run.h>
 
+#include "autograd/node.h"
 #include "core/capture.h"
 #include "core/check.h"
 #include "core/hash.h"
 #include "dist/roll_call.h"
+#include "dist/shards.h"
 
 namespace halftape::dist {
 namespace {
@@ -18,7 +20,8 @@ Collective collective_over(std::string_view op, const Tensors& tensors, const Ca
 
 }  // namespace
 
-Group::Group(const Place& place) : place_(place), roll_calls_(std::make_unique<RollCalls>()) {
+Group::Group(const Place& place)
+    : place_(place), roll_calls_(std::make_unique<RollCalls>()), shards_(std::make_unique<ShardRegister>()) {
   check(place.rank >= 0 && place.rank < place.size && place.local_rank >= 0 &&
             place.local_rank < place.local_size,
         "Group: expected ranks from 0 to below their sizes, got ", place.rank, " of ", place.size, " and ",
@@ -26,6 +29,18 @@ Group::Group(const Place& place) : place_(place), roll_calls_(std::make_unique<R
 }
 
 Group::~Group() = default;
+
+void Group::start_gather(const Tensors& parts) {
+  for (int owner = 0; owner < place().size; ++owner) {
+    if (parts[owner].defined()) start_sum(owner == place().rank ? parts[owner] : parts[owner].zero_());
+  }
+}
+
+void Group::start_scattered_sum(const Tensors& parts) {
+  for (const Tensor& part : parts) {
+    if (part.defined()) start_sum(part);
+  }
+}
 
 Tensor all_sum(Group& group, const Tensor& value, const CallSite& site) {
   Tensor total = value.detach().clone();
@@ -41,6 +56,7 @@ void broadcast(Group& group, const Tensors& tensors, const CallSite& site) {
   if (is_dry_run()) return;
   roll_call(group, collective_over("broadcast", tensors, site));
   for (const Tensor& tensor : tensors) {
+    if (array_of(tensor).is_in_shards()) continue;
     const Tensor dense = tensor.detach().contiguous();
     group.start_broadcast(dense);
     group.wait();

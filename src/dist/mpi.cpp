@@ -78,12 +78,29 @@ class MpiGroup final : public Group {
     check(dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i64,
           "start_sum: expected f32, f64 or i64, got ", dtype);
     if (Group* gpus = engine_for(tensor)) return gpus->start_sum(tensor);
-    operations_.emplace_back(MpiOperation::Kind::sum, tensor, control_);
+    operations_.emplace_back(MpiOperation::Kind::sum, tensor, 0, control_);
   }
 
   void start_broadcast(const Tensor& tensor) override {
     if (Group* gpus = engine_for(tensor)) return gpus->start_broadcast(tensor);
-    operations_.emplace_back(MpiOperation::Kind::broadcast, tensor, control_);
+    operations_.emplace_back(MpiOperation::Kind::broadcast, tensor, 0, control_);
+  }
+
+  void start_gather(const Tensors& parts) override {
+    if (Group* gpus = engine_for(parts)) return gpus->start_gather(parts);
+    start_for_owners(MpiOperation::Kind::broadcast, parts);
+  }
+
+  void start_scattered_sum(const Tensors& parts) override {
+    if (Group* gpus = engine_for(parts)) return gpus->start_scattered_sum(parts);
+    start_for_owners(MpiOperation::Kind::sum_to_root, parts);
+  }
+
+  void let_stream_wait() override {
+    if (!gpus_ || !operations_.empty()) return wait();
+    timed_out_ = true;  // As in `wait`.
+    gpus_->let_stream_wait();
+    timed_out_ = false;
   }
 
   void progress() override {
@@ -124,6 +141,17 @@ class MpiGroup final : public Group {
     if (tensor.device().is_cpu()) return nullptr;
     if (!gpus_) gpus_ = join_gpus(*this, tensor.device(), timeout_);
     return gpus_.get();
+  }
+
+  Group* engine_for(const Tensors& parts) {
+    const auto any = std::ranges::find_if(parts, &Tensor::defined);
+    return any != parts.end() ? engine_for(*any) : nullptr;
+  }
+
+  void start_for_owners(MpiOperation::Kind kind, const Tensors& parts) {
+    for (int owner = 0; owner < place().size; ++owner) {
+      if (parts.at(owner).defined()) operations_.emplace_back(kind, parts[owner], owner, control_);
+    }
   }
 
   std::int64_t started() const { return finished_ + std::ssize(operations_); }

@@ -10,14 +10,14 @@
 
 namespace halftape::dist {
 
-/// One sum or broadcast of a CPU tensor. MPI would hang or mix the bytes if the ranks' operations differed,
+/// One exchange of a CPU tensor. MPI would hang or mix the bytes if the ranks' operations differed,
 /// so they first compare notes on a second communicator. It must not move while MPI is at work on it.
 class MpiOperation {
  public:
-  enum class Kind { sum, broadcast };
+  enum class Kind { sum, sum_to_root, broadcast };
   enum class Stage { comparing, mismatched, sending, done };
 
-  MpiOperation(Kind kind, Tensor tensor, MPI_Comm control);
+  MpiOperation(Kind kind, Tensor tensor, int root, MPI_Comm control);
   MpiOperation(const MpiOperation&) = delete;
   MpiOperation& operator=(const MpiOperation&) = delete;
 
@@ -31,6 +31,7 @@ class MpiOperation {
 
   Kind kind_;
   Tensor tensor_;
+  int root_;
   Stage stage_ = Stage::comparing;
   /// A hash and its complement. Their maxima over the ranks are still complements only if all agree.
   std::array<std::int64_t, 2> signature_;

@@ -12,6 +12,7 @@
 #include "core/check.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "dist/shards.h"
 
 namespace halftape::dist {
 namespace {
@@ -126,6 +127,11 @@ void roll_call(Group& group, const Collective& collective) {
 void report_failure(Group& group, Device device) noexcept try {
   RollCalls& history = group.roll_calls();
   if (group.place().size == 1 || is_dry_run() || !history.breakdown.empty()) return;
+  if (!group.shards().storages.empty()) {
+    // The others are in a gather, not a roll call. They learn of the failure when this rank leaves.
+    history.breakdown = concat("rank ", group.place().rank, " failed among shards: ", current_error());
+    return;
+  }
   // If every rank has failed here, they are still in step.
   compare(gather(group, Answer{Answer::failed, 0, 0, 0}.saying(current_error()), device), history);
 } catch (...) {

@@ -13,10 +13,10 @@ void Assumptions::before_leaf_change(const std::shared_ptr<Node>& node) {
   if (node->hooks) on_read(node->hooks->revision);
   const auto state_of = [weak = std::weak_ptr(node)] {
     const std::shared_ptr<Node> alive = weak.lock();
-    const Leaf leaf = alive ? *alive->leaf : Leaf{false, {}, {}};
-    return std::pair(
-        std::tuple(leaf.requires_grad, leaf.grad.defined(), leaf.moved, alive && has_hooks(*alive)),
-        leaf.grad.defined() ? leaf.grad.storage().id() : 0);
+    if (!alive) return std::pair(std::tuple(false, false, false, false), std::uint64_t{0});
+    const Leaf& leaf = *alive->leaf;
+    return std::pair(std::tuple(leaf.requires_grad, leaf.grad.defined(), leaf.moved, has_hooks(*alive)),
+                     leaf.grad.defined() ? leaf.grad.storage().id() : 0);
   };
   // A launch moves no handles, so the leaf must already be both as the step found it and as it left it.
   tensors_.try_emplace(node.get(), [state_of, found = state_of()] {

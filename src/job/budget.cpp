@@ -61,6 +61,7 @@ void refit_old_budget(const config::Config& config, const JobOptions& options, J
 }
 
 JobBudget::JobBudget(const config::Config& config, const JobSettings& settings) : plan_(settings.saved_plan) {
+  if (settings.shard) sharded_on_ = settings.batches.device;
   if (!settings.budget) return;
   plan_ = plan_or_refuse(config, settings);
   warn_if_not_free(plan_->device, *settings.budget);
@@ -69,6 +70,7 @@ JobBudget::JobBudget(const config::Config& config, const JobSettings& settings) 
 }
 
 JobBudget::~JobBudget() {  // NOLINT(bugprone-exception-escape): ending a budget takes nothing
+  if (sharded_on_) set_staging_bytes(*sharded_on_, 0);
   if (plan_ && plan_->homes.any()) set_staging_bytes(plan_->device, 0);
   if (plan_ && plan_->budget_bytes) set_memory_budget(plan_->device, std::nullopt);
 }

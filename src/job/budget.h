@@ -23,6 +23,7 @@ class JobBudget {
 
  private:
   std::optional<Plan> plan_;
+  std::optional<Device> sharded_on_;
 };
 
 }  // namespace halftape::train

@@ -59,12 +59,15 @@ seed: 1337
 device: auto
 precision: null
 weights: fp32
+residual: fp32
+head_rows: null
 update_in_backward: false
 recompute: null
 budget: null
 plan: null
 offload: true
 host_budget: null
+shard: false
 cuda_graph: null
 val_every: 100
 val_batches: null

@@ -42,13 +42,30 @@ constexpr const char* progress_key = "progress";
 /// The pool and cuBLASLt's choices settle in the first two steps.
 constexpr std::int64_t warmup_steps = 2;
 
-double median_after_warmup(std::vector<double> times) {
+void summarize_times(std::vector<double> times, JobReport& report) {
   times.erase(times.begin(), times.begin() + std::min<std::int64_t>(warmup_steps, std::ssize(times) - 1));
   std::ranges::sort(times);
-  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  report.step_ms = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+  report.least_step_ms = times.front();
+  report.most_step_ms = times.back();
 }
 
 bool is_due(std::int64_t step, std::int64_t every) { return every > 0 && step % every == 0; }
+
+/// Ranks that share shards must follow one plan, so each takes the least of their limits.
+void agree_on_limits(JobSettings& settings) {
+  dist::Group& group = *settings.group;
+  const auto least_of_all = [&](std::size_t own) {
+    std::vector<std::int64_t> limits(group.place().size);
+    limits[group.place().rank] = static_cast<std::int64_t>(std::min<std::size_t>(own, INT64_MAX));
+    const Tensor all = from_vector(limits, {std::ssize(limits)}, {.device = settings.batches.device});
+    return static_cast<std::size_t>(min(all_sum(group, all, "the ranks' budgets")).item<std::int64_t>());
+  };
+  if (!settings.budget) return;
+  settings.budget = least_of_all(*settings.budget);
+  settings.host_budget = least_of_all(settings.host_budget.value_or(auto_budget(Device::cpu())));
+  empty_cache(settings.batches.device);
+}
 
 /// What is quick to refuse is refused before the model is planned or built.
 JobSettings checked_settings(const Config& config, const JobOptions& options) {
@@ -66,6 +83,7 @@ JobSettings checked_settings(const Config& config, const JobOptions& options) {
   } else if (options.resume.empty() && settings.tokenizes) {
     settings.source.model_folder(io::HubFiles::tokenizer);
   }
+  if (settings.shard) agree_on_limits(settings);
   return settings;
 }
 
@@ -194,6 +212,11 @@ struct Job::State {
     return batches;
   }
 
+  /// Only the first rank has an `out`, but it may need the others' shards.
+  void on_first_rank(const std::function<void()>& work) const {
+    settings.group ? dist::on_first_rank(*settings.group, work) : work();
+  }
+
   /// On the first rows of the data, so always on the same ones. If `shared`, the ranks take batches in turns.
   double loss_on(const Corpus& corpus, std::int64_t batch, std::int64_t most_rows, bool shared) const {
     BatchOptions batches = settings.batches;
@@ -202,9 +225,13 @@ struct Job::State {
     const nn::Evaluating evaluating(*parts.model);
     double total = 0;
     double tokens = 0;
-    for (std::int64_t first = batches.rank % ranks * batch; first < rows; first += ranks * batch) {
-      batches.batch = std::min(batch, rows - first);
-      const Batch next = corpus.rows_from(first, batches);
+    for (std::int64_t done = 0; done < rows; done += ranks * batches.batch) {
+      // Shards need every rank to take as many rows. One that is short of rows repeats some, uncounted.
+      batches.batch = std::min(batch, ceil_div(rows - done, ranks));
+      const std::int64_t first = done + batches.rank % ranks * batches.batch;
+      const std::int64_t repeated = std::max<std::int64_t>(first + batches.batch - rows, 0);
+      const Batch next = corpus.rows_from(first - repeated, batches);
+      slice(next.targets, 0, 0, repeated).fill_(default_ignore_index);
       const auto counted = count_targets(next.targets).item<double>();
       total += parts.trainer->evaluate({next}) * counted;
       tokens += counted;
@@ -376,15 +403,17 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going,
         trainer().steps() == settings.steps)
       break;
     if (is_due(trainer().steps(), settings.val_every)) state_->validate(report, on_validation);
-    if (out && (is_due(trainer().steps(), settings.save_every) || state_->are_best_weights()))
-      state_->save_on_the_way();
+    state_->on_first_rank([&] {
+      if (out && (is_due(trainer().steps(), settings.save_every) || state_->are_best_weights()))
+        state_->save_on_the_way();
+    });
   }
   report.memory = memory_stats(device());
 
   if (!step_ms.empty()) {
     check(std::isfinite(report.losses.back()),
           "training diverged: the last loss is not finite; try a lower learning rate");
-    report.step_ms = median_after_warmup(step_ms);
+    summarize_times(step_ms, report);
     const auto tokens = static_cast<double>(settings.batches.ranks * settings.batches.batch *
                                             settings.batches.length * settings.accumulate);
     report.tokens_per_s = 1000 * tokens / report.step_ms;
@@ -392,7 +421,9 @@ JobReport Job::run(const std::function<bool(const StepReport&)>& keep_going,
   // A validation is slow, so the save comes first unless it depends on one.
   const bool finished = trainer().steps() >= settings.steps;
   if (finished && settings.keep_best) state_->validate(report, on_validation);
-  if (out && (!step_ms.empty() || !out->is_resumed())) state_->save_at_the_end();
+  state_->on_first_rank([&] {
+    if (out && (!step_ms.empty() || !out->is_resumed())) state_->save_at_the_end();
+  });
   if (finished && !settings.keep_best) state_->validate(report, on_validation);
   report.best = state_->best;
   return report;

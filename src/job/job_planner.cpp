@@ -19,6 +19,7 @@ HomesSearch JobPlanner::search() const {
   MovableBytes movable = movable_bytes(Rehearsal(config_, settings_, {}).model());
   // Ranks combine gradients at lasting addresses.
   if (settings_.group) movable.trained = movable.state = 0;
+  if (settings_.shard) movable = {};
   const auto with_planner = [this](const Homes& homes, bool offload,
                                    const std::function<void(Planner&)>& use) {
     const Rehearsal rehearsal(config_, settings_, homes);

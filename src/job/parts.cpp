@@ -5,6 +5,7 @@
 
 #include "array/storage.h"
 #include "config/refuse.h"
+#include "dist/shards.h"
 #include "models/hugging_face.h"
 #include "models/lora.h"
 #include "models/peft.h"
@@ -50,19 +51,26 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings, co
   const auto scaler = config::instantiate<LossScaler>(config["scaler"]);
 
   manual_seed(settings.batches.seed);
+  // A trainer's loss is already divided by the count of every rank's targets, so the shares are summed.
+  const auto sharding = settings.shard ? dist::sharding_over(settings.group, 1) : nullptr;
   {
     // Weights that are to wait elsewhere never gather on the device. `apply_homes` fetches those that stay.
-    const Home birthplace = homes.frozen > 0    ? homes.frozen_home
+    const Home birthplace = sharding            ? Home::shard
+                            : homes.frozen > 0  ? homes.frozen_home
                             : homes.weights > 0 ? Home::host
                                                 : Home::device;
-    const BornAway elsewhere(birthplace, MemoryCategory::weights, settings.batches.device);
+    const BornAway elsewhere(birthplace, MemoryCategory::weights, settings.batches.device, sharding.get());
     model = model_for(config, settings);
   }
   check_row_length(config, settings, model->max_length());
+  model->set_compute_options(settings.compute);
   if (settings.lora) add_lora(*model, *settings.lora);
   if (!settings.lora && settings.adapts()) add_adapter_layers(*model, settings.adapter_folder);
   if (settings.adapts() && settings.weights != DType::f32) convert_adapters(*model, settings.weights);
-  if (homes.any()) apply_homes(*model, homes);
+  if (sharding)
+    dist::shard(model->parameters(), sharding);
+  else if (homes.any())
+    apply_homes(*model, homes);
   apply_gradient_checkpointing(*model, settings.recompute.value_or(0));
 
   Tensors trained = model->parameters();
@@ -81,7 +89,8 @@ JobParts::JobParts(const config::Config& config, const JobSettings& settings, co
                      .scaler = scaler.options(),
                      .cuda_graph = settings.cuda_graph,
                      .group = settings.group,
-                     .update_in_backward = settings.update_in_backward});
+                     .update_in_backward = settings.update_in_backward,
+                     .shard = settings.shard});
 }
 
 }  // namespace halftape::train

@@ -29,6 +29,7 @@ std::vector<JobChange> changes_for(const Config& config, const JobSettings& sett
          {"no --recompute or --plan", "{recompute: null, plan: null}", false});
   add_if(!settings.offload, {"--offload", "offload: true", false});
   add_if(settings.host_budget && rows.device.is_cuda(), {"--host-budget 1TiB", "host_budget: 1TiB", false});
+  add_if(settings.group && !settings.shard, {"--shard", "shard: true"});
   const std::int64_t step_rows = rows.batch * settings.accumulate;
   add_if(rows.batch > 1,
          {concat("--batch 1 --accumulate ", step_rows), concat("{batch: 1, accumulate: ", step_rows, "}")});

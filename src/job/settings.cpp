@@ -55,6 +55,12 @@ DType precision_at(const Config& part, Device device) {
   refuse_at(part, "expected fp32, bf16 or fp16, got '", name, "'");
 }
 
+DType fp32_or_bf16_at(const Config& part) {
+  const std::string name = lower_case(part.as<std::string>());
+  if (name != "fp32" && name != "bf16") refuse_at(part, "expected fp32 or bf16, got '", name, "'");
+  return name == "bf16" ? DType::bf16 : DType::f32;
+}
+
 std::optional<double> ratio_at(const Config& part) {
   if (part.is_null()) return std::nullopt;
   const std::string word = lower_case(part.as<std::string>());
@@ -192,11 +198,14 @@ JobSettings::JobSettings(const Config& config, const JobOptions& options)
 }
 
 void JobSettings::read_update(const Config& config) {
-  const std::string name = lower_case(config.get<std::string>("weights"));
-  if (name != "fp32" && name != "bf16")
-    refuse_at(config["weights"], "expected fp32 or bf16, got '", name, "'");
-  weights = name == "bf16" ? DType::bf16 : DType::f32;
+  compute.residual = fp32_or_bf16_at(config["residual"]);
+  if (compute.residual != DType::f32 && precision != compute.residual)
+    refuse_at(config["residual"], "a stream in bf16 needs --precision bf16");
+  if (!config["head_rows"].is_null()) compute.head_rows = count_from(1, config["head_rows"]);
+
+  weights = fp32_or_bf16_at(config["weights"]);
   if (group && weights != DType::f32) refuse_at(config["weights"], "ranks sum their gradients only in fp32");
+  shard = config.get<bool>("shard") && group;
 
   update_in_backward = config.get<bool>("update_in_backward");
   const auto refuse_if = [&](bool clashes, const char* reason) {

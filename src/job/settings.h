@@ -66,6 +66,9 @@ struct JobSettings {
   /// Of those that are trained.
   DType weights = DType::f32;
   bool update_in_backward = false;
+  /// False for a job on its own.
+  bool shard = false;
+  ComputeOptions compute;
 
   /// Where the model's and the adapter's files are now: after a resume, one of them is the run's folder.
   std::filesystem::path model_folder;

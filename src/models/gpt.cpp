@@ -80,10 +80,10 @@ Tensor Gpt::features(const Tensor& tokens, const Context& context) {
   const Tensor positions = documents.defined() ? (*position_embedding_)(documents)
                                                : slice(position_embedding_->weight(), 0, context.past,
                                                        context.past + tokens.size(1));
-  // The residual stream is FP32 whatever the tables are.
+  // The sum is made in FP32, whatever the tables are.
   const auto widened = [](const Tensor& rows) { return rows.to(compute_dtype(rows.dtype())); };
   const Tensor embedded =
-      dropout(widened((*token_embedding_)(tokens)) + positions, config_.dropout, is_training());
+      dropout(as_residual(widened((*token_embedding_)(tokens)) + positions), config_.dropout, is_training());
   if (!documents.defined() && context.caches.empty())
     return final_norm_->forward_for_matmul((*blocks_)(embedded));
   const auto call_block = [documents, caches = context.caches](nn::Module& block, std::size_t i,

@@ -1,8 +1,11 @@
+#include <halftape/autocast.h>
 #include <halftape/train/language_model.h>
 
 #include <algorithm>
 
+#include "array/buffer.h"
 #include "core/check.h"
+#include "nn/module_state.h"
 #include "ops/tables.h"
 
 namespace halftape::train {
@@ -16,6 +19,20 @@ nn::Module* child_named(const nn::Module& module, const std::string& name) {
 }
 
 }  // namespace
+
+void LanguageModel::set_compute_options(const ComputeOptions& options) {
+  check(options.residual == DType::f32 || options.residual == DType::bf16,
+        "LanguageModel: expected a residual stream in f32 or bf16, got ", options.residual);
+  check(options.head_rows.value_or(1) > 0, "LanguageModel: expected a positive head_rows");
+  nn::ModuleState::of(*this).revision.advance();
+  compute_options_ = options;
+}
+
+Tensor LanguageModel::as_residual(const Tensor& rows) const {
+  const DType wide = compute_dtype(rows.dtype());
+  const bool is_narrow = wide == DType::f32 && autocast_dtype(rows.device()) == compute_options_.residual;
+  return rows.to(is_narrow ? compute_options_.residual : wide);
+}
 
 Tensor LanguageModel::checked_features(const Tensor& tokens, const Context& context) {
   const std::int64_t room = max_length() - context.past;
@@ -49,7 +66,8 @@ Tensor LanguageModel::loss(const Batch& batch, Reduction reduction) {
         const Tensor hidden = checked_features(tokens, {positions});
         if (adapted_head() != nullptr)
           return cross_entropy(logits_of(hidden), targets, {.reduction = reduction});
-        return linear_cross_entropy(hidden, head_weight(), targets, {.reduction = reduction});
+        return linear_cross_entropy(hidden, head_weight(), targets,
+                                    {.reduction = reduction, .chunk_rows = compute_options_.head_rows});
       },
       batch.inputs, batch.targets, batch.positions);
 }

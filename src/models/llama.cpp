@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "array/buffer.h"
 #include "array/storage.h"
 #include "core/check.h"
 #include "models/rope.h"
@@ -190,9 +189,8 @@ Llama::Llama(const LlamaConfig& config, const ModelOptions& options) : config_(c
                              {.device = options.device});
 }
 
-/// The residual stream is FP32 whatever the table is.
 Tensor Llama::embed(const Tensor& tokens) const {
-  Tensor rows = (*embedding_)(tokens).to(compute_dtype(embedding_->weight().dtype()));
+  Tensor rows = as_residual((*embedding_)(tokens));
   if (!config_.padding_token || !rows.requires_grad()) return rows;
   return where(unsqueeze(tokens == *config_.padding_token, -1), rows.detach(), rows);
 }

@@ -12,6 +12,7 @@
 #include "models/hugging_face.h"
 #include "nn/module_state.h"
 #include "ops/dropout.h"
+#include "ops/matmul.h"
 
 namespace halftape::train {
 namespace {
@@ -58,9 +59,9 @@ Lora::Lora(const nn::Adaptable& layer, const LoraOptions& options) : options_(op
 }
 
 Tensor Lora::forward(const Tensor& x, const Tensor& y) {
-  // The scale goes on the narrow result, and the sum is made inside the second matmul.
-  return add_linear(y, linear(dropout(x, options_.dropout, is_training()), down_) * lora_scale(options_),
-                    up_);
+  // The first matmul carries the scale, and the second the sum.
+  return add_linear(
+      y, scaled_linear(dropout(x, options_.dropout, is_training()), down_, lora_scale(options_)), up_);
 }
 
 double lora_scale(const LoraOptions& options) {

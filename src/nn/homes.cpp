@@ -46,13 +46,14 @@ struct Spreader {
   double owed = 0;
 };
 
-/// One for each storage.
+/// One for each storage. Those in shards stay there.
 Tensors lasting_tensors(const nn::Module& model) {
   Tensors tensors = model.parameters();
   std::ranges::copy(model.buffers(), std::back_inserter(tensors));
   std::set<const Storage*> seen;
-  std::erase_if(tensors,
-                [&](const Tensor& tensor) { return !seen.insert(&array_of(tensor).storage()).second; });
+  std::erase_if(tensors, [&](const Tensor& tensor) {
+    return array_of(tensor).is_in_shards() || !seen.insert(&array_of(tensor).storage()).second;
+  });
   return tensors;
 }
 

@@ -118,6 +118,10 @@ Tensor Module::register_parameter(const std::string& name, const Tensor& tensor,
   state().check_new_name(name);
   check(tensor.is_leaf(), "Module: the parameter '", name, "' is the result of a recorded op; detach() it");
   array_of(tensor).storage().set_category(MemoryCategory::weights);
+  // A model that is being built in shards must never be whole on one rank.
+  if (const BornAway* away = BornAway::scope_for(MemoryCategory::weights, tensor.device());
+      away != nullptr && away->sharding() != nullptr && away->sharding()->is_worthwhile(tensor.shape()))
+    array_of(tensor).move_to_shards(*away->sharding());
   tensor.set_requires_grad(requires_grad.value_or(!is_frozen(tensor)));
   return state_to_change().parameters.emplace_back(name, tensor).second;
 }

@@ -35,14 +35,45 @@ Array empty_by_token(const Shape& shape, DType dtype, Device device) {
 
 bool is_by_token(const Array& array) { return array.stride(1) > 0 && array.stride(1) < array.stride(2); }
 
+bool has_tensor_cores(Device device, DType dtype) {
+  return device.is_cuda() && is_half(dtype) &&
+         (dtype == DType::f16 || gpu::properties_or_stand_in(device).supports_bf16);
+}
+
 /// From types and sizes alone, so that the same call always takes the same kernels.
 bool suits_tensor_cores(const Qkv& in) {
   const auto& [query, key, value] = in;
   const std::int64_t size = key.size(3);
   constexpr std::int64_t most_rows = 1 << 30;  // The kernels count them in 32 bits.
-  return query.device().is_cuda() && is_half(query.dtype()) && value.size(3) == size && size > 0 &&
-         size <= 128 && size % 8 == 0 && std::max(query.numel(), key.numel()) / size < most_rows &&
-         (query.dtype() == DType::f16 || gpu::properties_or_stand_in(query.device()).supports_bf16);
+  return has_tensor_cores(query.device(), query.dtype()) && value.size(3) == size && size > 0 &&
+         size <= 128 && size % 8 == 0 && std::max(query.numel(), key.numel()) / size < most_rows;
+}
+
+/// The zeros that would bring a head to tensor cores. For a small head the copies would cost more than they
+/// gain.
+std::int64_t head_padding(std::int64_t size, Device device, DType dtype) {
+  return size > 32 && size < 128 && has_tensor_cores(device, dtype) ? round_up(size, 8) - size : 0;
+}
+
+/// The keys' gradient has a block for each tile of each key head, which for one short row leaves most of a
+/// GPU idle.
+bool has_few_key_tiles(const AttentionSpec& spec) {
+  return spec.tensor_cores && spec.batch == 1 && spec.group > 1 && spec.keys >= 256 &&
+         spec.key_heads() * spec.keys < 8192;
+}
+
+/// The same work with each key head as a sequence of the batch, and a copy of it for each of its query heads.
+/// The copies' gradients go to `shares`: [2, group, keys, key heads, size].
+AttentionGradSpec ungrouped(AttentionGradSpec spec, const Array& shares) {
+  for (Heads* by_query : {&spec.query, &spec.out, &spec.mask, &spec.grad_query, &spec.forward_out})
+    by_query->batch_stride = spec.group * by_query->head_stride;
+  for (Heads* by_key : {&spec.key, &spec.value}) by_key->batch_stride = std::exchange(by_key->head_stride, 0);
+  spec.document_positions.row_stride = 0;
+  spec.grad_key = heads_of(shares.selected(0, 0).permuted({2, 0, 1, 3}));
+  spec.grad_value = heads_of(shares.selected(0, 1).permuted({2, 0, 1, 3}));
+  spec.batch = spec.key_heads();
+  spec.heads = std::exchange(spec.group, 1);
+  return spec;
 }
 
 /// The array, or a copy if its rows are not contiguous or, for tensor cores, not on 16-byte boundaries.
@@ -137,19 +168,31 @@ class Attention {
     return out;
   }
 
-  /// `grad` has the shape that `forward` returned.
-  void backward(Backward& pass, const Array& grad, const Qkv& grads) const {
+  /// `grad` has the shape that `forward` returned. Returns `grads`, or for grouped keys perhaps other arrays.
+  Qkv backward(Backward& pass, const Array& grad, Qkv grads) const {
     const Qkv in{pass.saved(0), pass.saved(1), pass.saved(2)};
     const Visibility visibility{pass.saved(3), pass.saved(4)};
     const Array statistics = pass.saved(5);
     if (grad.numel() == 0 || in[1].numel() == 0) {
       for (const Array& nothing : grads) arrays::fill(nothing, 0);
-      return;
+      return grads;
     }
     const Array out = tensor_cores_ ? pass.saved(6) : Array();
     const Array grad_out = with_readable_rows(grad, tensor_cores_);
-    run(grad.device(), AttentionGradSpec{spec(in, visibility, grad_out, statistics), heads_of(grads[0]),
-                                         heads_of(grads[1]), heads_of(grads[2]), heads_of(out)});
+    const AttentionGradSpec work{spec(in, visibility, grad_out, statistics), heads_of(grads[0]),
+                                 heads_of(grads[1]), heads_of(grads[2]), heads_of(out)};
+    if (!has_few_key_tiles(work)) {
+      run(grad.device(), work);
+      return grads;
+    }
+    grads[1] = grads[2] = {};
+    const Array shares = Array::empty({2, work.group, work.keys, work.key_heads(), work.key_size},
+                                      grad.dtype(), grad.device(), MemoryCategory::workspace);
+    run(grad.device(), ungrouped(work, shares));
+    for (const int i : {1, 2})
+      grads[i] = arrays::reduce(ReduceSpec::Kind::sum, shares.selected(0, i - 1), {0}, grad.dtype())
+                     .transposed(1, 2);
+    return grads;
   }
 
  private:
@@ -255,8 +298,16 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const Shape& leading = leadings.of_query;
   if (leading.size() >= 2)
     warn_of_ambiguous_mask(options.attn_mask, leading[leading.size() - 2], leading[leading.size() - 1]);
-  Op op(attention_name, {query, key, value, options.attn_mask, options.document_positions});
   const DType dtype = half_under_autocast(attention_name, {query, key, value});
+  const std::int64_t size = key.size(-1);
+  if (const std::int64_t zeros = head_padding(size, query.device(), dtype);
+      zeros > 0 && value.size(-1) == size) {
+    AttentionOptions scaled = options;
+    scaled.scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(size)));
+    const Tensors wide{pad(query, {0, zeros}), pad(key, {0, zeros}), pad(value, {0, zeros})};
+    return slice(scaled_dot_product_attention(wide[0], wide[1], wide[2], scaled), -1, 0, size);
+  }
+  Op op(attention_name, {query, key, value, options.attn_mask, options.document_positions});
   const auto prepare = [&](const Tensor& x, const Shape& outer) {
     return as_heads(op.operand(x, dtype), outer, {x.size(-2), x.size(-1)});
   };
@@ -274,7 +325,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
       grads[i] = by_token[i] ? empty_by_token(shapes[i], grad.dtype(), grad.device())
                              : Array::empty(shapes[i], grad.dtype(), grad.device());
     }
-    attention.backward(pass, grad, grads);
+    grads = attention.backward(pass, grad, std::move(grads));
     for (int i = 0; i < 3; ++i) {
       grads[i] = from_heads(grads[i], i == 0 ? leadings.of_query : leadings.of_key);
       pass.give(i, std::move(grads[i]));
@@ -283,8 +334,13 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 }
 
 Tensor packed_self_attention(const Tensor& qkv, std::int64_t heads, const AttentionOptions& options) {
-  Op op(attention_name, {qkv, options.attn_mask, options.document_positions});
   const DType dtype = half_under_autocast(attention_name, {qkv});
+  if (const std::int64_t size = qkv.size(2) / 3 / heads; head_padding(size, qkv.device(), dtype) > 0) {
+    const Tensors in =
+        unbind(permute(reshape(qkv, {qkv.size(0), qkv.size(1), 3, heads, size}), {2, 0, 3, 1, 4}));
+    return flatten(transpose(scaled_dot_product_attention(in[0], in[1], in[2], options), 1, 2), 2);
+  }
+  Op op(attention_name, {qkv, options.attn_mask, options.document_positions});
   op.note_cast(qkv, dtype);
   const Qkv in = unpack(arrays::contiguous(array_of(qkv), dtype), heads);
   Attention attention(options, in[1]);

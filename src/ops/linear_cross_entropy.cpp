@@ -17,15 +17,18 @@
 #include "saving/checkpoint.h"
 
 // The logits are a language model's largest tensor. Here they exist a chunk of rows at a time, and each chunk
-// is turned into its share of the gradients at once, so nothing is computed twice. Backward only scales
-// those. With accumulation that is a second copy of the weight's gradient, so a lone chunk that is smaller
-// is kept in its place. A large weight takes the other way, in sliced_head.cpp.
+// is turned into its share of the gradients at once, so nothing is computed twice. Backward then scales the
+// gradients. The weight's is large, so the last chunk waits for backward, where its matmul scales the sum
+// too. With accumulation that sum is a second copy of the weight's gradient, so a lone chunk that is smaller
+// is kept in its place. A very large weight takes another way, in sliced_head.cpp.
 
 namespace halftape {
 namespace {
 
 constexpr std::string_view name = "linear_cross_entropy";
 constexpr std::int64_t logits_per_chunk = std::int64_t{1} << 26;
+/// A smaller weight's gradient is not worth keeping a chunk for.
+constexpr std::int64_t least_large_weight = 1 << 19;
 
 /// Tensor cores want each size of a product to be a multiple of 16 bytes, and a vocabulary seldom is. Where
 /// the weight has to be cast anyway, the cast gets rows of zeros, whose logits and gradients stay 0.
@@ -79,12 +82,11 @@ Tensor per_row_losses(const Tensor& x, const Tensor& weight, const Tensor& targe
 std::int64_t classes_per_product(const Shape& weight, std::int64_t count, std::int64_t chunk_rows,
                                  DType dtype) {
   constexpr std::int64_t slices = 8;
-  constexpr std::int64_t least_elements = 1 << 19;
   const std::int64_t all = round_up(weight[0], logit_alignment);
   const std::int64_t slice = round_up(ceil_div(all, slices), logit_alignment);
   const bool smaller =
       count * (all + weight[1]) * size_of(dtype) < weight.numel() * size_of(compute_dtype(dtype));
-  return count == chunk_rows && weight.numel() >= least_elements && smaller ? slice : all;
+  return count == chunk_rows && weight.numel() >= least_large_weight && smaller ? slice : all;
 }
 
 enum Saved { x_gradient, weight_gradient, bias_gradient, saved_divisor, saved_grad_logits, saved_rows };
@@ -98,12 +100,13 @@ struct Gradients {
 
   bool any() const { return x.defined() || weight.defined() || bias.defined(); }
 
-  void add_chunk(const Array& grad_logits, const Array& rows, const Array& matrix, std::int64_t first) const {
+  void add_chunk(const Array& grad_logits, const Array& rows, const Array& matrix, std::int64_t first,
+                 bool adds_weight) const {
     const auto adding_to = [&](const Array& sum) {
       return arrays::GemmOptions{.addend = first > 0 ? sum : Array()};
     };
     if (x.defined()) arrays::gemm(as_rows(x).sliced(0, first, first + rows.size(0)), grad_logits, matrix);
-    for (std::int64_t begin = 0; weight.defined() && begin < weight.size(0); begin += slice) {
+    for (std::int64_t begin = 0; adds_weight && weight.defined() && begin < weight.size(0); begin += slice) {
       const std::int64_t end = std::min(begin + slice, weight.size(0));
       const Array part = weight.sliced(0, begin, end);
       arrays::gemm(part, grad_logits.sliced(1, begin, end).transposed(), rows, adding_to(part));
@@ -134,12 +137,23 @@ void add_weight_gradient(Backward& pass, const Array& factor, std::int64_t slice
   });
 }
 
-void scale_gradients(Backward& pass, float lifted_by, std::int64_t slice) {
+/// Adds the last chunk's share to the others', and scales the sum in the same matmul.
+void finish_weight_gradient(Backward& pass, const Array& factor) {
+  Array others = pass.saved(weight_gradient);
+  Array gradient = arrays::reuse_or_empty(others, others.dtype(), pass.category(1));
+  arrays::gemm(gradient, pass.saved(saved_grad_logits).transposed(), pass.saved(saved_rows),
+               {.addend = std::exchange(others, {}), .factor = factor});
+  gradient = gradient.sliced(0, 0, pass.input(1).shape[0]);
+  pass.give(1, std::move(gradient));
+}
+
+void scale_gradients(Backward& pass, float lifted_by, std::int64_t slice, bool kept_last_chunk) {
   const DType dtype = pass.grad().dtype();
   const Array divisor = arrays::map(fn::Mul{}, dtype, {pass.saved(saved_divisor), lifted_by});
   const Array factor = arrays::map(fn::Div{}, dtype, {pass.grad(), divisor});
+  if (kept_last_chunk && pass.needs(weight_gradient)) finish_weight_gradient(pass, factor);
   for (const Saved input : {x_gradient, weight_gradient, bias_gradient}) {
-    if (!pass.needs(input)) continue;
+    if (!pass.needs(input) || (input == weight_gradient && kept_last_chunk)) continue;
     Array unscaled = pass.saved(input);
     if (!unscaled.defined()) {
       add_weight_gradient(pass, factor, slice);
@@ -186,6 +200,8 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   // A replay could not tell whether the weight had a gradient at the forward.
   const bool keeps_chunk = gradients.slice < classes && op.needs_grad(1) && weight.grad().defined() &&
                            weight.dtype() == wide && !in_checkpoint();
+  const bool keeps_last_chunk =
+      count > chunk_rows && op.needs_grad(1) && weight.numel() >= least_large_weight;
   Array matrix;
   arrays::GemmOptions with_bias;
   const auto cast_parameters = [&] {
@@ -199,8 +215,9 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     gradients.weight = Array::empty({padded, weight.size(1)}, wide, device, MemoryCategory::gradients);
   if (op.needs_grad(2)) gradients.bias = Array::empty({padded}, wide, device, MemoryCategory::gradients);
   const Array losses = Array::empty({count}, wide, device);
-  const Array chunk = Array::empty({chunk_rows, round_up(classes, logit_alignment)}, dtype, device,
-                                   keeps_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
+  const Array chunk =
+      Array::empty({chunk_rows, round_up(classes, logit_alignment)}, dtype, device,
+                   keeps_chunk || keeps_last_chunk ? MemoryCategory::activations : MemoryCategory::workspace);
   if (chunk_rows > 1) Observer::tell(&Observer::on_adjustable, "linear_cross_entropy's chunk_rows");
   if (keeps_chunk) cast_parameters();
 
@@ -220,20 +237,23 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
                                   .row_stride = chunk.size(1),
                                   .ignore_index = options.ignore_index},
                                  options.label_smoothing});
-    gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first);
+    gradients.add_chunk(logits, rows.sliced(0, first, last), matrix, first,
+                        !keeps_last_chunk || last < count);
   });
 
   const Array divisor = loss_divisor(labels, options.ignore_index, options.reduction, wide);
   const auto unpadded = [&](const Array& sum) { return sum.defined() ? sum.sliced(0, 0, classes) : sum; };
-  for (const Array& array : {gradients.x, unpadded(gradients.weight), unpadded(gradients.bias), divisor})
-    op.save(array);
-  if (keeps_chunk) {
-    op.save(chunk.sliced(1, 0, padded));
-    op.save(rows);
+  const Array weight_sum = keeps_last_chunk ? gradients.weight : unpadded(gradients.weight);
+  for (const Array& array : {gradients.x, weight_sum, unpadded(gradients.bias), divisor}) op.save(array);
+  if (keeps_chunk || keeps_last_chunk) {
+    const std::int64_t first = (count - 1) / chunk_rows * chunk_rows;
+    op.save(chunk.sliced(0, 0, count - first).sliced(1, 0, padded));
+    op.save(rows.sliced(0, first, count));
   }
-  return op.finish(reduce_losses(losses, divisor), [dtype, slice = gradients.slice](Backward& pass) {
-    scale_gradients(pass, headroom(dtype), slice);
-  });
+  return op.finish(reduce_losses(losses, divisor),
+                   [dtype, slice = gradients.slice, keeps_last_chunk](Backward& pass) {
+                     scale_gradients(pass, headroom(dtype), slice, keeps_last_chunk);
+                   });
 }
 
 }  // namespace halftape

@@ -29,7 +29,7 @@ DType gradient_dtype(const Backward& pass, int input, const Array& factor) {
 
 enum LinearInput { linear_x, linear_weight, linear_bias, linear_residual };
 
-void linear_backward(Backward& pass, DType dtype) {
+void linear_backward(Backward& pass, DType dtype, double scale) {
   const Array grad = arrays::contiguous(as_rows(pass.take_grad_as(dtype)));
   pass.give(linear_residual, std::move(pass.grad()));
   // The weight's goes first: it frees the saved input before one as large is allocated. The bias's comes out
@@ -39,16 +39,17 @@ void linear_backward(Backward& pass, DType dtype) {
     const DType wide = gradient_dtype(pass, linear_weight, grad);
     if (pass.needs(linear_bias) && pass.input(linear_bias).dtype == wide)
       grad_bias = Array::empty({grad.size(1)}, wide, grad.device(), pass.category(linear_bias));
-    give_product(pass, linear_weight, grad.transposed(), pass.saved(0), grad_bias);
+    give_product(pass, linear_weight, grad.transposed(), pass.saved(0), grad_bias, scale);
   }
   pass.give(linear_bias, grad_bias.defined() ? std::move(grad_bias) : Array(grad));
-  if (pass.needs(linear_x)) give_product(pass, linear_x, grad, pass.saved(1));
+  if (pass.needs(linear_x)) give_product(pass, linear_x, grad, pass.saved(1), {}, scale);
 }
 
 /// `residual` is undefined, or has the result's shape and a type that a matmul in `dtype` can write.
 Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tensor& bias,
-                 const Tensor& residual) {
+                 const Tensor& residual, double scale = 1) {
   Op op("linear", {x, weight, bias, residual});
+  if (scale != 1) op.depends_on(scale);
   const Array rows = as_rows(op.operand(x, dtype));
   const Array matrix = weight_operand(op, weight, dtype);
   op.save_if(op.needs_grad(linear_weight), rows);
@@ -59,8 +60,9 @@ Tensor linear_in(DType dtype, const Tensor& x, const Tensor& weight, const Tenso
   if (out.dtype() != dtype) op.rounds_gradient_to(dtype);
   arrays::gemm(as_rows(out), rows, matrix.transposed(),
                {.bias = bias.defined() ? op.operand(bias, out.dtype()) : Array(),
-                .addend = residual.defined() ? as_rows(array_of(residual)) : Array()});
-  return op.finish(std::move(out), [dtype](Backward& pass) { linear_backward(pass, dtype); });
+                .addend = residual.defined() ? as_rows(array_of(residual)) : Array(),
+                .scale = scale});
+  return op.finish(std::move(out), [dtype, scale](Backward& pass) { linear_backward(pass, dtype, scale); });
 }
 
 /// Of two matrices, or two equal batches of them.
@@ -81,15 +83,26 @@ Tensor product(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums) {
+void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums,
+                  double scale) {
   const TensorMeta& meta = pass.input(input);
   const DType dtype = gradient_dtype(pass, input, a);
-  if (const Array total = pass.accumulator(input, dtype); total.defined()) {
-    const Array matrix = arrays::reshape(total, product_shape(a, b));
-    return arrays::gemm(matrix, a, b, {.addend = matrix, .row_sums = row_sums});
-  }
-  Array gradient = Array::empty(meta.shape, dtype, meta.device, pass.category(input));
-  arrays::gemm(arrays::reshape(gradient, product_shape(a, b)), a, b, {.row_sums = row_sums});
+  const auto multiply = [&](const Array& out, const Array& so_far) {
+    const Shape shape = product_shape(a, b);
+    arrays::gemm(arrays::reshape(out, shape), a, b,
+                 {.addend = so_far.defined() ? arrays::reshape(so_far, shape) : so_far,
+                  .row_sums = row_sums,
+                  .scale = scale});
+  };
+  // A gradient in shards takes its shares in pieces, which fit in the staging memory.
+  if (const Array total = pass.accumulator(input, dtype); total.defined() && !total.is_in_shards())
+    return multiply(total, total);
+  // So the projections that read one input, and their adapters, need no passes to sum its gradient.
+  Array so_far = meta.dtype == dtype ? pass.take_pending(input) : Array();
+  Array gradient = so_far.defined() ? arrays::reuse_or_empty(so_far, dtype)
+                                    : Array::empty(meta.shape, dtype, meta.device, pass.category(input));
+  if (so_far.defined() && !so_far.is_contiguous()) arrays::copy(gradient, std::exchange(so_far, gradient));
+  multiply(gradient, std::exchange(so_far, {}));
   pass.give(input, std::move(gradient));
 }
 
@@ -142,6 +155,11 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   check_linear_shapes("linear", x, weight, bias);
   return linear_in(linear_dtype("linear", x, weight, bias), x, weight, bias, {});
+}
+
+Tensor scaled_linear(const Tensor& x, const Tensor& weight, double scale) {
+  check_linear_shapes("linear", x, weight, {});
+  return linear_in(linear_dtype("linear", x, weight, {}), x, weight, {}, {}, scale);
 }
 
 Tensor add_linear(const Tensor& residual, const Tensor& x, const Tensor& weight, const Tensor& bias) {

@@ -11,8 +11,12 @@ namespace halftape {
 /// [..., width] as [rows, width].
 Array as_rows(const Array& array);
 
-/// Passes on the product a b. A weight that has a gradient already gets it added inside the matmul.
-void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums = {});
+/// Passes on `scale` times the product a b. The matmul also adds what the input has been given so far.
+void give_product(Backward& pass, int input, const Array& a, const Array& b, const Array& row_sums = {},
+                  double scale = 1);
+
+/// `linear(x, weight) * scale` as one matmul, forward and backward.
+HT_EXPORT Tensor scaled_linear(const Tensor& x, const Tensor& weight, double scale);
 
 void check_linear_shapes(std::string_view op, const Tensor& x, const Tensor& weight, const Tensor& bias);
 

@@ -77,7 +77,7 @@ Tensor Op::add_output(Array output, bool differentiable) {
   // A view keeps the lineage of the storage that it shares.
   const bool is_view = output.storage().id() < first_new_storage_;
   if (!is_view) {
-    output.storage().extend_lineage(lineage_++);  // So that each output gets its own.
+    output.storage().extend_lineage(lineage_++);  // Each output gets a lineage of its own.
     if (observed_) Observer::tell(&Observer::on_result, name_, *observed_, output);
   }
   Edge edge;

@@ -34,10 +34,11 @@ class Op {
   /// For an op that casts an input some other way, so that a picture of the tape still shows it.
   void note_cast(const Tensor& input, DType dtype);
 
-  /// Each call takes the next index of `Backward::saved`, even if it saves nothing.
+  /// The n-th call fills the slot that `Backward::saved(n)` reads. A call that saves nothing counts too.
   void save(const Array& array) { save_if(true, array); }
   void save_if(bool needed, const Array& array);
-  /// Lets later ops drop `output`, which `remake` can compute from what this op has saved.
+  /// Says that `remake` can compute `output` from this op's slots. A later op that saves `output` then keeps
+  /// the recipe, and not the bytes.
   void offer_recipe(const Array& output, Remake remake) const {
     if (recording()) halftape::offer_recipe(output, node_->saved, std::move(remake));
   }
@@ -56,7 +57,7 @@ class Op {
     return add_output(std::move(output));
   }
 
-  /// For an op with several outputs or with no gradient, `finish` in parts.
+  /// `finish` in two steps, for an op with several outputs or with no gradient.
   template <class Gradient>
   void set_gradient(Gradient gradient) {
     if (recording()) node_->gradient = std::move(gradient);

@@ -11,11 +11,11 @@
 namespace halftape {
 namespace {
 
-/// What a unary op saves for its gradient functor. `output_or_recipe` is the output, or a recipe for it if
-/// the input has one: so a norm and the ReLU after it keep only the norm's input.
+/// What a unary op saves for its gradient functor. With `output_or_recipe`, if the input can be recomputed
+/// then so is the output. That way a norm followed by a ReLU keeps only the norm's input.
 enum class Keep { input, output, output_or_recipe };
 
-/// Both functors take the `settings` last.
+/// Computes `forward(x, settings...)`. Backward computes `gradient(grad, saved, settings...)`.
 template <class... Settings>
 Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor forward, Keep keep,
              fn::Functor gradient, Settings... settings) {
@@ -36,7 +36,7 @@ Tensor unary(std::string_view name, const Tensor& x, DType dtype, fn::Functor fo
   });
 }
 
-/// The type of an op that autocast raises.
+/// The result's type for an op that autocast runs in FP32.
 DType raised_type(const Tensor& x) { return fp32_under_autocast(floating(x.dtype()), x.device()); }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "optim/gradient_norm.h"
 
+#include "autograd/node.h"
 #include "backend/arrays.h"
 #include "backend/run.h"
 #include "optim/slices.h"
@@ -8,12 +9,23 @@ namespace halftape::optim {
 
 GradientNorm::GradientNorm(const OptimizerState& state, const OptimizerState::Selection& covered)
     : state_(state), first_chunk_(state.parameters.size()) {
+  OptimizerState::Selection sharded;
   for (const Parameter* parameter : covered) {
+    if (parameter->gradient().is_in_shards()) {
+      sharded.push_back(parameter);
+      continue;
+    }
     first_chunk_[state.position_of(*parameter)] = chunks_;
     chunks_ += optimizer_chunks(parameter->tensor.numel());
   }
-  sums_ = Array::empty({chunks_ * std::int64_t{sizeof(double)}}, DType::u8, state.device(),
-                       MemoryCategory::workspace);
+  first_sharded_ = chunks_;
+  for (const Parameter* parameter : sharded) {
+    sharding_ = parameter->tensor.impl().leaf()->sharding.get();
+    const std::int64_t own_chunks = optimizer_chunks(parameter->gradient().own_part().numel());
+    first_chunk_[state.position_of(*parameter)] = chunks_ + sharding_->rank() * own_chunks;
+    chunks_ += sharding_->ranks() * own_chunks;
+  }
+  sums_ = Array::empty({chunks_}, DType::i64, state.device(), MemoryCategory::workspace);
 }
 
 double* GradientNorm::sums_of(const Parameter& parameter) const {
@@ -23,9 +35,12 @@ double* GradientNorm::sums_of(const Parameter& parameter) const {
 void GradientNorm::clear() const { arrays::fill(sums_, 0); }
 
 void GradientNorm::measure(const OptimizerState::Selection& chosen) const {
+  // The other ranks' places hold zeros, so summing the bits as integers gives every rank every sum.
+  const Array of_shards = sums_.sliced(0, first_sharded_, chunks_);
+  arrays::fill(of_shards, 0);
   std::vector<GradientSlot> on_device;
   for (const Parameter* parameter : chosen) {
-    const Array gradient = parameter->gradient();
+    const Array gradient = parameter->gradient().own_part();
     double* sums = sums_of(*parameter);
     if (!gradient.is_away() || gradient.numel() == 0) {
       on_device.push_back({gradient.buffer(), gradient.numel(), sums});
@@ -38,6 +53,7 @@ void GradientNorm::measure(const OptimizerState::Selection& chosen) const {
     });
   }
   run(state_.device(), SquareSumSpec{on_device});
+  if (sharding_ != nullptr) sharding_->sum(of_shards);
 }
 
 void GradientNorm::decide(const Decision& decision, const Scaling& scaling, bool counts_step) const {

@@ -5,7 +5,8 @@
 namespace halftape::optim {
 
 /// A step's first pass. Each chunk of each gradient has its own place among the sums, so the norm depends
-/// neither on where the gradients wait nor on the order in which they come.
+/// neither on where the gradients wait nor on the order in which they come. Of gradients in shards each rank
+/// measures its own parts, and the ranks then exchange those sums.
 class GradientNorm {
  public:
   using Parameter = OptimizerState::Parameter;
@@ -29,7 +30,10 @@ class GradientNorm {
   /// By position.
   std::vector<std::int64_t> first_chunk_;
   std::int64_t chunks_ = 0;
-  /// The bytes of doubles, since a GPU has no such type of array.
+  /// Null if no gradient is in shards. Their sums come last, from `first_sharded_` on.
+  const Sharding* sharding_ = nullptr;
+  std::int64_t first_sharded_ = 0;
+  /// The bits of doubles, since a GPU has no such type of array.
   Array sums_;
 };
 

@@ -19,6 +19,14 @@ void make_or_move(Array& array, const Shape& shape, Scalar first_value, DType dt
                           : arrays::full(shape, first_value, dtype, device, MemoryCategory::optimizer);
 }
 
+/// `block` is how many of its elements go with a block of the parameter's.
+void make_in_shards(Array& array, const Sharding& sharding, std::int64_t block, const Shape& shape,
+                    Scalar first_value, DType dtype, Device device) {
+  if (array.defined()) return array.move_to_shards(sharding, block);
+  array = Array::zeros_in_shards(sharding, shape, dtype, device, MemoryCategory::optimizer, block);
+  arrays::fill(array.own_part(), first_value);
+}
+
 /// If only some gradients were combined with other ranks', the rest make the ranks' models drift apart.
 void warn_of_unshared(OptimizerState& state) {
   const Tensor* unshared = nullptr;
@@ -38,12 +46,12 @@ void warn_of_unshared(OptimizerState& state) {
 }
 
 /// The most that visits the device at once in a fused update, with room for each array's alignment.
-std::size_t largest_slice_bytes(const OptimizerState& state, const OptimizerState::Selection& chosen) {
+std::size_t largest_slice_bytes(const OptimizerState::Selection& chosen) {
   std::size_t largest = 0;
   for (const OptimizerState::Parameter* parameter : chosen) {
-    std::vector<Array> used = state.arrays_of(*parameter);
-    used.insert(used.end(), {array_of(parameter->tensor), parameter->gradient()});
-    const std::int64_t count = parameter->tensor.numel();
+    const OptimizerState::Operands operands(*parameter);
+    const std::vector<Array> used = operands.all();
+    const std::int64_t count = operands.weight.numel();
     if (count == 0) continue;
     const double share =
         std::min(static_cast<double>(slice_length(used, count)) / static_cast<double>(count), 1.0);
@@ -71,6 +79,23 @@ StepResult Decision::result() const { return {make_tensor(skipped), make_tensor(
 Array OptimizerState::Parameter::gradient() const {
   const Leaf* leaf = tensor.impl().leaf();
   return leaf != nullptr ? leaf->grad : Array();
+}
+
+OptimizerState::Operands::Operands(const Parameter& parameter)
+    : weight(array_of(parameter.tensor)),
+      gradient(parameter.gradient()),
+      state(parameter.state),
+      scales(parameter.scales) {
+  if (!weight.is_in_shards() || !std::ranges::all_of(all(), &Array::is_in_shards)) return;
+  for (Array* array : {&weight, &gradient, &scales}) *array = array->own_part();
+  for (Array& array : state) array = array.own_part();
+}
+
+std::vector<Array> OptimizerState::Operands::all() const {
+  std::vector<Array> arrays = state;
+  arrays.insert(arrays.end(), {scales, weight, gradient});
+  std::erase_if(arrays, [](const Array& array) { return !array.defined(); });
+  return arrays;
 }
 
 Device OptimizerState::device() const {
@@ -118,18 +143,27 @@ void OptimizerState::make_state_for(Parameter& parameter) const {
   const Leaf* leaf = parameter.tensor.impl().leaf();
   const BornAway at_home(leaf != nullptr ? leaf->state_home : Home::device, MemoryCategory::optimizer,
                          device());
+  const auto make = [&](Array& array, const Shape& own_shape, int zero, DType dtype, std::int64_t block) {
+    if (leaf != nullptr && leaf->sharding && block > 0)
+      make_in_shards(array, *leaf->sharding, block, own_shape, zero, dtype, device());
+    else
+      make_or_move(array, own_shape, zero, dtype, device());
+  };
   parameter.state.resize(rule.state.size());
   bool any_coded = false;
   for (std::size_t i = 0; i < rule.state.size(); ++i) {
     const NamedState& named = rule.state[i];
     const DType dtype = named.shape || too_small ? DType::f32 : options.state_dtype;
     const int zero = dtype == DType::u8 ? math::DynamicMap{!named.never_negative}.zero() : 0;
-    make_or_move(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype, device());
+    // State with a shape of its own has no blocks, so every rank keeps all of it.
+    make(parameter.state[i], named.shape ? named.shape(shape) : shape, zero, dtype,
+         named.shape ? 0 : Sharding::block_elements);
     any_coded |= dtype == DType::u8;
   }
+  const std::int64_t names = std::ssize(rule.state);
   if (any_coded)
-    make_or_move(parameter.scales, {ceil_div(shape.numel(), coded_block), std::ssize(rule.state)}, 0,
-                 DType::f32, device());
+    make(parameter.scales, {ceil_div(shape.numel(), coded_block), names}, 0, DType::f32,
+         Sharding::block_elements / coded_block * names);
   for (const Array& array : arrays_of(parameter)) note_state_of(parameter.tensor, array);
 }
 
@@ -164,7 +198,7 @@ Decision OptimizerState::step(const Scaling& scaling) {
   const GradientNorm norm(*this, chosen);
   Decision decision = Decision::empty(device());
   norm.measure(chosen);
-  const VisitRoom room(device(), fused ? largest_slice_bytes(*this, chosen) : 0);
+  const VisitRoom room(device(), fused ? largest_slice_bytes(chosen) : 0);
   // From here a fused update allocates nothing, so running out of memory leaves no half step. A user's rule
   // does allocate, and its step counts only once it is over.
   norm.decide(decision, scaling, fused && !chosen.empty());

@@ -55,6 +55,17 @@ struct OptimizerState {
     Array steps = {};
   };
 
+  /// What a fused update works on. Of a parameter in shards, that is this rank's parts.
+  struct Operands {
+    explicit Operands(const Parameter& parameter);
+    std::vector<Array> all() const;
+
+    Array weight;
+    Array gradient;
+    std::vector<Array> state;
+    Array scales;
+  };
+
   using Selection = std::vector<const Parameter*>;
 
   Device device() const;

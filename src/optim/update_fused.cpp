@@ -18,19 +18,19 @@ Format format_of(const OptimizerState::Parameter& parameter) {
 }
 
 ParameterSlot slot_for(const OptimizerState& state, const OptimizerState::Parameter& parameter,
-                       std::int64_t begin, std::int64_t end) {
+                       const OptimizerState::Operands& operands, std::int64_t begin, std::int64_t end) {
   const auto to_change = [&](const Array& array) {
     return elements_of(array, begin, end).buffer_to_change().data;
   };
   const auto moment = [&](std::size_t i) {
-    return i < parameter.state.size() ? to_change(parameter.state[i]) : nullptr;
+    return i < operands.state.size() ? to_change(operands.state[i]) : nullptr;
   };
-  const Array scales = parameter.scales.defined()
-                           ? parameter.scales.sliced(0, begin / coded_block, ceil_div(end, coded_block))
-                           : Array();
+  const std::int64_t names = std::ssize(operands.state);
+  const Array scales =
+      elements_of(operands.scales, begin / coded_block * names, ceil_div(end, coded_block) * names);
   const OptimizerState::Group& group = state.groups[parameter.group];
-  return {.value = to_change(array_of(parameter.tensor)),
-          .grad = elements_of(parameter.gradient(), begin, end).buffer().data,
+  return {.value = to_change(operands.weight),
+          .grad = elements_of(operands.gradient, begin, end).buffer().data,
           .first_moment = moment(0),
           .second_moment = moment(1),
           .scales = scales.buffer_to_change().as<float>(),
@@ -52,16 +52,16 @@ void update_fused(const OptimizerState& state, const OptimizerState::Selection& 
   };
   std::map<Format, std::vector<ParameterSlot>> on_device;
   for (const OptimizerState::Parameter* parameter : chosen) {
-    std::vector<Array> used = state.arrays_of(*parameter);
-    used.insert(used.end(), {array_of(parameter->tensor), parameter->gradient()});
-    const std::int64_t count = parameter->tensor.numel();
+    const OptimizerState::Operands operands(*parameter);
+    const std::vector<Array> used = operands.all();
+    const std::int64_t count = operands.weight.numel();
     parameter->tensor.mark_modified();
     if (count == 0 || std::ranges::none_of(used, &Array::is_away)) {
-      on_device[format_of(*parameter)].push_back(slot_for(state, *parameter, 0, count));
+      on_device[format_of(*parameter)].push_back(slot_for(state, *parameter, operands, 0, count));
       continue;
     }
     visit_in_slices(used, count, [&](std::int64_t begin, std::int64_t end) {
-      const ParameterSlot slot = slot_for(state, *parameter, begin, end);
+      const ParameterSlot slot = slot_for(state, *parameter, operands, begin, end);
       launch({&slot, 1}, format_of(*parameter), begin);
     });
   }

@@ -146,8 +146,10 @@ Trainer::Trainer(SummedLoss loss, optim::Optimizer& optimizer, const TrainerOpti
           "Trainer: an update in backward cannot skip a whole step, as FP16's loss scale needs; use bf16");
   }
   if (options.group) {
-    parallel_ = std::make_shared<dist::DataParallel>(options.group, optimizer.parameters(),
-                                                     dist::DataParallelOptions{.average = false});
+    parallel_ = std::make_shared<dist::DataParallel>(
+        options.group, optimizer.parameters(),
+        dist::DataParallelOptions{.average = false, .shard = options.shard});
+    if (options.shard) optimizer.state()->prepare();  // Its state follows the parameters into shards.
     seed_offset_ = offset_from_first_seed(*options.group, device);
   } else if (options.cuda_graph && device.is_cuda()) {
     graphed_ = std::make_shared<Graphed>(device);

@@ -110,7 +110,7 @@ TEST_P(Casts, EveryTieAndItsNeighbours) {
   }
 }
 
-TEST_P(Casts, N1_EdgesOfBothFormats) {
+TEST_P(Casts, EdgesOfBothFormats) {
   expect_cast(data({65519, 65520, 0x1p-24f, 0x1p-25f, 2049, 2051}), DType::f16,
               {65504, inf, 0x1p-24f, 0, 2048, 2052});
   const auto low_payload = std::bit_cast<float>(0x7F800001);

@@ -380,6 +380,7 @@ TEST_P(Sizes, AttentionInTheSizesOfTensorCores) {
                             {2, 35, 70, 8},
                             {1, 70, 37, 40},
                             {2, 19, 45, 80},
+                            {2, 9, 13, 100},
                             {67, 3, 5, 32}}) {
     const std::vector<Shape> shapes{
         {size[0], size[1], size[3]}, {size[0], size[2], size[3]}, {size[0], size[2], size[3]}};
@@ -404,6 +405,16 @@ TEST_P(Sizes, AttentionInTheSizesOfTensorCores) {
     }
     ++turn;
   }
+}
+
+TEST_P(Sizes, SelfAttentionWithHeadsThatArePaddedForTensorCores) {
+  const auto attend = [](const Tensors& x) {
+    nn::MultiheadAttention attention(72, 2);
+    set_waves(attention);
+    attention.to(DType::f16).to(x[0].dtype()).to(x[0].device());
+    return x[0] + attention(x[0], {.is_causal = true}) / 16;
+  };
+  expect_same(attend, attend, {{2, 7, 72}}, DType::f16, device());
 }
 
 TEST_P(Sizes, AttentionOnTensorCoresOverOddViewsAndWithDropout) {
@@ -448,6 +459,12 @@ TEST_P(Sizes, AttentionOfADecoder) {
       {{1, 5, 1, 64}, 1, {.document_positions = extremes.to(device())}},
       {{2, 1, 6, 64}, 2, {.query_offset = 70}},
       {{1, 1, 4, 32}, 2, {.attn_mask = scattered({4, 1, 300}), .window = 41, .query_offset = 299}},
+      {{1, 21, 6, 32},
+       2,
+       {.attn_mask = scattered({6, 21, 261}),
+        .dropout_p = 0.3,
+        .document_positions = documents({21}, 1) + 200,
+        .query_offset = 240}},
       {{1, 53, 3, 5}, 1, {.window = 2}}};
   int turn = 0;
   for (auto [query, key_heads, options] : cases) {

@@ -79,5 +79,25 @@ TEST_F(FormatFlags, AnUpdateInBackwardIsRefusedWithTheReason) {
   }
 }
 
+TEST(ComputeFlags, ABf16StreamSavesActivationsAndStillLearns) {
+  const std::string job = "train --json --layers 2 --width 32 --seq 32 --batch 4 --steps 10 --sample 0 ";
+  const nlohmann::json wide = ProgramRun(job).json();
+  const nlohmann::json narrow = ProgramRun(job + "--residual BF16").json();
+  EXPECT_NE(narrow.at("losses"), wide.at("losses"));
+  EXPECT_NEAR(narrow.at("losses").back(), wide.at("losses").back(), 0.01);
+  EXPECT_LT(narrow.at("peak_bytes"), wide.at("peak_bytes"));
+  EXPECT_EQ(ProgramRun(job + "--residual bf16 --recompute all").json().at("losses"), narrow.at("losses"));
+  EXPECT_THAT(ProgramRun(job + "--residual bf16 --precision fp32").err, HasSubstr("needs --precision bf16"));
+}
+
+TEST(ComputeFlags, HeadRowsTradeMemoryForPasses) {
+  const std::string job = "plan --json --model gpt2 --layers 1 --device cuda ";
+  const nlohmann::json usual = ProgramRun(job).json();
+  const nlohmann::json whole = ProgramRun(job + "--head-rows 8192").json();
+  EXPECT_NEAR(whole.at("peak_bytes").get<double>() - usual.at("peak_bytes").get<double>(),
+              7 * 1024 * 50264 * 2, 1 << 20);
+  EXPECT_LT(whole.at("modelled").at("compute_s"), usual.at("modelled").at("compute_s"));
+}
+
 }  // namespace
 }  // namespace halftape

@@ -9,6 +9,7 @@ const std::string shared_job =
     "schedule.total_steps=20 ";
 /// Open MPI never frees some of what it allocates.
 const std::string two_ranks = "ASAN_OPTIONS=detect_leaks=0 timeout 120 " HALFTAPE_TWO_RANKS;
+const std::string three_ranks = "OMP_NUM_THREADS=1 " + two_ranks.substr(0, two_ranks.size() - 1) + '3';
 
 void expect_close(const ProgramRun& run, const Floats& expected, std::size_t first = 0) {
   ASSERT_EQ(run.status, 0) << run.err;
@@ -75,6 +76,54 @@ TEST(TwoRanks, KeepToAPlanThatCountsTheirBuckets) {
     EXPECT_EQ(real.json().at(key), predicted.json().at(key));
 }
 
+TEST(ThreeRanksInShards, MatchOneInUnderThreeFifthsOfItsMemory) {
+  const std::string flags =
+      shared_job + "--width 128 --layers 4 --steps 4 --val-split 0.001 --val-batches 1 --accumulate 2 ";
+  const nlohmann::json alone = ProgramRun(flags + "--batch 3", "OMP_NUM_THREADS=1").json();
+  const ProgramRun sharded(flags + "--batch 1 --shard", three_ranks);
+  expect_close(sharded, alone.at("losses"));
+  EXPECT_NEAR(sharded.json().at("val_loss"), alone.at("val_loss"), 1e-5);
+  EXPECT_LT(sharded.json().at("peak_bytes"), 0.6 * alone.at("peak_bytes").get<double>());
+}
+
+TEST(ThreeRanksInShards, ValidateOnRowsThatDoNotDivideAmongThem) {
+  const ScratchFolder folder;
+  const std::string flags = shared_job + "--width 64 --steps 1 --val-data " +
+                            folder.write("val.txt", std::string(50, 'a') + "bcdefgh");
+  EXPECT_NEAR(ProgramRun(flags + " --batch 2 --shard", three_ranks).json().at("val_loss"),
+              ProgramRun(flags + " --batch 6").json().at("val_loss"), 1e-5);
+}
+
+TEST(ThreeRanksInShards, KeepToTheirPlanAndSaveAndSampleInsideIt) {
+  const ScratchFolder folder;
+  const std::string job = "--json --layers 4 --width 64 --seq 16 --batch 2 --steps 3 --sample 3 --shard ";
+  const auto plan = [&](const std::string& more) {
+    return ProgramRun("plan --ranks 3 " + job + more, "OMP_NUM_THREADS=1").json();
+  };
+  const std::string budget = "--budget " + plan("").at("min_budget_bytes").dump();
+  const ProgramRun real("train " + job + budget + " --out " + folder / "run", three_ranks);
+  ASSERT_EQ(real.status, 0) << real.err;
+  for (const char* key : {"peak_bytes", "peak_reserved_bytes"})
+    EXPECT_EQ(real.json().at(key), plan(budget).at(key));
+  EXPECT_EQ(real.json().at("sample").get<std::string>().substr(0, 9), "On Monday");
+  EXPECT_EQ(real.json().at("losses"), ProgramRun("train " + job, three_ranks).json().at("losses"));
+}
+
+TEST(ThreeRanksInShards, ResumeAsAnyNumberShardedOrNot) {
+  const ScratchFolder folder;
+  const std::string flags = shared_job + "--width 64 ";
+  const Floats expected = ProgramRun(flags + "--steps 10 --batch 6").json().at("losses");
+  const auto first = [&](int steps) { return Floats(expected.begin(), expected.begin() + steps); };
+  const std::string resume = "train --json --resume " + folder / "run";
+  expect_close(
+      ProgramRun(flags + "--steps 2 --batch 2 --shard --save-every 1 --out " + folder / "run", three_ranks),
+      first(2));
+  expect_close(ProgramRun(resume + " --steps 4 --batch 3", two_ranks), first(4), 2);
+  expect_close(ProgramRun(resume + " --steps 6 --batch 6"), first(6), 4);
+  expect_close(ProgramRun(resume + " --steps 8 --batch 3 --no-shard", two_ranks), first(8), 6);
+  expect_close(ProgramRun(resume + " --steps 10 --batch 2 --shard", three_ranks), expected, 8);
+}
+
 TEST(TwoRanks, AFailedRankEndsTheJob) {
   const ScratchFolder folder;
   const auto when_rank_1_runs = [&](const std::string& command) {
@@ -87,6 +136,7 @@ TEST(TwoRanks, AFailedRankEndsTheJob) {
   };
   EXPECT_THAT(when_rank_1_runs("exec \"$@\" --data missing.txt"), HasSubstr("halftape: rank 1: "));
   EXPECT_THAT(when_rank_1_runs("exec \"$@\" --width 32"), HasSubstr("differ from rank 0's"));
+  EXPECT_THAT(when_rank_1_runs("exec \"$@\" --width 64 --shard"), HasSubstr("halftape: "));
   when_rank_1_runs("{ (sleep 2; kill -KILL $$) & }");
 }
 
@@ -108,7 +158,7 @@ TEST(TwoRanks, AreFoundByTheirPmixRankAlone) {
               HasSubstr("the launcher started 4 ranks, but MPI sees 1"));
 }
 
-TEST(TwoRanks, F9_NeedTokensForBothTheirBatches) {
+TEST(TwoRanks, NeedTokensForBothTheirBatches) {
   const ScratchFolder folder;
   const std::string flags = shared_job + "--steps 2 --batch 2 --no-shuffle --data ";
   EXPECT_EQ(ProgramRun(flags + folder.write("enough.txt", std::string(33, 'a')), two_ranks).status, 0);

@@ -4,12 +4,17 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <functional>
+#include <memory>
 
 // The calls of NCCL that halftape makes, over MPI, for a simulated GPU. It refuses what NCCL's documentation
-// forbids, and like NCCL orders its work only on the stream that it is given.
+// forbids, and is as awkward as that allows. A call only queues work on its stream, and the simulator runs
+// that as late as it can, so a missing wait on either side gives wrong numbers. What a call leaves undefined
+// becomes NaN.
 
 struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's name
   MPI_Comm ranks;
+  int rank;
   int device;
 };
 
@@ -17,26 +22,51 @@ namespace {
 
 constexpr char id_mark = 42;
 
-template <class Exchange>
+using Exchange = std::function<void(void* values)>;
+
 ncclResult_t through_the_host(const void* source, void* target, std::size_t bytes, ncclComm_t comm,
                               cudaStream_t stream, const Exchange& exchange) {
+  // MPI blocks, so the ranks must run the exchanges of all communicators in one order: that of the calls.
+  static cudaEvent_t previous = nullptr;
   cudaPointerAttributes memory{};
-  void* staged = nullptr;  // Never freed: the copy back is still queued on return.
-  const bool fetched = cudaPointerGetAttributes(&memory, target) == cudaSuccess &&
-                       memory.device == comm->device && cudaMallocHost(&staged, bytes) == cudaSuccess &&
-                       cudaMemcpyAsync(staged, source, bytes, cudaMemcpyDefault, stream) == cudaSuccess &&
-                       cudaStreamSynchronize(stream) == cudaSuccess;
-  if (!fetched) return ncclInvalidArgument;
-  exchange(staged);
-  return cudaMemcpyAsync(target, staged, bytes, cudaMemcpyDefault, stream) == cudaSuccess
-             ? ncclSuccess
-             : ncclUnhandledCudaError;
+  if (cudaPointerGetAttributes(&memory, target) != cudaSuccess || memory.device != comm->device)
+    return ncclInvalidArgument;
+  int callers_device = 0;
+  cudaGetDevice(&callers_device);
+  cudaSetDevice(comm->device);
+  void* staged = nullptr;  // Never freed: that would wait for the device.
+  cudaMallocHost(&staged, bytes);
+  if (previous == nullptr) cudaEventCreateWithFlags(&previous, cudaEventDisableTiming);
+  cudaStreamWaitEvent(stream, previous);
+  cudaMemcpyAsync(staged, source, bytes, cudaMemcpyDefault, stream);
+  using Work = std::function<void()>;
+  cudaLaunchHostFunc(
+      stream, [](void* work) { (*std::unique_ptr<Work>(static_cast<Work*>(work)))(); },
+      new Work([exchange, staged] { exchange(staged); }));
+  cudaEventRecord(previous, stream);
+  cudaMemcpyAsync(target, staged, bytes, cudaMemcpyDefault, stream);
+  cudaSetDevice(callers_device);
+  return cudaGetLastError() == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+/// `root` is negative if every rank gets the sum.
+ncclResult_t sum(const void* source, void* target, std::size_t count, ncclDataType_t type, ncclRedOp_t op,
+                 int root, ncclComm_t comm, cudaStream_t stream) {
+  if (op != ncclSum || (type != ncclFloat32 && type != ncclInt64)) return ncclInvalidArgument;
+  const std::size_t bytes = count * (type == ncclInt64 ? 8 : 4);
+  return through_the_host(source, target, bytes, comm, stream, [=, own = *comm](void* values) {
+    MPI_Allreduce(MPI_IN_PLACE, values, static_cast<int>(count), type == ncclInt64 ? MPI_INT64_T : MPI_FLOAT,
+                  MPI_SUM, own.ranks);
+    if (root >= 0 && root != own.rank) std::memset(values, 0xFF, bytes);
+  });
 }
 
 }  // namespace
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 const char* ncclGetErrorString(ncclResult_t) { return "refused by the stand-in"; }
+ncclResult_t ncclGroupStart() { return ncclSuccess; }
+ncclResult_t ncclGroupEnd() { return ncclSuccess; }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   std::memset(id, id_mark, sizeof(*id));
@@ -45,6 +75,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
   *comm = new ncclComm{};
+  (*comm)->rank = rank;
   cudaGetDevice(&(*comm)->device);
   MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &(*comm)->ranks);
   int devices = 1 << (*comm)->device;
@@ -55,19 +86,19 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
 
 ncclResult_t ncclAllReduce(const void* source, void* target, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  if (op != ncclSum || (type != ncclFloat32 && type != ncclInt64)) return ncclInvalidArgument;
-  return through_the_host(source, target, count * (type == ncclInt64 ? 8 : 4), comm, stream,
-                          [&](void* values) {
-                            MPI_Allreduce(MPI_IN_PLACE, values, static_cast<int>(count),
-                                          type == ncclInt64 ? MPI_INT64_T : MPI_FLOAT, MPI_SUM, comm->ranks);
-                          });
+  return sum(source, target, count, type, op, -1, comm, stream);
+}
+
+ncclResult_t ncclReduce(const void* source, void* target, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                        int root, ncclComm_t comm, cudaStream_t stream) {
+  return sum(source, target, count, type, op, root, comm, stream);
 }
 
 ncclResult_t ncclBroadcast(const void* source, void* target, size_t count, ncclDataType_t type, int root,
                            ncclComm_t comm, cudaStream_t stream) {
   if (type != ncclUint8) return ncclInvalidArgument;
-  return through_the_host(source, target, count, comm, stream, [&](void* bytes) {
-    MPI_Bcast(bytes, static_cast<int>(count), MPI_BYTE, root, comm->ranks);
+  return through_the_host(source, target, count, comm, stream, [=, ranks = comm->ranks](void* bytes) {
+    MPI_Bcast(bytes, static_cast<int>(count), MPI_BYTE, root, ranks);
   });
 }
 

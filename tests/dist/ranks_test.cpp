@@ -28,6 +28,8 @@ class WatchedGroup final : public dist::Group {
   std::shared_ptr<Group> engine_;
 };
 
+std::shared_ptr<dist::Group> engine_of_world;
+/// It has none of the calls for shards, so it takes their defaults.
 std::shared_ptr<WatchedGroup> world;
 
 class Ranks : public ::testing::TestWithParam<Device> {
@@ -63,7 +65,7 @@ TEST_P(Ranks, StartFromTheFirstRanksWeights) {
                "1 of 2 ranks differ from rank 0's");
 }
 
-TEST_P(Ranks, C6_AWeightIsReducedOnceAfterItsLastContribution) {
+TEST_P(Ranks, AWeightIsReducedOnceAfterItsLastContribution) {
   for (const bool nested : {false, true}) {
     const Tensor x = parameter(1, 2);
     const Tensor w = parameter(1, 3);
@@ -113,7 +115,7 @@ TEST_P(Ranks, MayUseDifferentParameters) {
   }
 }
 
-TEST_P(Ranks, S6_AreWeightedByTheirTargets) {
+TEST_P(Ranks, AreWeightedByTheirTargets) {
   const Tensor w = parameter(1, 1);
   optim::SGD optimizer({w}, {.lr = 1});
   train::Trainer trainer([&](const train::Batch& batch) { return sum(batch.inputs * w); }, optimizer,
@@ -125,7 +127,7 @@ TEST_P(Ranks, S6_AreWeightedByTheirTargets) {
   EXPECT_NEAR(w.item<float>(), 1 - 210.0f / 110, 1e-6);
 }
 
-TEST_P(Ranks, S8_AnOverflowOnOneMakesBothSkip) {
+TEST_P(Ranks, AnOverflowOnOneMakesBothSkip) {
   const Tensors weights{parameter(3, 1), parameter(5, 2)};
   dist::DataParallel parallel(world, weights, {.bucket_bytes = 0});
   optim::AdamW optimizer(weights, {.lr = 0.1});
@@ -163,6 +165,87 @@ TEST_P(Ranks, AFailedBackwardIsNotCarriedOnFrom) {
   dist::DataParallel parallel(world, Tensors{w});
   EXPECT_ERROR(parallel.backward(w.detach()), "not on the tape");
   EXPECT_ERROR(parallel.backward(w * 2), "out of step");
+}
+
+/// A tied table, a matrix that is used twice and one with a hook, in sizes that no rank's part divides.
+struct ShardedModel : nn::Module {
+  explicit ShardedModel(Device device) {
+    set_waves(*this);
+    to(device);
+    hooked->weight().register_hook([](const Tensor& gradient) { return gradient * 0.5; });
+  }
+
+  Tensor forward(const Tensor& tokens) override {
+    const Tensor x = (*twice)(tanh(checkpoint(twice, (*table)(tokens))));
+    return linear_cross_entropy(tanh((*hooked)(x)), table->weight(), tokens, {.chunk_rows = 2});
+  }
+
+  std::shared_ptr<nn::Embedding> table = register_module("table", nn::Embedding(91, 47));
+  std::shared_ptr<nn::Linear> twice = register_module("twice", nn::Linear(47, 47));
+  std::shared_ptr<nn::Linear> hooked = register_module("hooked", nn::Linear(47, 47));
+};
+
+TEST_P(Ranks, InShardsTakeTheStepsOfWholeCopies) {
+  using MakeOptimizer = std::function<std::unique_ptr<optim::Optimizer>(const Tensors&)>;
+  const MakeOptimizer sgd = [](const Tensors& weights) {
+    return std::make_unique<optim::SGD>(weights,
+                                        optim::SGDOptions{.lr = 0.5, .momentum = 0.9, .max_grad_norm = 0.1});
+  };
+  const MakeOptimizer coded = [](const Tensors& weights) {
+    return std::make_unique<optim::AdamW>(weights,
+                                          optim::AdamWOptions{.eps = 1e-3, .state_dtype = DType::u8});
+  };
+  const MakeOptimizer by_rule = [](const Tensors& weights) { return std::make_unique<optim::Lion>(weights); };
+
+  const auto train = [&](const std::shared_ptr<dist::Group>& group, const MakeOptimizer& make, bool shard) {
+    ShardedModel model(device());
+    const auto optimizer = make(model.parameters());
+    dist::DataParallel parallel(group, model, {.shard = shard});
+    Tensors seen;
+    for (int step = 0; step < 2; ++step) {
+      const Tensor tokens = arange(3, {.device = device()}) * 30 + rank() + 2 * step;
+      model(tokens).backward();
+      parallel.backward(model(tokens + 7));
+      seen.push_back(model.table->weight().grad().to(Device::cpu()).clone());
+      seen.push_back(optimizer->step().grad_norm);
+      optimizer->zero_grad();
+    }
+    EXPECT_EQ(home_of(model.twice->weight()), shard ? Home::shard : Home::device);
+    EXPECT_EQ(home_of(model.twice->bias()), Home::device);
+    for (const Tensor& weight : model.parameters()) seen.push_back(weight.detach().clone());
+    return seen;
+  };
+  for (const auto& [group, make] : {std::pair{engine_of_world, sgd},
+                                    {engine_of_world, coded},
+                                    {engine_of_world, by_rule},
+                                    {world, sgd}}) {
+    const Tensors expected = train(group, make, false);
+    const Tensors actual = train(group, make, true);
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      EXPECT_TRUE(close_to(actual[i], expected[i], 1e-3)) << i;
+  }
+  set_staging_bytes(device(), 0);
+}
+
+TEST_P(Ranks, TheFirstReadsShardsAloneAndMayFail) {
+  const Tensor values = wave({50, 63}, 1).to(DType::bf16).to(device());
+  const Tensor frozen = values.clone();
+  const dist::DataParallel parallel(engine_of_world, Tensors{frozen}, {.shard = true});
+  ASSERT_EQ(home_of(frozen), Home::shard);
+  int calls = 0;
+  const auto read_and_fail = [&] {
+    ++calls;
+    EXPECT_TRUE(same_bits({slice(frozen, 0, 31, 35).clone()}, {slice(values, 0, 31, 35)}));
+    throw Error("the disk is full");
+  };
+  EXPECT_EQ(error_of([&] { dist::on_first_rank(*engine_of_world, read_and_fail); }) == "the disk is full",
+            rank() == 0);
+  EXPECT_EQ(calls, rank() == 0 ? 1 : 0);
+
+  set_home(frozen, Home::device);
+  EXPECT_TRUE(same_bits({frozen}, {values}));
+  EXPECT_ERROR(set_home(frozen, Home::shard), "shards need ranks");
+  set_staging_bytes(device(), 0);
 }
 
 TEST(RanksOnTheCpu, WaitingForOneThatNeverComesIsAnError) {
@@ -211,8 +294,10 @@ TEST(RanksOnTheCpu, WaitingForOneThatHasLeftIsAnError) {
 
 int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);
-  halftape::world = std::make_shared<halftape::WatchedGroup>(halftape::dist::join_mpi());
+  halftape::engine_of_world = halftape::dist::join_mpi();
+  halftape::world = std::make_shared<halftape::WatchedGroup>(halftape::engine_of_world);
   const int status = RUN_ALL_TESTS();
   halftape::world.reset();
+  halftape::engine_of_world.reset();
   return status;
 }

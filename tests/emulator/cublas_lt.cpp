@@ -30,6 +30,7 @@ struct Operation {
   cublasOperation_t on_b = CUBLAS_OP_N;
   cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   void* bias = nullptr;
+  cublasLtPointerMode_t pointer_mode = CUBLASLT_POINTER_MODE_HOST;
 };
 
 struct Matrices {
@@ -76,6 +77,18 @@ std::vector<float> rows_of(const Matrices& m, int batch, bool tf32) {
   return values;
 }
 
+/// Alpha or beta. One on the host is read at the call, and one on the device when the product runs.
+struct Factor {
+  Factor(const void* pointer, cublasLtPointerMode_t mode) {
+    if (mode == CUBLASLT_POINTER_MODE_HOST) on_host = *static_cast<const float*>(pointer);
+    if (mode != CUBLASLT_POINTER_MODE_HOST) on_device = operand({CUDA_R_32F, 1, 1}, pointer);
+  }
+  float value() const { return on_device.data != nullptr ? on_device.read(0) : on_host; }
+
+  float on_host = 0;
+  Matrices on_device = {};
+};
+
 struct Product {
   void run(int batch) const {
     const bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && capability() >= 80;
@@ -87,8 +100,8 @@ struct Product {
       const float* column = &columns[x * depth];
       if (operation.epilogue == CUBLASLT_EPILOGUE_BGRADB) bias.write(x, std::reduce(column, column + depth));
       for (std::int64_t y = 0; y < d.rows; ++y) {
-        float value = alpha * std::transform_reduce(column, column + terms, &rows[y * depth], 0.0f);
-        if (beta != 0) value += beta * c.read(c.index(batch, y, x));
+        float value = alpha.value() * std::transform_reduce(column, column + terms, &rows[y * depth], 0.0f);
+        if (beta.value() != 0) value += beta.value() * c.read(c.index(batch, y, x));
         if (operation.epilogue == CUBLASLT_EPILOGUE_BIAS) value += bias.read(y);
         d.write(d.index(batch, y, x), value);
       }
@@ -97,7 +110,7 @@ struct Product {
 
   Operation operation;
   std::uint64_t algorithm;
-  float alpha, beta;
+  Factor alpha, beta;
   Matrices a, b_transposed, c, d, bias = {};
 };
 
@@ -145,6 +158,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(Description handle, cublasLtMatmul
     case CUBLASLT_MATMUL_DESC_TRANSB: return assign(behind(handle).on_b, value, bytes);
     case CUBLASLT_MATMUL_DESC_EPILOGUE: return assign(behind(handle).epilogue, value, bytes);
     case CUBLASLT_MATMUL_DESC_BIAS_POINTER: return assign(behind(handle).bias, value, bytes);
+    case CUBLASLT_MATMUL_DESC_POINTER_MODE: return assign(behind(handle).pointer_mode, value, bytes);
     default: return CUBLAS_STATUS_NOT_SUPPORTED;
   }
 }
@@ -202,9 +216,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, Description description, const v
   const cudaError_t status = runtime_call([&] {
     require(is_device_memory(workspace, workspace_bytes));
     const Operation& operation = behind(description);
-    submit_product({operation, algorithm->data[0], *static_cast<const float*>(alpha),
-                    *static_cast<const float*>(beta), operand(behind(of_a), a, operation.on_a != CUBLAS_OP_N),
-                    operand(behind(of_b), b, operation.on_b == CUBLAS_OP_N), operand(behind(of_c), c),
+    submit_product({operation,
+                    algorithm->data[0],
+                    {alpha, operation.pointer_mode},
+                    {beta, operation.pointer_mode},
+                    operand(behind(of_a), a, operation.on_a != CUBLAS_OP_N),
+                    operand(behind(of_b), b, operation.on_b == CUBLAS_OP_N),
+                    operand(behind(of_c), c),
                     operand(behind(of_d), d)},
                    stream);
   });

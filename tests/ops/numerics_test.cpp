@@ -10,7 +10,7 @@ bool all_finite(const Tensor& x) { return std::isfinite(sum(x.to(DType::f32)).it
 
 HT_DEVICE_SUITE(Numerics);
 
-TEST_P(Numerics, N2_MaskedAttentionInFp16) {
+TEST_P(Numerics, MaskedAttentionInFp16) {
   // Every score is -20, and the values are the identity, so the output is the weights.
   const Tensor query = full({4, 4}, 2.5, trainable(DType::f16));
   const Tensor key = full({4, 4}, -4.0, trainable(DType::f16));
@@ -34,7 +34,7 @@ TEST_P(Numerics, AHugeFiniteMaskKeepsTheGradientNormalised) {
   EXPECT_THAT(values_of(value.grad()), Each(1));
 }
 
-TEST_P(Numerics, N2_TheSameWithHeadsThatTensorCoresTake) {
+TEST_P(Numerics, MaskedAttentionInFp16OnTensorCores) {
   const Tensor query = full({4, 64}, 2.5, trainable(DType::f16));
   const Tensor key = full({4, 64}, -1.0, trainable(DType::f16));
   const Tensor positions = arange(4, {.device = device()});
@@ -54,7 +54,7 @@ TEST_P(Numerics, N2_TheSameWithHeadsThatTensorCoresTake) {
   EXPECT_THAT(values_of(value.grad()), Each(1));
 }
 
-TEST_P(Numerics, N3_LayerNormOfAwkwardRows) {
+TEST_P(Numerics, LayerNormOfAwkwardRows) {
   Floats alternating(768, 300);
   for (std::size_t i = 1; i < alternating.size(); i += 2) alternating[i] = -300;
   EXPECT_EQ(values_of(layer_norm(data(alternating, DType::f16), {768})), values_of(data(alternating) / 300));
@@ -66,7 +66,7 @@ TEST_P(Numerics, N3_LayerNormOfAwkwardRows) {
   }
 }
 
-TEST_P(Numerics, N4_ReductionsAreWide) {
+TEST_P(Numerics, ReductionsAreWide) {
   EXPECT_EQ(sum(ones({4096}, on(DType::bf16))).item<float>(), 4096);
   EXPECT_EQ(mean(ones({70000}, on(DType::f16))).item<float>(), 1);
   // The slow tests have both sizes at once. Here the row is full length, then the sum is past FP16.
@@ -77,7 +77,7 @@ TEST_P(Numerics, N4_ReductionsAreWide) {
   EXPECT_NEAR(loss_of(data({0, 11}, DType::f16), 8192), 11, 1e-4);
 }
 
-TEST_P(Numerics, N6_EveryLabelIgnored) {
+TEST_P(Numerics, EveryLabelIgnored) {
   const Tensor x = randn({3, 5}, trainable());
   const Tensor weight = randn({5, 5}, trainable());
   const Tensor targets = indices({-100, -100, -100});
@@ -90,7 +90,7 @@ TEST_P(Numerics, N6_EveryLabelIgnored) {
   EXPECT_THAT(values_of(weight.grad()), Each(0));
 }
 
-TEST_P(Numerics, N6_LabelsOutsideTheClassesAreErrors) {
+TEST_P(Numerics, LabelsOutsideTheClassesAreErrors) {
   const Tensor x = randn({2, 5}, on());
   for (const std::int64_t label : {-4, 5}) {
     const Tensor targets = indices({1, label});
@@ -102,7 +102,7 @@ TEST_P(Numerics, N6_LabelsOutsideTheClassesAreErrors) {
   EXPECT_TRUE(all_finite(cross_entropy(x, indices({1, 5}), {.ignore_index = 5})));
 }
 
-TEST_P(Numerics, N7_SizesPast64BitsAreErrors) {
+TEST_P(Numerics, SizesPast64BitsAreErrors) {
   EXPECT_ERROR(empty({1LL << 31, 1LL << 31}, on()), "more bytes than fit in 64 bits");
   EXPECT_ERROR(empty({1LL << 32, 1LL << 32}, on()), "more elements than fit in 64 bits");
   const Tensor logits = expand(zeros({}, on(DType::bf16)), {42, 1024, 50257});
@@ -110,7 +110,7 @@ TEST_P(Numerics, N7_SizesPast64BitsAreErrors) {
   EXPECT_EQ(logits.nbytes(), 4322906112U);
 }
 
-TEST_P(Numerics, N8_EmptyDimensions) {
+TEST_P(Numerics, EmptyDimensions) {
   full({2, 3}, not_a_number, on());  // Dirties the memory that the product will get.
   const Tensor a = zeros({2, 0}, trainable());
   const Tensor b = zeros({0, 3}, trainable());
@@ -130,7 +130,7 @@ TEST_P(Numerics, N8_EmptyDimensions) {
   EXPECT_THAT(values_of(linear(a, zeros({1, 0}, on()), data({7}))), ElementsAre(7, 7));
 }
 
-TEST_P(Numerics, N8_AnEmptyBatchGivesZeroGradients) {
+TEST_P(Numerics, AnEmptyBatchGivesZeroGradients) {
   for (const Shape& shape : {Shape{0, 3}, {2, 0}}) {
     nn::Sequential model(nn::Embedding(5, 4),
                          nn::TransformerEncoderLayer(4, 2, {.dim_feedforward = 8, .norm_first = true}));
@@ -142,7 +142,7 @@ TEST_P(Numerics, N8_AnEmptyBatchGivesZeroGradients) {
   }
 }
 
-TEST_P(Numerics, N11_RareClassesKeepTheirGradientInFp16) {
+TEST_P(Numerics, RareClassesKeepTheirGradientInFp16) {
   constexpr std::int64_t rows = 4;
   constexpr std::int64_t classes = 50257;
   const Tensor x = ones({rows, 2}, on());

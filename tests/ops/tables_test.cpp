@@ -171,5 +171,43 @@ TEST(LargeTable, NeedsLittleRoomBesideItsGradient) {
   EXPECT_LT(room_for(Device::cuda(), {128256, 4096}, DType::f32, 2048), 160 * MiB);
 }
 
+TEST_P(LargeTables, AHeadsLastChunkScalesItsGradientInBackward) {
+  const auto gradients = [](DType dtype, Device where, bool fused) {
+    const Tensors leaves{wave({5, 256}, 1).to(dtype).to(where).set_requires_grad(),
+                         (wave({2051, 256}, 2) / 8).to(dtype).to(where).set_requires_grad()};
+    const Tensor targets = arange(5, {.device = where}) * 500;
+    const Tensor loss = fused ? linear_cross_entropy(leaves[0], leaves[1], targets, {.chunk_rows = 2})
+                              : cross_entropy(linear(leaves[0], leaves[1]), targets);
+    (loss * 3).backward({.retain_graph = true});
+    (loss * -1).backward();
+    return gradients_of(leaves);
+  };
+  const Tensors expected = gradients(DType::f64, Device::cpu(), false);
+  for (const bool in_half : {false, true}) {
+    const Autocast amp({.dtype = DType::f16, .enabled = in_half});
+    const Tensors actual = gradients(DType::f32, device(), true);
+    for (const int i : {0, 1})
+      EXPECT_TRUE(close_to(actual[i], expected[i], 4 * tolerance_of(in_half ? DType::f16 : DType::f32)))
+          << in_half << i;
+  }
+}
+
+TEST_P(LargeTables, ProjectionsOfOneInputSumItsGradientInTheirMatmuls) {
+  const auto cost_with = [](int projections) {
+    const DryRun dry;
+    const Tensor weight = ones({1, 64}, on());
+    const auto step = [&] {
+      const Tensor x = ones({1024, 64}, trainable()) * 2;
+      Tensors results;
+      for (int i = 0; i < projections; ++i) results.push_back(linear(x, weight));
+      sum(cat(results)).backward();
+    };
+    return dry_run(step, {.device = device()}).compute_cost;
+  };
+  // A further projection reads x, then reads and writes its gradient. The first only writes it.
+  const double pass = (cost_with(3) - cost_with(2)) / 3;
+  EXPECT_NEAR(pass / (1024 * 64 * 4) / (device().is_cuda() ? 100 : 10), 1, 0.1);
+}
+
 }  // namespace
 }  // namespace halftape

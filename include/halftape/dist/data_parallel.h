@@ -15,6 +15,10 @@ struct DataParallelOptions {
   std::size_t bucket_bytes = 25 * MiB;
   /// The mean over the ranks, or else the sum.
   bool average = true;
+  /// Each rank keeps only its part of every matrix, of its gradient and of its optimiser state. A kernel that
+  /// reads one gathers it, and every backward pass, plain ones too, sums the gradients to their owners. So
+  /// all ranks must run the same ops on the same shapes. For work on one rank, see `on_first_rank`.
+  bool shard = false;
 };
 
 /// Keeps a model the same on every rank by combining their gradients. An overflow on one rank reaches them

@@ -2,6 +2,7 @@
 
 #include <halftape/tensor.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -30,6 +31,7 @@ struct CallSite {
 };
 
 struct RollCalls;
+struct ShardRegister;
 
 /// The ranks of one job, as seen from one of them. `join_mpi` gives one; derive from it for an engine of your
 /// own.
@@ -57,12 +59,24 @@ class Group {
   /// are in the same collective without waiting for their GPUs.
   virtual bool always_takes_cpu_tensors() const { return false; }
 
+  // For shards. `parts[r]` belongs to rank r, and is undefined if that rank has none. By default each part is
+  // one `start_sum`, which moves twice the bytes that it has to.
+
+  /// Gives every rank the values of each part's owner. The parts are `i64`.
+  virtual void start_gather(const Tensors& parts);
+  /// Gives each owner the sum of its part. The other parts may then hold anything.
+  virtual void start_scattered_sum(const Tensors& parts);
+  /// Makes the current stream wait for the last of those two. If the host goes on, they overlap with compute.
+  virtual void let_stream_wait() { wait(); }
+
   /// For the library's own use.
   RollCalls& roll_calls() const { return *roll_calls_; }
+  ShardRegister& shards() const { return *shards_; }
 
  private:
   Place place_;
   std::unique_ptr<RollCalls> roll_calls_;
+  std::unique_ptr<ShardRegister> shards_;
 };
 
 // It is an error on every rank if the ranks' tensors differ in shape or type, or if they are not all in the
@@ -71,9 +85,13 @@ class Group {
 /// A new tensor: the sum of every rank's `value`.
 Tensor all_sum(Group& group, const Tensor& value,
                const CallSite& site = CallSite(__builtin_FILE(), __builtin_LINE()));
-/// Gives the tensors rank 0's values.
+/// Gives the tensors rank 0's values. One that is in shards has only one set of values, and stays as it is.
 void broadcast(Group& group, const Tensors& tensors,
                const CallSite& site = CallSite(__builtin_FILE(), __builtin_LINE()));
+
+/// Every rank calls this, and only rank 0 runs `work`, which may read tensors that are in shards: to save
+/// them, or to generate text. The other ranks send their parts until it returns or throws.
+void on_first_rank(Group& group, const std::function<void()>& work);
 
 }  // namespace halftape::dist
 #pragma GCC visibility pop

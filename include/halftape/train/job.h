@@ -62,6 +62,9 @@ struct JobReport {
   MemoryStats memory = {};
   /// With `keep_best`: the step and the validation loss of the model that `out` holds.
   std::optional<std::pair<std::int64_t, double>> best = {};
+  /// The quickest and the slowest of the steps that `step_ms` is the median of.
+  double least_step_ms = 0;
+  double most_step_ms = 0;
 };
 
 /// A language model's training run as `halftape train` makes it: built from a config, validated, tracked and
@@ -95,7 +98,8 @@ class Job {
   /// How many times the steps so far have gone through the data.
   double epochs() const;
   /// The data's opening or a question from it, and what the model makes of that. Empty for a token file with
-  /// no tokenizer. A byte-level model's text may not be UTF-8.
+  /// no tokenizer. A byte-level model's text may not be UTF-8. With shards, call it inside
+  /// `dist::on_first_rank`.
   std::string sample() const;
   Device device() const;
   /// With a budget or a plan file.

@@ -5,6 +5,7 @@
 #include <halftape/train/dataset.h>
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -30,6 +31,14 @@ struct ModelOptions {
   bool trains_bf16 = false;
 
   bool is_trained() const { return dtype == DType::f32 || (dtype == DType::bf16 && trains_bf16); }
+};
+
+/// Trades of memory, speed and precision in a model's calls. Each changes the bits, so no plan chooses it.
+struct ComputeOptions {
+  /// `bf16` halves the residual stream and its gradient, wherever autocast is in BF16.
+  DType residual = DType::f32;
+  /// The rows of logits that the loss holds at once. More take fewer passes over the head's gradient.
+  std::optional<std::int64_t> head_rows = {};
 };
 
 /// How a model's tensors are named and laid out in a Hugging Face folder.
@@ -58,6 +67,9 @@ class LanguageModel : public nn::Module {
   /// them. It needs `NoGrad`.
   Tensor next_logits(const Tensor& tokens, std::vector<nn::KeyValueCache>& caches);
 
+  const ComputeOptions& compute_options() const { return compute_options_; }
+  void set_compute_options(const ComputeOptions& options);
+
   virtual std::int64_t vocab() const = 0;
   virtual std::int64_t max_length() const = 0;
   /// The name of the child that is the `nn::Sequential` of blocks.
@@ -80,6 +92,8 @@ class LanguageModel : public nn::Module {
     std::int64_t past = 0;
   };
 
+  /// Converts the embedded tokens to the residual stream's type.
+  Tensor as_residual(const Tensor& rows) const;
   /// What the head reads: [batch, length, width].
   virtual Tensor features(const Tensor& tokens, const Context& context) = 0;
 
@@ -88,6 +102,8 @@ class LanguageModel : public nn::Module {
   /// Null unless the model has the layer `lm_head`, with an adapter.
   nn::Module* adapted_head() const;
   Tensor logits_of(const Tensor& features) const;
+
+  ComputeOptions compute_options_;
 };
 
 }  // namespace halftape::train

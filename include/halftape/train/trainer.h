@@ -32,6 +32,9 @@ struct TrainerOptions {
   /// Steps with `Optimizer::step_in_backward`, so that the gradients are never all held. It excludes
   /// clipping, several micro-batches, a group and FP16. A step that fails half way can never be saved.
   bool update_in_backward = false;
+  /// With a group, as `DataParallelOptions::shard`. All ranks must then evaluate together, on batches of one
+  /// shape, and a save goes inside `dist::on_first_rank`.
+  bool shard = false;
 };
 
 struct StepReport {

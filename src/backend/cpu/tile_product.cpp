@@ -169,10 +169,15 @@ void finish_rows(const GemmSpec& spec, std::int64_t first_row, std::int64_t rows
                  std::int64_t sums_stride) {
   alignas(64) std::array<std::array<T, tile_columns>, 2> scratch;
   const auto add = [&](const T* term) { std::transform(sums, sums + spec.n, term, sums, std::plus<>()); };
+  const auto multiply = [&](T by) {
+    std::transform(sums, sums + spec.n, sums, [by](T sum) { return sum * by; });
+  };
   const T* bias = spec.bias ? view(spec.bias, spec.n, scratch[0].data()) : nullptr;
   for (std::int64_t i = first_row; i < first_row + rows; ++i, sums += sums_stride) {
+    if (spec.scale != 1) multiply(static_cast<T>(spec.scale));
     if (bias != nullptr) add(bias);
     if (spec.addend.buffer) add(view(spec.addend.at(i, 0).buffer, spec.n, scratch[1].data()));
+    if (spec.factor) multiply(*spec.factor.as<T>());
     store(sums, spec.n, spec.out.at(i, 0).buffer);
   }
 }

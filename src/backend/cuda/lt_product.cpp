@@ -82,7 +82,7 @@ LtProduct::LtProduct(Device device, const GemmSpec& spec, bool tf32)
     : spec_(spec),
       handle_(handle_for(device)),
       key_{{{device.index(), spec.bias ? 1 : 0, spec.row_sums ? 1 : 0, tf32 ? 1 : 0, addend_alignment(spec)},
-            {spec.m, spec.n, spec.k, spec.batch},
+            {spec.m, spec.n, spec.k, spec.batch, spec.factor ? 1 : 0},
             key_of(spec.a),
             key_of(spec.b),
             key_of(spec.out)}},
@@ -99,6 +99,8 @@ LtProduct::LtProduct(Device device, const GemmSpec& spec, bool tf32)
   };
   set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSA, op(spec.b));
   set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_TRANSB, op(spec.a));
+  if (spec.factor)
+    set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE);
   if (spec.bias || spec.row_sums) {
     set(lt().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
         spec.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_BGRADB);
@@ -158,13 +160,15 @@ std::vector<cublasLtMatmulAlgo_t> LtProduct::suggestions(std::uint32_t reduction
 }
 
 bool LtProduct::submit(const cublasLtMatmulAlgo_t& algorithm, void* workspace, const Stream& stream) const {
-  const float alpha = 1;
-  const float beta = spec_.addend.buffer ? 1 : 0;
+  const auto scale = static_cast<float>(spec_.scale);
+  const float keeps_addend = spec_.addend.buffer ? 1 : 0;
+  const void* alpha = spec_.factor ? spec_.factor.data : static_cast<const void*>(&scale);
+  const void* beta = spec_.factor ? spec_.factor.data : static_cast<const void*>(&keeps_addend);
   void* out = spec_.out.buffer.data;
   const void* addend = spec_.addend.buffer ? spec_.addend.buffer.data : out;
   const cublasStatus_t status =
-      lt().matmul(handle_, operation_.get(), &alpha, spec_.b.buffer.data, left_.get(), spec_.a.buffer.data,
-                  right_.get(), &beta, addend, out_.get(), out, out_.get(), &algorithm, workspace,
+      lt().matmul(handle_, operation_.get(), alpha, spec_.b.buffer.data, left_.get(), spec_.a.buffer.data,
+                  right_.get(), beta, addend, out_.get(), out, out_.get(), &algorithm, workspace,
                   lt_workspace_bytes, gpu::native(stream));
   // After any other failure the output may be half written.
   const bool refused = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
