@@ -18,12 +18,18 @@ endfunction()
 halftape_shown_example(halftape_mixed_precision mixed_precision.cpp README.md)
 
 add_custom_target(halftape_course)
-foreach(lesson 1_tape 2_custom_function 3_loss_scale 4_checkpoint 5_budget)
+foreach(lesson 1_tape 2_custom_function 3_loss_scale 4_checkpoint 5_budget 6_scan 7_homes 8_optimizer)
   halftape_shown_example(halftape_lesson_${lesson} course/${lesson}.cpp docs/course/${lesson}.md)
   add_dependencies(halftape_course halftape_lesson_${lesson})
   # The pages show what a machine with no GPU prints.
   set_tests_properties(Pages.${lesson} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endforeach()
+
+halftape_shown_example(halftape_own_model own_model.cpp docs/guides/budget.md)
+halftape_shown_example(halftape_engine engine/main.cpp docs/guides/embed.md)
+# The other pages' commands download a model or take minutes, so `./run test --full` follows those.
+add_test(NAME Pages.Commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/follow_page ${PROJECT_BINARY_DIR}
+  ${PROJECT_SOURCE_DIR}/docs/guides/budget.md)
 
 find_package(ZLIB REQUIRED)
 halftape_example(halftape_fashion_mnist fashion_mnist.cpp ZLIB::ZLIB)

@@ -5,12 +5,13 @@ execute_process(COMMAND ${PROGRAM} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL
 file(READ ${SOURCE} source)
 file(READ ${PAGE} page)
 
+if(NOT page MATCHES "```cpp\n")
+  message(FATAL_ERROR "${PAGE} shows no code")
+endif()
+
 function(require_blocks language whole what)
   string(REGEX REPLACE "[ \n]+" " " squeezed_whole "${whole}")
   set(rest "${page}")
-  if(NOT rest MATCHES "```${language}\n")
-    message(FATAL_ERROR "${PAGE} has no ${language} block")
-  endif()
   while(rest MATCHES "```${language}\n([^`]*)\n```(.*)")
     set(block "${CMAKE_MATCH_1}")
     set(rest "${CMAKE_MATCH_2}")

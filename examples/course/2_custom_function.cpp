@@ -1,4 +1,4 @@
-// Lesson 2, a custom function: docs/course/2_custom_function.md. Given a path, it writes the picture there.
+// Lesson 2, a custom function: docs/course/2_custom_function.md. Given a path, it writes its graphs there.
 
 #include <halftape/halftape.h>
 
@@ -45,7 +45,11 @@ int main(int argc, char** argv) try {
   const ht::Tensor custom = mish({x})[0];
   std::cout << "composed keeps " << ht::format_bytes(ht::Tape(composed).bytes(ht::Saving::kept)) << '\n';
   std::cout << "custom keeps " << ht::format_bytes(ht::Tape(custom).bytes(ht::Saving::kept)) << "\n\n";
-  if (argc > 1) std::ofstream(argv[1]) << ht::to_graphviz(ht::Tape(composed - custom, {.names = {{"x", x}}}));
+  if (argc > 1) {
+    std::ofstream graphs(argv[1]);
+    for (const ht::Tensor& y : {composed, custom})
+      graphs << ht::to_graphviz(ht::Tape(y, {.names = {{"x", x}}}));
+  }
 
   check_the_gradient(mish);
   ht::Function careless = mish;

@@ -16,7 +16,8 @@ ht::nn::Sequential make_block(int number) {
     if (ht::is_recomputing()) std::cout << "replaying block " << number << '\n';
     return x;
   };
-  return {announce, ht::nn::Linear(64, 256), ht::nn::GELU(), ht::nn::Linear(256, 64)};
+  return {announce, ht::nn::Linear(64, 256, {.bias = false}), ht::nn::GELU(),
+          ht::nn::Linear(256, 64, {.bias = false})};
 }
 
 std::string kept_by(const ht::Tape& tape) { return ht::format_bytes(tape.bytes(ht::Saving::kept)); }
@@ -26,7 +27,7 @@ std::string kept_by(const ht::Tape& tape) { return ht::format_bytes(tape.bytes(h
 int main(int argc, char** argv) try {
   ht::nn::Sequential model{make_block(0), make_block(1)};
   const ht::Tensor weight = model.parameters()[0];
-  const ht::Tensor x = ht::randn({1024, 64});
+  const ht::Tensor x = ht::randn({1024, 64}, {.dtype = ht::DType::bf16, .requires_grad = true});
 
   const ht::Tensor plain = ht::autocast([&] { return ht::sum(model(x)); })();
   std::cout << "plain keeps " << kept_by(ht::Tape(plain)) << '\n';
@@ -36,7 +37,7 @@ int main(int argc, char** argv) try {
     const ht::Tensor middle = ht::checkpoint(model[0], x);
     return ht::sum(ht::checkpoint(model[1], middle));
   })();
-  const ht::Tape tape(loss, {.model = &model});
+  const ht::Tape tape(loss, {.model = &model, .names = {{"input", x}}});
   std::cout << "checkpointed keeps " << kept_by(tape) << "\n\n";
   if (argc > 1) std::ofstream(argv[1]) << ht::to_graphviz(tape);
 

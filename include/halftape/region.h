@@ -15,7 +15,8 @@ namespace detail {
 
 class Region;
 
-/// An open region. It is a checkpoint, and has a save option, if the caller or the plan asks for that.
+/// A region while it runs. The caller and the plan together decide its save policy, and whether it is a
+/// checkpoint.
 class RegionScope {
  public:
   explicit RegionScope(std::string_view name, SavePolicy policy = {}, bool checkpoint = false);

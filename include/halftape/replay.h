@@ -13,8 +13,8 @@
 #pragma GCC visibility push(default)
 namespace halftape {
 
-/// True while a checkpoint replays its function. Guard side effects with it, other than tensors' own in-place
-/// methods.
+/// True while a checkpoint replays its function. Use it to skip side effects, such as counters. In-place
+/// methods of tensors need no such guard.
 bool is_recomputing();
 
 namespace detail {
@@ -59,7 +59,8 @@ template <class Fn, class... Inputs>
 auto call_for_replay(Fn fn, Inputs&... inputs) {
   if (!is_grad_enabled()) return std::invoke(fn, inputs...);
 
-  // The tape holds the tensors, where an enclosing checkpoint can drop them; the closure holds the rest.
+  // The inputs are split. Their tensors go on the tape, where an enclosing checkpoint can drop them. Their
+  // other values go in the closure, which puts the two together again for a replay.
   Tensors tensors;
   std::tuple<std::decay_t<Inputs>...> others(inputs...);
   for_each_tensor(others, [&](Tensor& tensor) { tensors.push_back(std::exchange(tensor, {})); });

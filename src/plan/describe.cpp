@@ -29,24 +29,58 @@ std::string numbered(const std::string& what, std::size_t begin, std::size_t end
   return end - begin == 1 ? concat(what, ' ', begin) : concat(what, "s ", begin, '-', end - 1);
 }
 
-void describe_runs(const std::string& what, const std::vector<CheckpointRun>& runs,
-                   std::vector<std::string>& lines) {
-  if (runs.size() <= most_runs_listed) {
-    for (const auto [begin, end] : runs)
-      lines.push_back(concat(numbered(what, begin, end), ": replay as one run"));
-    return;
-  }
-  std::vector<CheckpointRun> sorted = runs;
-  std::ranges::sort(sorted, starts_before);
+/// A run, or many that share one line.
+struct ListedRun {
+  CheckpointRun span;
+  std::string words;
+};
+
+/// Outer runs come before those inside them.
+std::vector<ListedRun> listed_runs(std::vector<CheckpointRun> runs) {
+  std::ranges::sort(runs, starts_before);
+  std::vector<ListedRun> listed;
   std::vector<std::size_t> open_ends;
   std::size_t deepest = 0;
-  for (const auto [begin, end] : sorted) {
-    while (!open_ends.empty() && open_ends.back() <= begin) open_ends.pop_back();
-    open_ends.push_back(end);
+  for (const CheckpointRun run : runs) {
+    while (!open_ends.empty() && open_ends.back() <= run.begin) open_ends.pop_back();
+    open_ends.push_back(run.end);
     deepest = std::max(deepest, open_ends.size());
+    listed.push_back({run, "replay as one run"});
   }
-  lines.push_back(concat(numbered(what, sorted[0].begin, open_ends[0]), ": replay in ", runs.size(), " runs",
-                         deepest > 1 ? concat(", nested ", deepest, " deep") : ""));
+  if (runs.size() <= most_runs_listed) return listed;
+  return {
+      {{runs[0].begin, open_ends[0]},
+       concat("replay in ", runs.size(), " runs", deepest > 1 ? concat(", nested ", deepest, " deep") : "")}};
+}
+
+/// Lists a scan's runs, and under each run what lies inside it. `options` has one for each step, or none.
+void describe_steps(const std::string& what, const std::vector<CheckpointRun>& runs,
+                    const std::vector<SaveOption>& options, std::vector<std::string>& lines) {
+  std::vector<std::size_t> open_ends;
+  std::size_t next_step = 0;
+  const auto add_line = [&](std::size_t begin, std::size_t end, const std::string& words) {
+    lines.push_back(concat(std::string(2 * open_ends.size(), ' '), numbered(what, begin, end), ": ", words));
+  };
+  const auto list_steps_before = [&](std::size_t limit) {
+    for (limit = std::min(limit, options.size()); next_step < limit;) {
+      const std::size_t begin = next_step;
+      while (next_step < limit && options[next_step] == options[begin]) ++next_step;
+      add_line(
+          begin, next_step,
+          (open_ends.empty() ? "" : "in that replay, ") + describe_option(options[begin], "the whole block"));
+    }
+  };
+  const auto list_all_before = [&](std::size_t limit) {
+    for (; !open_ends.empty() && open_ends.back() <= limit; open_ends.pop_back())
+      list_steps_before(open_ends.back());
+    list_steps_before(limit);
+  };
+  for (const auto& [span, words] : listed_runs(runs)) {
+    list_all_before(span.begin);
+    add_line(span.begin, span.end, words);
+    open_ends.push_back(span.end);
+  }
+  list_all_before(SIZE_MAX);
 }
 
 /// Regions that differ only in their last number, and take one option, share a line.
@@ -58,7 +92,7 @@ void describe_rows(const std::vector<RegionChoice>& rows, std::vector<std::strin
   };
   std::vector<Family> families;
   for (const RegionChoice& row : rows) {
-    describe_runs(row.path + ", step", row.runs, lines);
+    describe_steps(row.path + ", step", row.runs, {}, lines);
     if (!row.runs.empty() && row.option == SaveOption()) continue;
     const std::string stem = row.path.substr(0, row.path.find_last_not_of("0123456789") + 1);
     const auto same = std::ranges::find_if(
@@ -118,12 +152,7 @@ std::vector<std::string> describe_schedule(const Plan& plan) {
   std::vector<std::string> lines;
   const bool chain_is_planned = plan.regions.empty() || !plan.runs.empty() ||
                                 std::ranges::count(plan.blocks, SaveOption()) < std::ssize(plan.blocks);
-  for (std::size_t begin = 0, end = 0; chain_is_planned && begin < plan.blocks.size(); begin = end) {
-    while (end < plan.blocks.size() && plan.blocks[end] == plan.blocks[begin]) ++end;
-    lines.push_back(
-        concat(numbered("block", begin, end), ": ", describe_option(plan.blocks[begin], "the whole block")));
-  }
-  describe_runs("block", plan.runs, lines);
+  if (chain_is_planned) describe_steps("block", plan.runs, plan.blocks, lines);
   describe_rows(plan.regions, lines);
   if (lines.empty()) lines.emplace_back("keep everything");
   describe_homes(plan.homes, lines);

@@ -24,6 +24,36 @@ Spot spot_of(const SweepRow& row) {
   return {mebibytes(row.predicted.plan.peak_reserved_bytes), row.predicted.report.cost};
 }
 
+/// Its axis reaches `most_bytes`.
+Chart timeline_chart(const SweepRow& row, std::size_t most_bytes) {
+  const std::vector<TimelinePoint>& timeline = row.predicted.report.timeline;
+  Chart chart("One step, " + label_of(row), {"Progress, by modelled cost", 100, "%"},
+              {"Live memory (MiB)", mebibytes(most_bytes)}, {440, 320});
+  // What never changes lies lowest. Each band is drawn from the floor, over the taller ones.
+  constexpr std::array stack{MemoryCategory::optimizer, MemoryCategory::weights, MemoryCategory::gradients,
+                             MemoryCategory::activations, MemoryCategory::workspace};
+  for (std::size_t band = stack.size(); band-- > 0;) {
+    std::vector<Spot> outline{{0, 0}};
+    for (std::size_t i = 0; i < timeline.size(); ++i) {
+      const double until = i + 1 < timeline.size() ? timeline[i + 1].progress : 1;
+      std::size_t bytes = 0;
+      for (std::size_t below = 0; below <= band; ++below) bytes += timeline[i].live[stack[below]];
+      if (until == timeline[i].progress) continue;
+      outline.push_back({100 * timeline[i].progress, mebibytes(bytes)});
+      outline.push_back({100 * until, mebibytes(bytes)});
+    }
+    outline.push_back({100, 0});
+    chart.area(outline, palette[band]);
+  }
+  for (std::size_t band = 0; band < stack.size(); ++band)
+    chart.legend(std::string(to_string(stack[band])), palette[band]);
+  if (const auto& budget = row.predicted.budget_bytes; budget && *budget <= most_bytes) {
+    chart.line({{0, mebibytes(*budget)}, {100, mebibytes(*budget)}}, ink, true);
+    chart.legend("budget", ink);
+  }
+  return chart;
+}
+
 }  // namespace
 
 std::string label_of(const SweepRow& row) {
@@ -56,7 +86,8 @@ std::string frontier_chart(const std::string& title, const std::vector<SweepRow>
   std::vector<Spot> frontier;
   std::map<std::string, const char*> colours;
   for (const SweepRow* row : shown) {
-    most = {std::max(most.x, place(row).x), std::max(most.y, place(row).y)};
+    most = {std::max(most.x, place(row).x),
+            std::max(most.y, measured ? row->measured->most_step_ms : place(row).y)};
     if (is_on_frontier(*row, rows)) frontier.push_back(place(row));
     colours[precision_of(*row)];
   }
@@ -67,38 +98,21 @@ std::string frontier_chart(const std::string& title, const std::vector<SweepRow>
   for (auto& [precision, colour] : colours) chart.legend(precision, colour = palette.at(next++));
   chart.legend("frontier: filled dots on the dashed line", ink);
   chart.line(frontier, ink, true);
-  for (const SweepRow* row : shown)
-    chart.dot(place(row), colours[precision_of(*row)], is_on_frontier(*row, rows), label_of(*row));
+  for (const SweepRow* row : shown) {
+    const char* colour = colours[precision_of(*row)];
+    if (const auto& run = row->measured)
+      chart.line({{place(row).x, run->least_step_ms}, {place(row).x, run->most_step_ms}}, colour);
+    chart.dot(place(row), colour, is_on_frontier(*row, rows), label_of(*row));
+  }
   return chart.svg();
 }
 
-std::string timeline_chart(const SweepRow& row, std::size_t most_bytes) {
-  const std::vector<TimelinePoint>& timeline = row.predicted.report.timeline;
-  Chart chart("One step, " + label_of(row), {"Progress, by modelled cost", 100, "%"},
-              {"Live memory (MiB)", mebibytes(most_bytes)});
-  // What never changes lies lowest. Each band is drawn from the floor, over the taller ones.
-  constexpr std::array stack{MemoryCategory::optimizer, MemoryCategory::weights, MemoryCategory::gradients,
-                             MemoryCategory::activations, MemoryCategory::workspace};
-  for (std::size_t band = stack.size(); band-- > 0;) {
-    std::vector<Spot> outline{{0, 0}};
-    for (std::size_t i = 0; i < timeline.size(); ++i) {
-      const double until = i + 1 < timeline.size() ? timeline[i + 1].progress : 1;
-      std::size_t bytes = 0;
-      for (std::size_t below = 0; below <= band; ++below) bytes += timeline[i].live[stack[below]];
-      if (until == timeline[i].progress) continue;
-      outline.push_back({100 * timeline[i].progress, mebibytes(bytes)});
-      outline.push_back({100 * until, mebibytes(bytes)});
-    }
-    outline.push_back({100, 0});
-    chart.area(outline, palette[band]);
-  }
-  for (std::size_t band = 0; band < stack.size(); ++band)
-    chart.legend(std::string(to_string(stack[band])), palette[band]);
-  if (const auto& budget = row.predicted.budget_bytes; budget && *budget <= most_bytes) {
-    chart.line({{0, mebibytes(*budget)}, {100, mebibytes(*budget)}}, ink, true);
-    chart.legend("budget", ink);
-  }
-  return chart.svg();
+std::string timeline_charts(const SweepRow& unplanned, const SweepRow& smallest) {
+  const std::size_t most_bytes =
+      std::max(unplanned.predicted.plan.peak_bytes, smallest.predicted.plan.peak_bytes);
+  std::vector charts{timeline_chart(unplanned, most_bytes)};
+  if (&smallest != &unplanned) charts.push_back(timeline_chart(smallest, most_bytes));
+  return Chart::side_by_side(charts);
 }
 
 }  // namespace halftape::report

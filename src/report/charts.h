@@ -15,7 +15,7 @@ std::string label_of(const train::SweepRow& row);
 bool is_on_frontier(const train::SweepRow& row, const std::vector<train::SweepRow>& rows);
 
 std::string frontier_chart(const std::string& title, const std::vector<train::SweepRow>& rows);
-/// Its axis reaches `most_bytes`, so that two can be compared.
-std::string timeline_chart(const train::SweepRow& row, std::size_t most_bytes);
+/// One step's memory in each of the two rows, on one scale.
+std::string timeline_charts(const train::SweepRow& unplanned, const train::SweepRow& smallest);
 
 }  // namespace halftape::report

@@ -8,12 +8,11 @@
 namespace halftape::report {
 namespace {
 
-constexpr double width = 760;
-constexpr double height = 400;
+// The margins around the axes.
 constexpr double left = 72;
-constexpr double right = width - 28;
-constexpr double top = 68;
-constexpr double bottom = height - 50;
+constexpr double right_margin = 28;
+constexpr double top = 80;
+constexpr double bottom_margin = 50;
 
 /// 1, 2 or 5 times a power of ten, for at most ten ticks.
 double tick_step(double most) {
@@ -37,25 +36,33 @@ std::string escaped(std::string_view text) {
   return safe;
 }
 
-Chart::Chart(const std::string& title, const Axis& x, const Axis& y)
-    : end_{tick_count(x.most) * tick_step(x.most), tick_count(y.most) * tick_step(y.most)}, legend_x_(left) {
+Chart::Chart(const std::string& title, const Axis& x, const Axis& y, Spot size)
+    : size_(size),
+      end_{tick_count(x.most) * tick_step(x.most), tick_count(y.most) * tick_step(y.most)},
+      next_legend_{left, 36} {
+  const double right = size.x - right_margin;
+  const double bottom = size.y - bottom_margin;
+  const int labelled = size.x < 600 ? 2 : 1;  // A narrow chart has room for every other label.
   text({left, 24}, title, "font-size='15' font-weight='600'");
   for (int i = 0; i <= tick_count(x.most); ++i) {
     const double value = i * tick_step(x.most);
     line({{value, 0}, {value, end_.y}}, "#eceff1");
-    text({pixel({value, 0}).x, bottom + 18}, concat(value, x.unit), "text-anchor='middle'");
+    if (i % labelled == 0)
+      text({pixel({value, 0}).x, bottom + 18}, concat(value, x.unit), "text-anchor='middle'");
   }
   for (int i = 0; i <= tick_count(y.most); ++i) {
     const double value = i * tick_step(y.most);
     line({{0, value}, {end_.x, value}}, "#eceff1");
     text({left - 8, pixel({0, value}).y + 4}, concat(value, y.unit), "text-anchor='end'");
   }
-  text({(left + right) / 2, height - 10}, x.title, "text-anchor='middle'");
+  text({(left + right) / 2, size.y - 10}, x.title, "text-anchor='middle'");
   text({-(top + bottom) / 2, 18}, y.title, "text-anchor='middle' transform='rotate(-90)'");
 }
 
 Spot Chart::pixel(Spot spot) const {
-  return {left + spot.x / end_.x * (right - left), bottom - spot.y / end_.y * (bottom - top)};
+  const double bottom = size_.y - bottom_margin;
+  return {left + spot.x / end_.x * (size_.x - right_margin - left),
+          bottom - spot.y / end_.y * (bottom - top)};
 }
 
 std::string Chart::pixels(const std::vector<Spot>& spots) const {
@@ -89,17 +96,26 @@ void Chart::dot(Spot spot, std::string_view colour, bool filled, const std::stri
 }
 
 void Chart::legend(const std::string& name, std::string_view colour) {
-  body_ += concat("<rect width='11' height='11' y='40' x='", legend_x_, "' fill='", colour, "'/>\n");
-  text({legend_x_ + 16, 50}, name, "");
-  legend_x_ += 36 + 6.8 * static_cast<double>(name.size());
+  const double length = 30 + 6.8 * static_cast<double>(name.size());
+  if (next_legend_.x + length > size_.x) next_legend_ = {left, next_legend_.y + 18};
+  body_ += concat("<rect width='11' height='11' y='", next_legend_.y, "' x='", next_legend_.x, "' fill='",
+                  colour, "'/>\n");
+  text({next_legend_.x + 16, next_legend_.y + 10}, name, "");
+  next_legend_.x += length;
 }
 
-std::string Chart::svg() const {
-  return concat("<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 ", width, ' ', height, "' width='",
-                width,
+std::string Chart::side_by_side(const std::vector<Chart>& charts) {
+  Spot whole{0, 0};
+  std::string groups;
+  for (const Chart& chart : charts) {
+    groups += concat("<g transform='translate(", whole.x, ")'>\n", chart.body_, "</g>\n");
+    whole = {whole.x + chart.size_.x, std::max(whole.y, chart.size_.y)};
+  }
+  return concat("<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 ", whole.x, ' ', whole.y, "' width='",
+                whole.x,
                 "' font-family='system-ui, sans-serif' font-size='12' fill='#263238'>\n"
-                "<rect width='100%' height='100%' fill='#fff'/>\n",
-                body_, "</svg>\n");
+                "<rect width='100%' height='100%' rx='6' fill='#fff'/>\n",
+                groups, "</svg>\n");
 }
 
 }  // namespace halftape::report

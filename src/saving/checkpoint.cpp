@@ -18,10 +18,11 @@
 #include "saving/snapshots.h"
 
 // A checkpoint's forward records the ordinary graph, but leaves its saved slots empty. When backward reaches
-// one of them, the checkpoint runs its function again and fills each slot from the save with the same key: a
-// hash of the saving op, the array's lineage and a count of repeats. So backward walks the same nodes in the
-// same order as without it, and gives the same bits; and a replay that computes anything else leaves a slot
-// empty, which is an error.
+// an empty slot, the checkpoint runs its function again, and each save of that replay fills the slot with the
+// same key. A key is a hash of the saving op, the array's lineage and a count of repeats.
+//
+// Backward therefore walks the same nodes in the same order as without the checkpoint, and gives the same
+// bits. A replay that computes anything else makes other keys. It leaves a slot empty, which is an error.
 
 namespace halftape {
 namespace {
@@ -35,13 +36,13 @@ class Checkpoint;
 
 std::atomic<std::uint64_t> frames_made = 0;
 
-/// A checkpoint that this thread is running, forward or again.
+/// One call of a checkpoint's function on this thread: its forward, or a replay.
 struct Frame {
   /// Tells apart saves that have the same hash, by their order.
   std::uint64_t key_for(std::uint64_t save_hash) { return hash_combine(save_hash, occurrences[save_hash]++); }
 
   std::shared_ptr<Checkpoint> checkpoint;
-  /// Null for a replay, which is cut off from whatever else is open.
+  /// The enclosing frame. Null for a replay, which must not affect the frames that are open around it.
   Frame* outer = nullptr;
   std::uint64_t first_new_storage = Storage::next_id();
   std::unordered_map<std::uint64_t, std::uint64_t> occurrences = {};
@@ -88,7 +89,7 @@ class Checkpoint final : public Restorer, public std::enable_shared_from_this<Ch
     return slot;
   }
 
-  /// Returns whether a slot was waiting for it.
+  /// Puts the array in the slot with that key. Returns false if no such slot is waiting.
   bool refill(std::uint64_t key, const Array& array) const {
     const auto found = slots_.find(key);
     if (found == slots_.end() || !found->second.is_waiting()) return false;
@@ -109,14 +110,14 @@ class Checkpoint final : public Restorer, public std::enable_shared_from_this<Ch
 
   void restore(SavedTensor&, std::string_view) override {
     const Tensors inputs = restore_inputs();
-    // A function that wrote in place to a tensor from outside, such as a running statistic, must find that as
-    // its forward did. Most write nothing, and need only the second replay below.
+    // The rare case: the forward wrote in place to an outside tensor, such as a running statistic. The replay
+    // must see the old values, so they are put back while it runs.
     if (!snapshots_.empty()) {
       const Snapshots::Rollback rollback(snapshots_);
       replay(inputs, true);
     }
-    // The usual replay. It also serves a function that skips its writes under is_recomputing(), and so
-    // expects to find them already made.
+    // The usual case. It is also the second try for a function that skips its writes under is_recomputing(),
+    // and so needs the new values.
     if (first_waiting() != nullptr) replay(inputs, false);
     if (const Slot* missing = first_waiting()) {
       const Array layout = missing->saved.lock()->layout();
@@ -130,7 +131,7 @@ class Checkpoint final : public Restorer, public std::enable_shared_from_this<Ch
  private:
   struct Input {
     std::shared_ptr<SavedTensor> slot;
-    /// If the tensor is still alive the replay gets that very one, since the function may compare handles.
+    /// If the input is still alive, the replay gets the same handle, since the function may call `is_same`.
     std::weak_ptr<TensorImpl> identity;
     bool requires_grad = false;
   };

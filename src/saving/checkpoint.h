@@ -17,9 +17,9 @@ bool is_dropping_saves();
 std::uint64_t innermost_checkpoint();
 bool is_open(std::uint64_t checkpoint);
 
-/// Call for every array that an op in a checkpoint might save. Returns the key by which forward and replay
-/// both know it. A replay takes it if a slot is waiting for it, and throws to end itself once it has them
-/// all.
+/// Call for every array that an op in a checkpoint might save. Returns the array's key, which is the
+/// same in the forward and in a replay. In a replay it fills the slot with that key, and after the last
+/// waiting slot it throws to end the replay.
 std::uint64_t show_to_checkpoint(const Array& array, std::uint64_t cause);
 /// An empty slot, which a replay of the innermost checkpoint will fill.
 std::shared_ptr<SavedTensor> save_as_replay(std::string_view op, const Array& array, std::uint64_t key);

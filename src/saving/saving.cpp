@@ -12,6 +12,7 @@ namespace halftape {
 std::shared_ptr<SavedTensor> save_for_backward(std::string_view op, const Array& array, std::uint64_t cause,
                                                bool needed) {
   // The checkpoint sees unneeded saves too, so that a forward and its replay number their saves alike.
+  // After that, the first of these ways that applies is taken: a recipe, a replay, the host, or keeping it.
   const std::uint64_t key = in_checkpoint() ? show_to_checkpoint(array, cause) : 0;
   if (!needed) return nullptr;
   if (auto slot = save_as_recipe(array)) return slot;

@@ -40,7 +40,7 @@ TEST_P(Autocasting, CoversAllDevicesOrAList) {
   EXPECT_ERROR(const Autocast wrong(DType::f32), "expected f16 or bf16");
 }
 
-TEST_P(Autocasting, A1_ACastCachedUnderNoGradStillLinksToItsWeight) {
+TEST_P(Autocasting, ACastCachedUnderNoGradStillLinksToItsWeight) {
   const Tensor x = full({1, 1}, 2.0, on());
   const Tensor w = ones({1, 1}, trainable());
   const Autocast scope(DType::bf16);
@@ -50,7 +50,7 @@ TEST_P(Autocasting, A1_ACastCachedUnderNoGradStillLinksToItsWeight) {
   EXPECT_EQ(w.grad().item<float>(), 2);
 }
 
-TEST_P(Autocasting, A2_TheCacheFollowsEveryChangeOfAWeight) {
+TEST_P(Autocasting, TheCacheFollowsEveryChangeOfAWeight) {
   const Tensor x = ones({1, 1}, on());
   Tensor w = ones({1, 1}, trainable());
   const Autocast scope(DType::bf16);
@@ -71,7 +71,7 @@ TEST_P(Autocasting, A2_TheCacheFollowsEveryChangeOfAWeight) {
   }
 }
 
-TEST_P(Autocasting, A3_NestedScopesEachGetTheirOwnCast) {
+TEST_P(Autocasting, NestedScopesEachGetTheirOwnCast) {
   const Tensor x = ones({1, 1}, on());
   const Tensor w = full({1, 1}, 1 + 0x1p-10, trainable());
   const auto product = [&] {
@@ -86,7 +86,7 @@ TEST_P(Autocasting, A3_NestedScopesEachGetTheirOwnCast) {
   EXPECT_EQ(product(), std::pair(DType::f32, 1.0009765625f));
 }
 
-TEST_P(Autocasting, A4_OneCastButAnFp32Gradient) {
+TEST_P(Autocasting, OneCastButAnFp32Gradient) {
   const Tensor x = ones({1, 1}, on(DType::bf16));
   const Tensor w = ones({1, 1}, trainable());
   const auto cast_bytes = [start = memory_stats(device()).live[MemoryCategory::weights]] {
@@ -107,7 +107,7 @@ TEST_P(Autocasting, A4_OneCastButAnFp32Gradient) {
   }
 }
 
-TEST_P(Autocasting, A5_ScopesUnwindAndBelongToOneThread) {
+TEST_P(Autocasting, ScopesUnwindAndBelongToOneThread) {
   const auto state = [] {
     return std::tuple(is_grad_enabled(), autocast_dtype(device()), autocast_dtype(Device::cuda(3)));
   };
@@ -131,7 +131,7 @@ TEST_P(Autocasting, A5_ScopesUnwindAndBelongToOneThread) {
   EXPECT_EQ(state(), initial);
 }
 
-TEST_P(Autocasting, A6_OnlyFloatingTensorsOfABatchAreConverted) {
+TEST_P(Autocasting, OnlyFloatingTensorsOfABatchAreConverted) {
   const Tensor x = parameter({1.5});
   using Nested = std::map<std::string, std::tuple<int, std::optional<Tensor>, Tensors>>;
   const Nested batch{{"a", {7, x, {indices({50257}), data({1}) > 0, Tensor()}}}, {"b", {}}};

@@ -90,7 +90,7 @@ TEST_P(BackwardPasses, KeepsOnlyWhatBackwardNeedsAndFreesAsItGoes) {
   EXPECT_EQ(live_bytes() - start, 2 * bytes);
 }
 
-TEST_P(BackwardPasses, N9_AMillionOpsNeitherOverflowNorLeak) {
+TEST_P(BackwardPasses, AMillionOpsNeitherOverflowNorLeak) {
   const Tensor x = parameter({1});
   const std::size_t start = live_bytes();
   for (const bool backward : {false, true}) {

@@ -131,14 +131,17 @@ TEST(Sweep, WritesACsvAndAPageThatStandsAlone) {
   for (const std::string run : {"real", "dry"}) {
     const std::string csv = folder.read(run + "/sweep.csv");
     EXPECT_EQ(std::ranges::count(csv, '\n'), 7);
-    EXPECT_EQ(std::ranges::count(csv, ','), 7 * 14);
+    EXPECT_EQ(std::ranges::count(csv, ','), 7 * 18);
     EXPECT_THAT(csv, HasSubstr("\ncpu,bf16,1024,false,"));
     const auto row = run == "real" ? R"(fp32,2000000,true,\d+,(\d+,\d+),0,\d+,\w+,\1,)"
-                                   : R"(fp32,2000000,true,[\d,]+\w+,,,,,\n)";
+                                   : R"(fp32,2000000,true,[\d,]+\w+,,,,,,0,0,,\n)";
     EXPECT_TRUE(std::regex_search(csv, std::regex(row))) << csv;
     const std::string page = folder.read(run + "/sweep.html");
     EXPECT_THAT(page, HasSubstr(run == "real" ? "Measured time of a step" : "it is not a time"));
     EXPECT_THAT(page, HasSubstr("&#60;b&#62;&#38;model"));
+    for (const char* part : {"Bold rows", "<th>Host<th>Bus", "<th>Spread"})
+      EXPECT_THAT(page, HasSubstr(part));
+    EXPECT_THAT(folder.read(run + "/timelines.svg"), HasSubstr("One step, bf16 with no budget"));
     for (const char* absent : {"<b>", "<script", "src=", "href=", "nan"})
       EXPECT_THAT(page, Not(HasSubstr(absent)));
   }

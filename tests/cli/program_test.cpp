@@ -1,3 +1,5 @@
+#include <sstream>
+
 #include "support/program.h"
 
 #include <algorithm>
@@ -81,7 +83,7 @@ TEST(Program, MicroBatchesSeeTheRowsOfTheWholeBatch) {
 TEST(Program, ValidationDoesNotDependOnTheBatch) {
   const ScratchFolder folder;
   const auto validated = [&](int rows, const std::string& flags) {
-    const std::string text = contents_of(source_dir() / "docs/api.md").substr(0, 16 * rows + 1);
+    const std::string text = contents_of(source_dir() / "docs/architecture.md").substr(0, 16 * rows + 1);
     return ProgramRun(short_run + "--json --precision fp32 --steps 1 --lr 0 --val-data " +
                       folder.write("val.txt", text) + flags)
         .json()
@@ -165,6 +167,34 @@ TEST(Program, InfoListsTheDevices) {
   const auto json = ProgramRun("info --json").json();
   EXPECT_EQ(json.at("default_device"), "cpu");
   EXPECT_GT(json.at("devices").at(0).at("free_bytes"), 0);
+}
+
+TEST(Help, EndsWithExamplesWhoseFlagsExist) {
+  for (const std::string command :
+       {"train", "plan", "sweep", "generate", "eval", "tokenize", "merge", "info"}) {
+    const std::string help = ProgramRun(command + " --help").out;
+    const std::size_t start = help.find("Examples:\n  halftape " + command);
+    ASSERT_NE(start, std::string::npos) << help;
+    std::istringstream examples(help.substr(start));
+    for (std::string word; examples >> word;) {
+      if (!word.starts_with("--")) continue;
+      EXPECT_LT(help.find(word), start) << word;
+    }
+  }
+}
+
+TEST(Help, BashCompletesCommandsAndFlags) {
+  const ScratchFolder folder;
+  const std::string script = folder.write("try.sh", ProgramRun("completion").out + R"sh(
+COMP_WORDS=(halftape "$@") COMP_CWORD=$#
+_halftape
+echo "${COMPREPLY[*]}")sh");
+  const auto completed = [&](const std::string& words) {
+    return ProgramRun(script + ' ' + words, "", "bash").out;
+  };
+  EXPECT_EQ(completed("t"), "train tokenize\n");
+  EXPECT_EQ(completed("plan --ca"), "--card\n");
+  EXPECT_EQ(completed("train --data bo"), "\n");
 }
 
 }  // namespace

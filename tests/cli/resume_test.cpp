@@ -18,7 +18,7 @@ Floats joined(Floats first, const ProgramRun& second) {
 
 Floats losses_of(const ProgramRun& run) { return joined({}, run); }
 
-TEST(Resume, S7_ANewProcessCarriesOnBitForBit) {
+TEST(Resume, ANewProcessCarriesOnBitForBit) {
   const ScratchFolder folder;
   const std::string flags = small +
                             "--precision fp16 --dropout 0.1 --accumulate 2 schedule.total_steps=20 "

@@ -11,7 +11,7 @@ T scalar(const std::string& text) {
   return Config::parse("a:\n  b: " + text).get<T>("a.b");
 }
 
-TEST(Configs, Y1_NumbersAreReadAsPeopleWriteThem) {
+TEST(Configs, NumbersAreReadAsPeopleWriteThem) {
   EXPECT_EQ(scalar<double>("1e-4"), 0.0001);
   EXPECT_EQ(scalar<double>("3E+2"), 300);
   EXPECT_EQ(scalar<double>(".5"), 0.5);
@@ -84,7 +84,7 @@ TEST(Configs, TextSetInCodeStaysText) {
   }
 }
 
-TEST(Configs, Y4_AFaultGivesItsWholePath) {
+TEST(Configs, AFaultGivesItsWholePath) {
   const auto resolve = [](const char* yaml) { Config::parse(yaml, "f.yaml").resolved(); };
   EXPECT_ERROR(resolve("a:\n  - b: 1\n    b: 2"), "f.yaml: a.0.b: the key is given twice (line 3)");
   EXPECT_ERROR(resolve("a: {b: '${missing}'}"), "f.yaml: a.b: ${missing} names no key");

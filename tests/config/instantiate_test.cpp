@@ -27,7 +27,7 @@ class Instantiate : public ::testing::Test {
   }
 };
 
-TEST_F(Instantiate, Y2_AnOverrideLastsForOneCall) {
+TEST_F(Instantiate, AnOverrideLastsForOneCall) {
   Config config = Config::parse(R"(
 other: {_target_: test.Leaf, size: '${parent.lr}'}
 parent: {_target_: test.Parent, _convert_: all, lr: 1, child: '${other}'}
@@ -53,7 +53,7 @@ parent: {_target_: test.Parent, _convert_: all, lr: 1, child: '${other}'}
   EXPECT_EQ(config.to_yaml(), before);
 }
 
-TEST_F(Instantiate, Y3_TargetsAreBuiltAtEveryDepthOnlyWhenRecursive) {
+TEST_F(Instantiate, TargetsAreBuiltAtEveryDepthOnlyWhenRecursive) {
   const Config config = Config::parse(R"(
 _target_: test.Parent
 child: {grid: [[{_target_: test.Leaf, size: 3}]], map: {inner: {_target_: test.Leaf, size: '${child.n}'}}, n: 4}
@@ -68,7 +68,7 @@ child: {grid: [[{_target_: test.Leaf, size: 3}]], map: {inner: {_target_: test.L
   EXPECT_EQ(instantiate<Leaf>(left.as<Config>()["map.inner"]).size, 4);
 }
 
-TEST_F(Instantiate, Y3_APartialIsAFactory) {
+TEST_F(Instantiate, APartialIsAFactory) {
   const Config config =
       Config::parse("{_target_: halftape.optim.SGD, _partial_: True, lr: 0.5, params: '?\?\?'}");
   EXPECT_ERROR(instantiate<std::shared_ptr<optim::Optimizer>>(config), "got a partial");
@@ -80,7 +80,7 @@ TEST_F(Instantiate, Y3_APartialIsAFactory) {
   EXPECT_ERROR(instantiate(Config::parse("a: {_partial_: true}")), "a._partial_: there is no _target_");
 }
 
-TEST_F(Instantiate, Y4_AFaultGivesItsWholePath) {
+TEST_F(Instantiate, AFaultGivesItsWholePath) {
   const auto build = [](const std::string& node) { instantiate(Config::parse("a: [{b: {" + node + "}}]")); };
   EXPECT_ERROR(
       build("_target_: torch.nn.Linear"),

@@ -34,7 +34,7 @@ TEST_P(Streams, GuardsNestAndWrap) {
   EXPECT_EQ(current_stream(device()), Stream(device()));
 }
 
-TEST_P(Streams, M2_MemoryIsNotReusedWhileAnotherStreamReadsIt) {
+TEST_P(Streams, MemoryIsNotReusedWhileAnotherStreamReadsIt) {
   const ScriptedMemory memory(device(), true);
   const Stream side = Stream::create(device());
   Tensor source = ones({4096}, on());

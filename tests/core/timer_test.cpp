@@ -46,7 +46,7 @@ TEST(Timers, AnInstanceOverridesTheSettings) {
   }
 }
 
-TEST(Timers, T1_DepthSurvivesExceptionsAndBelongsToAThread) {
+TEST(Timers, DepthSurvivesExceptionsAndBelongsToAThread) {
   const TimersSetTo log({.enabled = true, .show_rank = false});
   const auto failing = timed("a", timed("b", [] { throw Error("inside"); }));
   EXPECT_ERROR(failing(), "inside");
@@ -55,7 +55,7 @@ TEST(Timers, T1_DepthSurvivesExceptionsAndBelongsToAThread) {
               ElementsAre(StartsWith("    [b]"), StartsWith("[a]"), StartsWith("[d]"), StartsWith("[c]")));
 }
 
-TEST(Timers, T3_TheGlobalRankComesBeforeTheLocalOne) {
+TEST(Timers, TheGlobalRankComesBeforeTheLocalOne) {
   const ScopedVariable enabled("TIMER_ENABLED", "True");
   const ScopedVariable only("TIMER_RANK_ZERO_ONLY", "1");
   const ScopedVariable local("LOCAL_RANK", "0");
@@ -75,7 +75,7 @@ TEST(Timers, T3_TheGlobalRankComesBeforeTheLocalOne) {
 #if HALFTAPE_CUDA
 HT_CUDA_SUITE(GpuTimers);
 
-TEST_P(GpuTimers, T2_QueuedWorkCountsInTheScopeThatQueuedIt) {
+TEST_P(GpuTimers, QueuedWorkCountsInTheScopeThatQueuedIt) {
   struct Work {
     std::atomic<bool> may_start = false;
     std::atomic<bool> done = false;

@@ -87,7 +87,7 @@ StepGraphStats compare_steps(Device device, int steps,
   return stats;
 }
 
-TEST_P(Graphs, S9_ReplaysEqualEagerSteps) {
+TEST_P(Graphs, ReplaysEqualEagerSteps) {
   const StepGraphStats stats = compare_steps(device(), 9, [](GraphedModel& run, int step) {
     if (step == 6) manual_seed(77);
     if (step == 7) run.optimizer.set_lr(0.5);

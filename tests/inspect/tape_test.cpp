@@ -159,6 +159,14 @@ TEST(TapeEntries, KeepAUsersNamesAsText) {
   EXPECT_THAT(table_of(tape), Not(HasSubstr("\nb")));
 }
 
+TEST(TapeEntries, APictureCountsSharedMemoryOnce) {
+  const Tensor y = exp(ones({4}, {.requires_grad = true}));
+  const std::string picture = to_graphviz(Tape(y * y));
+  EXPECT_THAT(picture, HasSubstr(R"(1: exp\nf32 [4]\nkept: f32 [4], 16 B")"));
+  EXPECT_THAT(picture, HasSubstr(R"(kept: f32 [4], shared with op 1\nkept: f32 [4], shared with op 1")"));
+  EXPECT_THAT(picture, HasSubstr(">keeps a tensor<"));
+}
+
 TEST(TapeEntries, WalkALongChain) {
   Tensor y = ones({1}, {.requires_grad = true});
   for (int i = 0; i < 50'000; ++i) y = y + 1;

@@ -20,7 +20,7 @@ std::string entry(const std::string& name, const std::string& dtype, const std::
          offsets + "]}";
 }
 
-TEST(Safetensors, F3_ReadsEveryValidLayout) {
+TEST(Safetensors, ReadsEveryValidLayout) {
   const ScratchFolder folder;
   const std::string entries = entry("odd", "F32", "2", "1,9") + ',' + entry("empty", "F16", "0,3", "1,1") +
                               ',' + entry("scalar", "U8", "", "0,1");
@@ -35,7 +35,7 @@ TEST(Safetensors, F3_ReadsEveryValidLayout) {
   EXPECT_EQ(safetensors_metadata(folder / "a").at("a"), "b");
 }
 
-TEST(Safetensors, F3_ADamagedFileIsNamed) {
+TEST(Safetensors, ADamagedFileIsNamed) {
   const ScratchFolder folder;
   const auto two = [](const std::string& offsets) {
     return '{' + entry("a", "U8", "2", "0,2") + ',' + entry("b", "U8", "2", offsets) + '}';
@@ -73,7 +73,7 @@ TEST(Safetensors, F3_ADamagedFileIsNamed) {
 
 HT_DEVICE_SUITE(SafetensorsOn);
 
-TEST_P(SafetensorsOn, F4_WritesWhatTheFormatSpecifies) {
+TEST_P(SafetensorsOn, WritesWhatTheFormatSpecifies) {
   const ScratchFolder folder;
   save_safetensors(folder / "a",
                    StateDict{{"a", data({1, -2, 3}, DType::bf16)},
@@ -92,7 +92,7 @@ TEST_P(SafetensorsOn, F4_WritesWhatTheFormatSpecifies) {
                                   entry("a", "BF16", "3", "28,34") + '}'));
 }
 
-TEST(Safetensors, F5_OnlyTheWeightMapDecides) {
+TEST(Safetensors, OnlyTheWeightMapDecides) {
   const ScratchFolder folder;
   save_safetensors(folder / "1.safetensors",
                    StateDict{{"weight", ones({1, 2})}, {"bias", ones({1})}, {"old", ones({1})}});

@@ -9,7 +9,7 @@ Tensor mebibytes(std::int64_t count, Device device) { return empty({count, MiB},
 
 HT_DEVICE_SUITE(Monitor);
 
-TEST_P(Monitor, M4_NestedPeaksAreTheirOwn) {
+TEST_P(Monitor, NestedPeaksAreTheirOwn) {
   const ScriptedMemory memory(device(), true);
   std::vector<MemoryReport> reports;
   const MemoryManager manager(
@@ -34,7 +34,7 @@ TEST_P(Monitor, M4_NestedPeaksAreTheirOwn) {
   EXPECT_GE(manager.check_memory().peak_bytes, 500 * MiB);
 }
 
-TEST_P(Monitor, M5_WarnsOnlyIfReleasingTheCacheWasNotEnough) {
+TEST_P(Monitor, WarnsOnlyIfReleasingTheCacheWasNotEnough) {
   const ScriptedMemory memory(device(), true);
   MemoryManager manager({.device = device(), .on_report = [](const MemoryReport&) {}});
   const auto levels_with = [&](std::size_t free_after_release) {
@@ -82,7 +82,7 @@ std::pair<double, double> free_and_total_gib(const Files& files) {
   return {static_cast<double>(free) / GiB, static_cast<double>(total) / GiB};
 }
 
-TEST(HostCapacity, M6_FollowsTheTightestCgroup) {
+TEST(HostCapacity, FollowsTheTightestCgroup) {
   const auto v2 = [](const std::string& group, const std::string& limit, const std::string& stat = "") {
     return Files{{"proc/self/cgroup", "0::/jobs/mine\n"},
                  {"sys/fs/cgroup/jobs/mine/memory.max", "max\n"},

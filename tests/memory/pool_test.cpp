@@ -65,7 +65,7 @@ TEST_P(MemoryPool, PiecesNeverOverlapAndARepeatTakesNothingNew) {
   EXPECT_EQ(memory->outstanding_bytes, 0U);
 }
 
-TEST_P(MemoryPool, M1_ASmallTensorDoesNotPinALargeBlock) {
+TEST_P(MemoryPool, ASmallTensorDoesNotPinALargeBlock) {
   const ScriptedMemory memory(device(), true);
   set_memory_limit(device(), GiB);
   block_of(800 * MiB, device());

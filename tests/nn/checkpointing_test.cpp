@@ -33,7 +33,7 @@ std::string take_replays(const nn::Sequential& model) {
 
 HT_DEVICE_SUITE(ModuleCheckpoints);
 
-TEST_P(ModuleCheckpoints, C1_ExactlyThatShareRecomputes) {
+TEST_P(ModuleCheckpoints, ExactlyThatShareRecomputes) {
   nn::Sequential model = counting_blocks(12, device());
   const Tensor x = randn({2000}, on());
   std::size_t last_peak = SIZE_MAX;

@@ -43,7 +43,7 @@ TEST_P(Lazy, LayersStartAsTheirEagerTwins) {
   EXPECT_TRUE(same_bits(gradients_of(lazy.parameters()), gradients_of(eager.parameters())));
 }
 
-TEST_P(Lazy, F7_ALoadGivesTheSize) {
+TEST_P(Lazy, ALoadGivesTheSize) {
   LazyLinear layer(4, {.bias = false});
   layer.to(device());
   EXPECT_ERROR(layer.load_state_dict(StateDict{{"weight", ones({5, 3})}}), "[4, -1], got [5, 3]");
@@ -54,7 +54,7 @@ TEST_P(Lazy, F7_ALoadGivesTheSize) {
   EXPECT_ERROR(layer(ones({5}, on())), "got [5] and [4, 3]");
 }
 
-TEST_P(Lazy, F8_ADummyForwardLeavesNoTrace) {
+TEST_P(Lazy, ADummyForwardLeavesNoTrace) {
   const auto scale = std::make_shared<LazyScale>();
   Sequential model{Dropout(), scale, Dropout()};
   model.to(device());
@@ -77,7 +77,7 @@ TEST_P(Lazy, F8_ADummyForwardLeavesNoTrace) {
   EXPECT_THAT(values_of(scale->gain), ElementsAre(0.5, 0.5, 0.5));
 }
 
-TEST(LazyErrors, F8_ALayerNeverReachedIsNamed) {
+TEST(LazyErrors, ALayerNeverReachedIsNamed) {
   Branches model;
   EXPECT_ERROR(materialize_lazy_params(model, ones({3})), "never reached spare.weight, spare.bias");
   EXPECT_ERROR(optim::AdamW(model.parameters()), "spare.weight");

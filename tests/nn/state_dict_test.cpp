@@ -12,7 +12,7 @@ struct Tied : nn::Module {
   std::shared_ptr<nn::Linear> head = register_module("head", nn::Linear(table->weight()));
 };
 
-TEST(StateDictKeys, F1_APrefixEndsAtADot) {
+TEST(StateDictKeys, APrefixEndsAtADot) {
   const StateDict state{
       {"actor.w", ones({1})}, {"actor_old.w", ones({2})}, {"h.1.w", ones({3})}, {"h.10.w", ones({4})}};
   for (const auto& [prefix, size] : {std::pair{"actor", 1}, {"actor.", 1}, {"h.1", 3}}) {
@@ -23,7 +23,7 @@ TEST(StateDictKeys, F1_APrefixEndsAtADot) {
   EXPECT_TRUE(filter_state_dict(state, "act").empty());
 }
 
-TEST_P(StateDicts, F2_ATiedWeightLoadsUnderEitherName) {
+TEST_P(StateDicts, ATiedWeightLoadsUnderEitherName) {
   Tied model;
   model.to(device());
   EXPECT_THAT(model.state_dict(), ElementsAre(Key("table.weight")));
@@ -63,7 +63,7 @@ TEST_P(StateDicts, ARefusedLoadChangesNothing) {
   EXPECT_THAT(values_of(model.weight()), Each(1));
 }
 
-TEST_P(StateDicts, A2_ALoadRefreshesTheCastCache) {
+TEST_P(StateDicts, ALoadRefreshesTheCastCache) {
   nn::Linear model(ones({1, 1}, on()));
   const Autocast amp(DType::f16);
   EXPECT_EQ(model(data({1})).item<float>(), 1);

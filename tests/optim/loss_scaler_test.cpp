@@ -32,7 +32,7 @@ TEST_P(Scaler, FollowsPyTorchsRule) {
   EXPECT_THAT(scales, ElementsAre(8, 8, 4, 4, 4, 8, 4, 2));
 }
 
-TEST_P(Scaler, S1_ClipsTheUnscaledSumOfAWindow) {
+TEST_P(Scaler, ClipsTheUnscaledSumOfAWindow) {
   for (const bool unscale_first : {false, true}) {
     const Tensor w = parameter({0, 0});
     optim::SGD optimizer({w}, {.lr = 1, .max_grad_norm = 1});
@@ -51,7 +51,7 @@ TEST_P(Scaler, S1_ClipsTheUnscaledSumOfAWindow) {
   }
 }
 
-TEST_P(Scaler, S2_ASkippedStepChangesNothing) {
+TEST_P(Scaler, ASkippedStepChangesNothing) {
   const Tensor w = parameter({1});
   optim::AdamW optimizer({w}, {.lr = 0.2, .weight_decay = 0.5, .schedule = optim::warmup_cosine(2, 10)});
   LossScaler scaler;
@@ -64,7 +64,7 @@ TEST_P(Scaler, S2_ASkippedStepChangesNothing) {
   EXPECT_NEAR(w.item<float>(), 0.9 - 0.1 * 0.5, 1e-6);  // Adam's first step, and the decay.
 }
 
-TEST_P(Scaler, S3_OnlyTheOptimizerThatOverflowedSkips) {
+TEST_P(Scaler, OnlyTheOptimizerThatOverflowedSkips) {
   const Tensors w{parameter({1}), parameter({1}), parameter({1})};
   std::array optimizers{optim::SGD({w[0]}, {.lr = 1}), optim::SGD({{.params = {w[1]}}}, {.lr = 1}),
                         optim::SGD({w[2]})};
@@ -80,7 +80,7 @@ TEST_P(Scaler, S3_OnlyTheOptimizerThatOverflowedSkips) {
   EXPECT_EQ(scaler.get_scale(), 32768);
 }
 
-TEST_P(Scaler, S4_GrowthStopsShortOfInfinity) {
+TEST_P(Scaler, GrowthStopsShortOfInfinity) {
   LossScaler scaler({.init_scale = 0x1p127, .growth_interval = 2});
   optim::SGD optimizer({parameter({0})});
   for (const int tracker : {1, 0}) {
@@ -90,7 +90,7 @@ TEST_P(Scaler, S4_GrowthStopsShortOfInfinity) {
   }
 }
 
-TEST_P(Scaler, S5_BackingOffHasAFloor) {
+TEST_P(Scaler, BackingOffHasAFloor) {
   LossScaler scaler;
   optim::SGD optimizer({parameter({0})});
   for (int step = 0; step < 200; ++step) ASSERT_TRUE(iterate(scaler, optimizer, not_a_number));

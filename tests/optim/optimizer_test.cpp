@@ -68,7 +68,7 @@ TEST_P(Optimizers, WarmUpThenFollowACosine) {
   EXPECT_NEAR(w.item<double>(), 0.4 + 2, 1e-6);
 }
 
-TEST_P(Optimizers, N5_MasterWeightsStayFp32) {
+TEST_P(Optimizers, MasterWeightsStayFp32) {
   const Tensor w = ones({1, 1}, trainable());
   optim::SGD optimizer({w}, {.lr = 1e-3});
   for (int step = 0; step < 100; ++step) {

@@ -174,10 +174,11 @@ TEST(Planners, MeasuredTimesChangeNoWeight) {
 TEST(Planners, APlanIsSavedLoadedAndPrinted) {
   const ScratchFolder folder;
   const Plan plan = io::load_plan(fixtures / "plan_v1.json");
-  EXPECT_THAT(describe_schedule(plan),
-              ElementsAre("block 0: recompute the whole block; offload the rest",
-                          "blocks 1-2: recompute mlp, activations, norms, weight casts",
-                          "block 3: keep everything", "blocks 1-2: replay as one run"));
+  EXPECT_THAT(
+      describe_schedule(plan),
+      ElementsAre("block 0: recompute the whole block; offload the rest", "blocks 1-2: replay as one run",
+                  "  blocks 1-2: in that replay, recompute mlp, activations, norms, weight casts",
+                  "block 3: keep everything"));
   EXPECT_EQ(plan.budget_bytes, 100 * MiB);
   io::save_plan(folder / "plan.json", plan);
   EXPECT_EQ(io::load_plan(folder / "plan.json"), plan);
@@ -229,6 +230,17 @@ TEST(Planners, AutoLeavesAMargin) {
   EXPECT_EQ(auto_budget(Device::cpu()), 4 * GiB - 512 * MiB);
   memory->total_bytes = 80 * GiB;
   EXPECT_EQ(auto_budget(Device::cpu()), 76 * GiB);
+}
+
+TEST(PlanInWords, NestsBlocksUnderTheirRuns) {
+  Plan plan{.blocks = std::vector<SaveOption>(6), .runs = {{0, 4}, {0, 2}}};
+  plan.blocks[3].checkpoint = true;
+  EXPECT_THAT(
+      describe_schedule(plan),
+      ElementsAre("blocks 0-3: replay as one run", "  blocks 0-1: replay as one run",
+                  "    blocks 0-1: in that replay, keep everything",
+                  "  block 2: in that replay, keep everything",
+                  "  block 3: in that replay, recompute the whole block", "blocks 4-5: keep everything"));
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ void expect_same_either_way(const std::function<Tensors(Caller)>& run) {
 
 HT_DEVICE_SUITE(Checkpoint);
 
-TEST_P(Checkpoint, C2_EachWrapperKeepsItsOwnBlock) {
+TEST_P(Checkpoint, EachWrapperKeepsItsOwnBlock) {
   const Tensor x = parameter({1});
   Tensor y = x;
   for (const double factor : {2.0, 3.0, 5.0}) {
@@ -35,7 +35,7 @@ TEST_P(Checkpoint, C2_EachWrapperKeepsItsOwnBlock) {
   EXPECT_EQ(x.grad().item<float>(), 30);
 }
 
-TEST_P(Checkpoint, C3_DropoutReplaysAndLeavesTheSequenceAlone) {
+TEST_P(Checkpoint, DropoutReplaysAndLeavesTheSequenceAlone) {
   expect_same_either_way([](Caller call) -> Tensors {
     const Tensor x = randn({67}, trainable());
     const auto block = [](const Tensor& t) { return tanh(dropout(t, 0.5)); };
@@ -46,7 +46,7 @@ TEST_P(Checkpoint, C3_DropoutReplaysAndLeavesTheSequenceAlone) {
   });
 }
 
-TEST_P(Checkpoint, C4_CapturedWeightsGetGradients) {
+TEST_P(Checkpoint, CapturedWeightsGetGradients) {
   expect_same_either_way([](Caller call) {
     const Tensor frozen = randn({4, 3}, on());
     const Tensor weight = randn({2, 3}, trainable());
@@ -59,7 +59,7 @@ TEST_P(Checkpoint, C4_CapturedWeightsGetGradients) {
   });
 }
 
-TEST_P(Checkpoint, C5_UnusedAndIntegerInputsAndOutputs) {
+TEST_P(Checkpoint, UnusedAndIntegerInputsAndOutputs) {
   expect_same_either_way([](Caller call) {
     const Tensor x = randn({3}, trainable());
     const Tensor unused = randn({3}, trainable());
@@ -75,7 +75,7 @@ TEST_P(Checkpoint, C5_UnusedAndIntegerInputsAndOutputs) {
   });
 }
 
-TEST_P(Checkpoint, C6_ASharedWeightInSequenceAndNested) {
+TEST_P(Checkpoint, ASharedWeightInSequenceAndNested) {
   for (const bool nested : {false, true}) {
     const Tensor w = parameter({3});
     const Tensor x = parameter({2});
@@ -87,7 +87,7 @@ TEST_P(Checkpoint, C6_ASharedWeightInSequenceAndNested) {
   }
 }
 
-TEST_P(Checkpoint, C7_AReplayHasTheForwardsAutocastAndMode) {
+TEST_P(Checkpoint, AReplayHasTheForwardsAutocastAndMode) {
   const AutocastOptions off{.enabled = false};
   const AutocastOptions bf16{.dtype = DType::bf16};
   const AutocastOptions f16{.dtype = DType::f16};
@@ -110,7 +110,7 @@ TEST_P(Checkpoint, C7_AReplayHasTheForwardsAutocastAndMode) {
   }
 }
 
-TEST_P(Checkpoint, C8_BuffersAreUpdatedOnce) {
+TEST_P(Checkpoint, BuffersAreUpdatedOnce) {
   const Tensor counter = data({0});
   const Tensor running = data({0});
   std::vector<bool> recomputing;
@@ -128,7 +128,7 @@ TEST_P(Checkpoint, C8_BuffersAreUpdatedOnce) {
   EXPECT_THAT(recomputing, ElementsAre(false, true, false, true));
 }
 
-TEST_P(Checkpoint, C8_AReplaySeesBuffersAsItsForwardDid) {
+TEST_P(Checkpoint, AReplaySeesBuffersAsItsForwardDid) {
   for (const bool guarded : {false, true}) {
     expect_same_either_way([&](Caller call) -> Tensors {
       const Tensor statistics = data({1, 2});
@@ -187,7 +187,7 @@ TEST_P(Checkpoint, AnInputThatIsAlsoCapturedStaysOneTensor) {
   });
 }
 
-TEST_P(Checkpoint, C9_AReplayThatDiffersIsAnError) {
+TEST_P(Checkpoint, AReplayThatDiffersIsAnError) {
   const Tensor x = parameter({1, 2});
   const Tensor bias = parameter({1, 1});
   const auto error_after = [&](const std::function<Tensor(const Tensor&)>& block,
@@ -283,7 +283,7 @@ TEST_P(Checkpoint, ACallableWithStateReplaysFromItsStart) {
   EXPECT_EQ(x.grad().item<float>(), 8);
 }
 
-TEST_P(Checkpoint, N10_SavingMemoryChangesNoMatmul) {
+TEST_P(Checkpoint, SavingMemoryChangesNoMatmul) {
   const Tensor a = randn({64, 64}, on());
   const Tensor before = matmul(a, a);
   const ScriptedMemory memory(device(), true);

@@ -9,12 +9,12 @@ constexpr std::int64_t classes = 50257;
 
 HT_DEVICE_SUITE(Large);
 
-TEST_P(Large, N4_AMeanWhoseSumIsPastFp16) {
+TEST_P(Large, AMeanWhoseSumIsPastFp16) {
   const Tensor loss = cross_entropy(ones({8192, classes}, on(DType::f16)), zeros({8192}, on(DType::i64)));
   EXPECT_NEAR(loss.item<float>(), 10.8249, 1e-4);
 }
 
-TEST_P(Large, N7_LogitsPastTwoToThe31) {
+TEST_P(Large, LogitsPastTwoToThe31) {
   const auto last_row = [](const Tensor& x) { return slice(slice(x, 0, 41, 42), 1, 1023, 1024); };
   const std::size_t start = live_bytes();
   const Tensor logits = zeros({42, 1024, classes}, trainable(DType::bf16));

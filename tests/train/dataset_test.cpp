@@ -70,7 +70,7 @@ std::string llm_c_header(std::uint32_t magic, std::uint32_t version, std::uint32
   return bytes_of(words);
 }
 
-TEST(Dataset, F9_TokenFilesOfLlmCAndNanoGpt) {
+TEST(Dataset, TokenFilesOfLlmCAndNanoGpt) {
   const ScratchFolder folder;
   const std::string narrow = bytes_of<std::uint16_t>({50256, 1, 2, 3, 50256});
   const std::string wide = bytes_of<std::uint32_t>({50256, 1, 2, 3, 50256});

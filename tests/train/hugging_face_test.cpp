@@ -25,7 +25,7 @@ struct CopyOfFixture : ScratchFolder {
 
 HT_DEVICE_SUITE(HuggingFaceOn);
 
-TEST_P(HuggingFaceOn, F6_EveryNamingGivesTheLogitsOfTransformers) {
+TEST_P(HuggingFaceOn, EveryNamingGivesTheLogitsOfTransformers) {
   const CopyOfFixture folder;
   EXPECT_TRUE(gives_the_logits(folder.path(), device()));
 

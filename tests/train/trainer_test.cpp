@@ -73,7 +73,7 @@ TEST_P(Training, AWarmStepTakesNothingNewAndKeepsNothing) {
   EXPECT_EQ(live_bytes(), live);
 }
 
-TEST_P(Training, M3_EveryAllocationOfAStepMayFail) {
+TEST_P(Training, EveryAllocationOfAStepMayFail) {
   const ScriptedMemory memory(device(), true);
   const MemoryManager quiet({.device = device(), .on_report = [](const MemoryReport&) {}});
   Rig rig(device(), DType::f16, {1, 4, 1, 5, 11});
@@ -112,7 +112,7 @@ TEST_P(Training, M3_EveryAllocationOfAStepMayFail) {
   EXPECT_GT(k, 50U);
 }
 
-TEST_P(Training, S5_TheTrainerStopsWhenGradientsStayNan) {
+TEST_P(Training, TheTrainerStopsWhenGradientsStayNan) {
   const Tensor w = parameter({1});
   optim::SGD optimizer({w});
   const auto loss = [&](const Batch& batch) { return sum(w * batch.inputs); };
@@ -126,7 +126,7 @@ TEST_P(Training, S5_TheTrainerStopsWhenGradientsStayNan) {
   }
 }
 
-TEST_P(Training, S6_MicroBatchesAreWeightedByTheirTargets) {
+TEST_P(Training, MicroBatchesAreWeightedByTheirTargets) {
   // With logits (0, b) and target 0 the loss is log(1 + e^b).
   const auto rows_with_loss = [](std::int64_t counted, double loss) {
     const Tensor logits = expand(data({0, static_cast<float>(std::log(std::expm1(loss)))}), {100, 2});

@@ -43,7 +43,7 @@ struct Resumable {
 HT_DEVICE_SUITE(TrainingStateOn);
 
 // cli/resume_test.cpp does the same across processes.
-TEST_P(TrainingStateOn, S7_AResumedRunHasTheSameBits) {
+TEST_P(TrainingStateOn, AResumedRunHasTheSameBits) {
   const ScratchFolder folder;
   const Resumable whole(device(), 1);
   whole.run_to(7);

@@ -77,8 +77,8 @@ struct SweepRow {
 std::vector<SweepRow> sweep(const JobOptions& job, const SweepOptions& options = {},
                             const std::function<void(const SweepRow&)>& on_row = {});
 
-/// Writes `sweep.csv`, the page `sweep.html`, its first chart as `sweep.svg`, and `timeline.json` for
-/// Perfetto.
+/// Writes `sweep.csv`, the page `sweep.html`, its charts as `sweep.svg` and `timelines.svg`, and
+/// `timeline.json` for Perfetto.
 void save_sweep_report(const std::filesystem::path& folder, const std::vector<SweepRow>& rows);
 
 }  // namespace halftape::train
