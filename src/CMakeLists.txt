@@ -19,8 +19,10 @@ if(HALFTAPE_ONEDNN)
   target_include_directories(halftape_cpu SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 endif()
 
-# These layers do their bookkeeping once for a module or a step, not for each op, so a release builds them for size.
-add_library(halftape_upper OBJECT
+# This code runs once for a module or a step, not for each op, so a release builds it for size.
+add_library(halftape_cold OBJECT
+  core/log.cpp core/timer.cpp memory/bytes.cpp memory/host_capacity.cpp memory/messages.cpp memory/monitor.cpp
+  array/backing_file.cpp ops/print.cpp interop/dlpack.cpp
   nn/adaptable.cpp nn/checkpointing.cpp nn/conv.cpp nn/homes.cpp nn/key_value_cache.cpp nn/layers.cpp nn/lazy.cpp
   nn/module.cpp nn/module_call.cpp nn/norms.cpp nn/recurrent.cpp nn/sequential.cpp nn/state_dict.cpp nn/transformer.cpp
   optim/gradient_norm.cpp optim/in_backward.cpp optim/lion.cpp optim/load.cpp optim/loss_scaler.cpp optim/optimizer.cpp
@@ -32,19 +34,21 @@ add_library(halftape_upper OBJECT
   plan/links.cpp plan/outline.cpp plan/plan.cpp plan/planner.cpp plan/profile.cpp plan/recorder.cpp plan/refine.cpp
   plan/subject.cpp plan/units.cpp
   dist/data_parallel.cpp dist/group.cpp dist/roll_call.cpp dist/shards.cpp)
-halftape_set_options(halftape_upper)
-halftape_use_internals(halftape_upper)
-halftape_set_visibility(halftape_upper)
-target_link_libraries(halftape_upper PRIVATE OpenMP::OpenMP_CXX)
+halftape_set_options(halftape_cold)
+halftape_use_internals(halftape_cold)
+halftape_set_visibility(halftape_cold)
+target_link_libraries(halftape_cold PRIVATE OpenMP::OpenMP_CXX)
 set(plain_release $<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>,$<NOT:$<BOOL:${HALFTAPE_SANITIZE}>>>)
-target_compile_options(halftape_upper PRIVATE $<${plain_release}:-Os>)
+target_compile_options(halftape_cold PRIVATE $<${plain_release}:-Os>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64|AMD64")
+  # Or -Os copies every shape with `rep movs`, whose slow start costs a step of tiny ops a quarter more.
+  target_compile_options(halftape_cold PRIVATE -mstringop-strategy=libcall)
+endif()
 
 add_library(halftape
-  core/capture.cpp core/device.cpp core/dtype.cpp core/log.cpp core/observer.cpp core/shape.cpp core/state.cpp
-  core/timer.cpp core/tuning.cpp
-  memory/bytes.cpp memory/claims.cpp memory/dry_pool.cpp memory/gaps.cpp memory/host_capacity.cpp memory/messages.cpp
-  memory/monitor.cpp memory/pool.cpp memory/pools.cpp memory/resources.cpp
-  array/array.cpp array/away.cpp array/backing_file.cpp array/move.cpp array/storage.cpp array/visit.cpp
+  core/capture.cpp core/device.cpp core/dtype.cpp core/observer.cpp core/shape.cpp core/state.cpp core/tuning.cpp
+  memory/claims.cpp memory/dry_pool.cpp memory/gaps.cpp memory/pool.cpp memory/pools.cpp memory/resources.cpp
+  array/array.cpp array/away.cpp array/move.cpp array/storage.cpp array/visit.cpp
   backend/cell_work.cpp backend/channel_norm_work.cpp backend/copy.cpp backend/gemm.cpp backend/image_work.cpp
   backend/index_work.cpp backend/indexing.cpp backend/map.cpp backend/reduce.cpp backend/work.cpp
   autograd/backward.cpp autograd/engine.cpp autograd/grad.cpp autograd/hooks.cpp autograd/node.cpp autograd/saved.cpp
@@ -55,14 +59,14 @@ add_library(halftape
   ops/convolver.cpp ops/cumsum.cpp ops/dropout.cpp ops/dtypes.cpp ops/elementwise_losses.cpp ops/embedding.cpp
   ops/factories.cpp ops/function.cpp ops/in_place.cpp ops/indexing.cpp ops/layer_norm.cpp ops/linear_cross_entropy.cpp
   ops/losses.cpp ops/masked_fill.cpp ops/matmul.cpp ops/nf4.cpp ops/op.cpp ops/pad.cpp ops/pieces.cpp ops/pooling.cpp
-  ops/print.cpp ops/rearrange.cpp ops/recurrence.cpp ops/reductions.cpp ops/resample.cpp ops/rotary.cpp
+  ops/rearrange.cpp ops/recurrence.cpp ops/reductions.cpp ops/resample.cpp ops/rotary.cpp
   ops/sliced_head.cpp ops/softmax.cpp ops/statistics.cpp ops/swiglu.cpp ops/tables.cpp ops/unary.cpp
   ops/view_gradient.cpp ops/views.cpp ops/window.cpp
   plan/routes.cpp plan/solver.cpp plan/stretches.cpp
-  interop/async_resource.cpp interop/dlpack.cpp)
+  interop/async_resource.cpp)
 halftape_library(halftape halftape)
 halftape_add_isolated(halftape halftape_cpu)
-target_sources(halftape PRIVATE $<TARGET_OBJECTS:halftape_upper>)
+target_sources(halftape PRIVATE $<TARGET_OBJECTS:halftape_cold>)
 # Or no public function could be inlined into another, and a tiny op is mostly such calls.
 target_compile_options(halftape PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 # The loops are all in the back ends. Here -O3 would only make the library larger and its build slower.
@@ -73,7 +77,7 @@ if(HALFTAPE_ONEDNN)
 endif()
 if(HALFTAPE_BACKTRACE)
   # By its path, since the folder is the compiler's own and other tools must not search it.
-  target_compile_definitions(halftape_upper PRIVATE HALFTAPE_BACKTRACE_H="${BACKTRACE_HEADER}")
+  target_compile_definitions(halftape_cold PRIVATE HALFTAPE_BACKTRACE_H="${BACKTRACE_HEADER}")
   target_link_libraries(halftape PRIVATE backtrace)
 endif()
 
