@@ -272,7 +272,9 @@ def check_fine_tuning() -> None:
         job = f"--model tests/fixtures/models/qwen3 --lora 2 --data {folder}/tokens.bin --val-split 0.2 --seq 16"
         job += " --batch 2 --steps 3 --lr 0.01 --precision bf16 --device"
         budgeted = f"{job} cuda --budget {plan(f'{job} cuda')['min_budget_bytes']}"
-        runs = [simulate([PROGRAM, "train", "--json", *flags.split()]) for flags in (f"{job} cpu", f"{job} cuda", budgeted)]
+        runs = [
+            simulate([PROGRAM, "train", "--json", *flags.split()]) for flags in (f"{job} cpu", f"{job} cuda", budgeted)
+        ]
         (on_cpu, plain, real), counters = (json.loads(output) for output, _ in runs), runs[-1][1]
         homes_in_use = plan(budgeted)["bus_bytes"] > 0
         exact = all(plan(budgeted)[key] == real[key] for key in ("peak_bytes", "peak_reserved_bytes"))

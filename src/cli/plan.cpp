@@ -77,7 +77,12 @@ void print_answers(const Answer& job) {
   } else if (job.report.bus_bytes > 0) {
     fmt::print("A step reads {} of weights from their file.\n", copied);
   }
-  if (!job.remedies.empty()) fmt::print("\nIt would fit with\n");
+  if (job.refusal)
+    fmt::print(
+        "\n{}\n",
+        job.remedies.empty()
+            ? "No usual flag makes it fit. Try a larger budget, or a much smaller --seq, --lora or model."
+            : "It would fit with");
   for (const train::Remedy& remedy : job.remedies) {
     fmt::print("  {:<34} in {}, {}\n", remedy.flags, in_mebibytes(remedy.min_budget_bytes + MiB / 20),
                remedy.changes_losses ? "which changes the losses" : "with the same losses");
@@ -104,10 +109,10 @@ void print_plan(const Answer& job) {
   row("smallest budget", in_mebibytes(job.min_budget_bytes + MiB / 20));  // Never rounded down.
   row("more matmul FLOPs", fmt::format("{:.1f}%", 100 * job.plan.extra_matmul_flops));
 
-  fmt::print("\n{:<20}{:>14}{:>18}{:>10}\n", "module", "weights", "added at the peak", "GFLOP");
+  fmt::print("\n{:<20}{:>14}{:>22}{:>10}\n", "module", "parameters", "added at the peak", "GFLOP");
   for (const ModuleUse& use : job.report.modules) {
     if (!is_listed(use, job.plan)) continue;
-    fmt::print("{:<20}{:>14}{:>18}{:>10.1f}\n", use.name.empty() ? "(all)" : use.name,
+    fmt::print("{:<20}{:>14}{:>22}{:>10.1f}\n", use.name.empty() ? "(all)" : use.name,
                in_mebibytes(use.weight_bytes), in_mebibytes(use.bytes_at_peak), use.matmul_flops / 1e9);
   }
   fmt::print("\n");

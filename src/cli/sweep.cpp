@@ -44,7 +44,8 @@ void add_sweep_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("sweep", "Chart time against memory over precisions and budgets");
   const std::shared_ptr<JobFlags> job = add_job_flags(command);
   job->job.settings.set("steps", 8);
-  command.get_option("--steps")->description("Steps for each row (default: 8)");
+  command.get_option("--steps")->description(
+      "Steps for each row, of which the first two are not timed (default: 8)");
 
   const auto flags = std::make_shared<SweepFlags>();
   command.option_defaults()->group("Sweep")->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
