@@ -1,5 +1,3 @@
-#include <sstream>
-
 #include "support/program.h"
 
 #include <algorithm>
